@@ -1,0 +1,35 @@
+"""A URL is never taken for a local path."""
+
+from pathlib import Path
+
+import pytest
+
+from cloudfetch_dbapi._paths import local_path
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://bucket/secret",
+        "S3A://bucket/secret",
+        " gs://bucket/secret",
+        "abfss://box@account/secret",
+        "https://user:secret@127.0.0.1/x.csv",
+        "file:///secret",
+        "dbfs:/secret",
+        "jdbc:postgresql://127.0.0.1/secret",
+        "cloudfetch_spark://token:secret@127.0.0.1",
+        Path("s3://bucket/secret"),
+    ],
+)
+def test_a_url_is_refused_and_not_repeated(url):
+    with pytest.raises(ValueError, match="not a URL") as caught:
+        local_path(url)
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "path", ["x.csv", "./s3://x", "/data/s3:/x", "C:/data", r"C:\data", "at-10:30.csv", ":memory:a"]
+)
+def test_a_path_is_kept(path):
+    assert local_path(path) == path
