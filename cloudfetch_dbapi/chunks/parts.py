@@ -43,6 +43,17 @@ class LinkPart(_Part):
     stored_size: int | None = None  # exact
     decoded_size: int | None = None  # an estimate will do; the exact size decodes fastest
     checksum: str | None = None
+    may_be_padded: bool = False  # rows beyond `row_count` are dropped, and are no sign of damage
+
+
+def first_rows(batches: Sequence[pa.RecordBatch], count: int) -> list[pa.RecordBatch]:
+    """Return the batches, cut off after `count` rows."""
+    kept = []
+    for batch in batches:
+        if count > 0:
+            kept.append(batch if batch.num_rows <= count else batch.slice(0, count))
+        count -= batch.num_rows
+    return kept
 
 
 class BatchStream(Protocol):

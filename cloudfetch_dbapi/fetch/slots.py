@@ -16,7 +16,15 @@ import pyarrow as pa
 
 from ..chunks import codec
 from ..chunks.codec import DamagedChunk
-from ..chunks.parts import BatchStream, InlinePart, LinkPart, Part, PartSource, StreamPart
+from ..chunks.parts import (
+    BatchStream,
+    InlinePart,
+    LinkPart,
+    Part,
+    PartSource,
+    StreamPart,
+    first_rows,
+)
 from ..errors import IO_FAILED, LIMIT_EXCEEDED, OperationalError
 from ..net.http import HttpClient
 from ..net.stop import Stopped
@@ -202,6 +210,8 @@ class LinkSlot(Slot):
         batches = codec.decode(
             data, expected_checksum=part.checksum, decoded_size=part.decoded_size
         )
+        if part.may_be_padded and part.row_count is not None:
+            batches = first_rows(batches, part.row_count)
         self._check_count(sum(batch.num_rows for batch in batches))
         return Parcel.of([self._checked(batch) for batch in batches])
 

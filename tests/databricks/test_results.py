@@ -9,7 +9,8 @@ import pytest
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi import OperationalError
-from tests.databricks.warehouse import json_reply, succeeded
+from cloudfetch_dbapi.chunks import codec
+from tests.databricks.warehouse import as_attachment, json_reply, succeeded
 from tests.support.databricks import standard_only
 from tests.support.proxy import Reply
 
@@ -77,6 +78,36 @@ def test_links_are_looked_up_ahead_and_in_parallel(warehouse, cursor):
     warehouse.chunk_reply = lambda index: [together.wait(), reply(index)][1]
     assert cursor.execute("SELECT i").fetchall() == rows
     assert len(lookups(warehouse)) == 8
+
+
+def store_chunk(warehouse, index, *batches):
+    batches = [pa.record_batch({"i": pa.array(numbers, pa.int64())}) for numbers in batches]
+    warehouse.files[f"/store/{index}"] = codec.encode(batches[0].schema, batches).data.to_pybytes()
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_padding_rows_are_dropped(warehouse, cursor, listed):
+    rows = warehouse.serve_links(3, listed=listed)
+    store_chunk(warehouse, 0, range(10), [-1])
+    store_chunk(warehouse, 2, range(20, 24), range(24, 37), [-1])
+    assert cursor.execute("SELECT i").fetchall() == rows
+    partitions = pickle.loads(pickle.dumps(cursor.partitions()))
+    assert [len(partition.read()) for partition in partitions] == [10, 10, 10]
+
+
+def test_padding_rows_of_an_attachment_are_dropped(warehouse, cursor):
+    reply = as_attachment({"i": "BIGINT"}, pa.record_batch({"i": [1, 2, 3]}))
+    reply["manifest"]["total_row_count"] = reply["result"]["row_count"] = 2
+    warehouse.states = [reply]
+    assert cursor.execute("SELECT i").fetchall() == [(1,), (2,)]
+
+
+def test_a_short_chunk_is_refused_though_padding_makes_up_the_total(warehouse, cursor):
+    warehouse.serve_links(2)
+    store_chunk(warehouse, 0, range(11))
+    store_chunk(warehouse, 1, range(11, 20))
+    with pytest.raises(OperationalError, match="has 9 rows, not 10"):
+        cursor.execute("SELECT i").fetchall()
 
 
 def test_a_refused_link_is_renewed(warehouse, cursor):

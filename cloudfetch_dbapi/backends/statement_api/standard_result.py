@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
 
-from ...chunks.parts import InlinePart, Link, LinkPart, Part, PartSource
+from ...chunks.parts import InlinePart, Link, LinkPart, Part, PartSource, first_rows
 from ...errors import IO_FAILED, NotSupportedError, OperationalError
 from ...net.http import HttpClient
 from ...options import Options
@@ -74,9 +74,11 @@ class StandardResult:
             data = self._get_chunk(index) if (index < total if total else follows) else {}
 
     def _part(self, chunk: Json) -> Part:
-        if "attachment" in chunk:
-            return read_attachment(chunk)
+        # Databricks cuts Arrow data at the end of a batch, so it may run on past a LIMIT.
         offset, count = chunk.get("row_offset"), _row_count(chunk)
+        if "attachment" in chunk:
+            part = read_attachment(chunk)
+            return replace(part, batches=first_rows(part.batches, count))
         if "data_array" in chunk:
             batches = [from_rows(self.schema, rows)] if (rows := chunk["data_array"]) else []
             return InlinePart(batches=batches, row_offset=offset, row_count=count)
@@ -88,6 +90,7 @@ class StandardResult:
             link=read_link(given) if given else None,
             renew=partial(self._renew, index),
             decoded_size=chunk.get("byte_count"),
+            may_be_padded=True,
         )
 
     def _renew(self, index: int) -> Link:
