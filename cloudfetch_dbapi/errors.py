@@ -17,12 +17,16 @@ from __future__ import annotations
 
 # SQLSTATE codes that the driver or the endpoint raise themselves.
 CONNECTION_LOST = "08006"
+OUTCOME_UNKNOWN = "08007"  # a write may have reached the server, and its answer did not come
 TRANSACTION_ABORTED = "25P02"
 NOT_AUTHORIZED = "28000"
 OUT_OF_RESOURCES = "53000"
 LIMIT_EXCEEDED = "54000"
 CANCELLED = "57014"
 IO_FAILED = "58030"
+
+# How an endpoint's message about a lost session ends. It cannot know of an earlier commit.
+ROLLED_BACK = "; any open transaction was rolled back"
 
 
 class Warning(Exception):
@@ -83,6 +87,18 @@ def from_sqlstate(message: str, sqlstate: str | None) -> DatabaseError:
     """Make the exception that a SQLSTATE code stands for."""
     kind = _BY_SQLSTATE_CLASS.get((sqlstate or "")[:2], DatabaseError)
     return kind(message, sqlstate=sqlstate)
+
+
+def outcome_unknown(cause: Error) -> Error:
+    """Make the error for a write that may have arrived, from the failure that hid its answer."""
+    if cause.sqlstate == OUTCOME_UNKNOWN:
+        return cause
+    kind = InterfaceError if isinstance(cause, InterfaceError) else OperationalError
+    return kind(
+        "the outcome is unknown: the statement may have run, so check the data before you repeat "
+        f"it ({str(cause).removesuffix(ROLLED_BACK)})",
+        sqlstate=OUTCOME_UNKNOWN,
+    )
 
 
 def sqlstate_of(error: BaseException) -> str:

@@ -11,12 +11,15 @@ from typing import Any
 from ...chunks.query import MAX_REQUEST_BYTES
 from ...errors import (
     CONNECTION_LOST,
+    IO_FAILED,
     LIMIT_EXCEEDED,
     NOT_AUTHORIZED,
+    OUT_OF_RESOURCES,
     Error,
     InterfaceError,
     OperationalError,
     from_sqlstate,
+    outcome_unknown,
 )
 from ...net.http import HttpClient, Origin
 from ...net.retry import Retries, Transient, is_transient, parse_retry_after
@@ -30,11 +33,17 @@ _EXTENSIONS = "Cloudfetch-Extensions"
 _FAREWELL_TIMEOUT = 1.0
 
 
-class Postponed(Transient):
+class Declined(Transient):
+    """A reply whose HTTP status stands for a fault that may pass."""
+
+    sqlstate: str | None = None  # the server's own, if it gave one
+
+
+class Postponed(Declined):
     """The server did not take the request, and asks for it again later."""
 
 
-class Unavailable(Transient):
+class Unavailable(Declined):
     """A bare 503. A gateway also sends one when it has lost the reply of the server behind it."""
 
 
@@ -67,21 +76,35 @@ class ApiClient:
         wait: float = 0,
         reachable: bool = True,
         repeat_after: tuple[type[Transient], ...] = (Transient,),
+        writes: bool = False,
     ) -> Json:
         """Make a call that the server may hold for `wait` seconds.
 
         Once it may have arrived, it is sent again only after the faults in `repeat_after`.
         Unless the server has been `reachable` before, failing to connect is an error at once.
+        If it `writes` and may have arrived, every failure has the SQLSTATE `OUTCOME_UNKNOWN`.
         """
         data, stop = _encode(body), stop or Stop()
         retries = Retries(self._http.policy, stop, CONNECTION_LOST)
-        with unless_closed():
-            while True:
-                try:
-                    return self._send(method, path, data, stop, wait + self._http.policy.stall)
-                except Transient as fault:
-                    _check_repeatable(fault, reachable, repeat_after)
-                    retries.pause(fault)
+        may_have_arrived = False
+        try:
+            with unless_closed():
+                while True:
+                    stop.check()
+                    try:
+                        return self._send(method, path, data, stop, wait + self._http.policy.stall)
+                    except Stopped:
+                        may_have_arrived = True
+                        raise
+                    except Transient as fault:
+                        may_have_arrived |= fault.delivered and not isinstance(fault, Postponed)
+                        _check_repeatable(fault, reachable, repeat_after)
+                        _pause(retries, fault)
+        except Error as error:
+            # A refusal of a later try says nothing of an earlier one, nor does a garbled reply.
+            if writes and (may_have_arrived or error.sqlstate == IO_FAILED):
+                raise outcome_unknown(error) from None
+            raise
 
     def notify(self, method: str, path: str, body: Mapping[str, object] | None = None) -> None:
         """Make one brief try at a call that releases something, which expires in any case."""
@@ -135,19 +158,23 @@ class ApiClient:
     def _refusal(self, status: int, reply: Json, retry_after: str | None) -> Exception:
         message = f"the endpoint at {self.origin} answered HTTP {status}"
         said = reply.get("message") or reply.get("error_description") or reply.get("error")
+        sqlstate = reply.get("sql_state") or sqlstate_in(str(said))
         if is_transient(status):
-            kind = Unavailable if status == 503 else Transient
+            kind = Unavailable if status == 503 else Declined
             if status == 429 or (status == 503 and (retry_after or "error_code" in reply)):
                 kind = Postponed
             message += f": {said}" if said else ""
-            return kind(message, retry_after=parse_retry_after(retry_after))
+            fault = kind(message, retry_after=parse_retry_after(retry_after))
+            fault.sqlstate = sqlstate or (OUT_OF_RESOURCES if status == 429 else None)
+            return fault
         if status in (401, 403):
             return OperationalError(
                 f"{message}: {said or 'check the token'}", sqlstate=NOT_AUTHORIZED
             )
-        if said and (sqlstate := reply.get("sql_state") or sqlstate_in(str(said))):
-            return from_sqlstate(said, sqlstate)
-        return OperationalError(f"{message}: {said or 'it does not speak the Statement API'}")
+        if sqlstate:
+            return from_sqlstate(said or message, sqlstate)
+        message += f": {said or 'it does not speak the Statement API'}"
+        return OperationalError(message, sqlstate=IO_FAILED if status < 300 else None)
 
 
 @contextmanager
@@ -156,6 +183,17 @@ def unless_closed() -> Iterator[None]:
         yield
     except Stopped:
         raise InterfaceError("the cursor or its connection was closed") from None
+
+
+@contextmanager
+def awaiting_outcome(writes: bool) -> Iterator[None]:
+    """Wrap a poll or a cancel of a running statement. If it `writes`, a failure leaves a doubt."""
+    try:
+        yield
+    except Error as error:
+        if writes:
+            raise outcome_unknown(error) from None
+        raise
 
 
 def sqlstate_in(message: str) -> str | None:
@@ -170,8 +208,21 @@ def _check_repeatable(
     if not (reachable or fault.delivered):
         raise OperationalError(str(fault), sqlstate=CONNECTION_LOST) from None
     if fault.delivered and not isinstance(fault, kinds):
-        message = f"{fault}; the statement may have run, so it was not sent again"
-        raise OperationalError(message, sqlstate=CONNECTION_LOST) from None
+        message = f"{fault}; it may have run, so it was not sent again"
+        raise OperationalError(message, sqlstate=_sqlstate(fault)) from None
+
+
+def _pause(retries: Retries, fault: Transient) -> None:
+    try:
+        retries.pause(fault)
+    except OperationalError as error:
+        error.sqlstate = _sqlstate(fault)
+        raise
+
+
+def _sqlstate(fault: Transient) -> str:
+    """A server that names its reason is still there, so a pool should keep the connection."""
+    return (isinstance(fault, Declined) and fault.sqlstate) or CONNECTION_LOST
 
 
 def _encode(body: Mapping[str, object] | None) -> bytes | None:
