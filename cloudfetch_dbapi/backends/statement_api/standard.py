@@ -19,7 +19,7 @@ from ...chunks.spark_sql import is_read
 from ...net.stop import Stop
 from ..protocol import Share
 from .binding import Bound, bind
-from .client import ApiClient, Json, Postponed, Unavailable, unless_closed
+from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome, unless_closed
 from .columns import conform
 from .deadline import Deadline
 from .replies import cancelled_error, check_status, has_ended, understood
@@ -107,7 +107,8 @@ class StandardStatement:
             raise cancelled_error()
         with self._writes.watching(Query(request.sql, autocommit=self._query.autocommit)):
             reply = self._submit(request, delivery, deadline)
-            self.id = reply["statement_id"]
+            with awaiting_outcome(not self._is_read), understood():
+                self.id = reply["statement_id"]
             self._running = self._needs_release = True
             return self._finish(reply, deadline)
 
@@ -123,19 +124,21 @@ class StandardStatement:
             stop=self._stop,
             wait=_HELD,
             repeat_after=(Postponed, Unavailable) if self._is_read else (Postponed,),
+            writes=not self._is_read,
         )
 
     def _finish(self, reply: Json, deadline: Deadline) -> Json:
         """Poll for as long as it takes: a warehouse may need minutes to start."""
         began = time.monotonic()
-        while not has_ended(reply["status"]):
-            if self._should_stop(deadline):
-                self.cancel()  # again at each poll, as the server may drop one
-                if self._is_read:  # a write may yet succeed, and is then reported so
-                    raise cancelled_error()
-            pause = min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - began) / 4)
-            self._stop.sleep(deadline.wait(pause))
-            reply = self._get()
+        with awaiting_outcome(not self._is_read), understood(), unless_closed():
+            while not has_ended(reply["status"]):
+                if self._should_stop(deadline):
+                    self.cancel()  # again at each poll, as the server may drop one
+                    if self._is_read:  # a write may yet succeed, and is then reported so
+                        raise cancelled_error()
+                pause = min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - began) / 4)
+                self._stop.sleep(deadline.wait(pause))
+                reply = self._get()
         self._running = False
         check_status(reply["status"])
         return reply

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ...chunks.query import Query
 from ...chunks.spark_sql import is_read
-from ...errors import CONNECTION_LOST, DatabaseError, NotSupportedError
+from ...errors import OUTCOME_UNKNOWN, DatabaseError, NotSupportedError
 
 
 class Writes:
@@ -24,7 +24,7 @@ class Writes:
             yield
         except DatabaseError as error:
             # A statement that the server reports as failed has left nothing to undo.
-            if error.sqlstate != CONNECTION_LOST and len(query.parameter_sets) == 1:
+            if error.sqlstate != OUTCOME_UNKNOWN and len(query.parameter_sets) == 1:
                 self._pending = before
             raise
 
