@@ -66,6 +66,8 @@ class Options:
     progress: bool = _option(units.flag, False)
     tls: bool | None = _option(units.flag)
     ca_file: str | None = _option(_text)
+    cert_file: str | None = _option(_text)
+    key_file: str | None = _option(_text)
     proxy: str | None = _option(_text, secret=True)
     allow_http_links: bool = _option(units.flag, False)
     allowed_locations: tuple[tuple[str, int | None], ...] = _option(_locations, ())

@@ -1,63 +1,50 @@
-"""Pooled HTTP connections, and the one place where socket errors are translated.
-
-This sits on `http.client` because a chunk transfer needs three things that the libraries above it
-lack: a body read straight into a buffer, a request that another thread can end, and no URL in any
-log or error.
-"""
+"""The driver's HTTP client, and the one place where network errors are translated."""
 
 from __future__ import annotations
 
-import base64
-import selectors
 import ssl
 import threading
-from collections import defaultdict
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, InvalidURL
-from typing import NamedTuple
-from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from http.client import HTTPException, HTTPResponse, InvalidURL
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
-import certifi
+import urllib3
 
-from ..errors import CONNECTION_LOST, InterfaceError, OperationalError
-from ..options import Options, is_loopback
+from ..errors import CONNECTION_LOST, OperationalError
+from ..options import Options
+from .pools import Exchange, open_pool
 from .retry import RetryPolicy, Transient
-from .stop import Stop
+from .routes import Origin, origin_of, proxy_for
+from .stop import Stop, raised_by_signal_handler
+from .tls import make_context
 
+if TYPE_CHECKING:
+    import requests
 
-class Origin(NamedTuple):
-    scheme: str
-    host: str
-    port: int
+__all__ = ["HttpClient", "Origin", "origin_of"]
 
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+USER_AGENT = "cloudfetch"
 
+# Seconds for which an idle socket is kept. A NAT may drop one without telling either end.
+IDLE_LIFE = 15.0
 
-def origin_of(url: str) -> Origin:
-    """Return the part of a URL that is no secret."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname:
-            port = parts.port or (443 if parts.scheme == "https" else 80)
-            return Origin(parts.scheme, parts.hostname, port)
-    except ValueError:
-        pass
-    raise OperationalError("the server gave a link that is not a valid http or https URL")
+_SEND_SIZE = 2**18
+_NETWORK_ERRORS = (OSError, HTTPException, urllib3.exceptions.HTTPError, ValueError)
 
 
 class HttpClient:
-    """Serves the endpoint and the store alike, so both get the same CA file and proxy."""
+    """A connection's HTTP client. The server and the store get the same proxy and certificates."""
 
     def __init__(self, options: Options) -> None:
         self.policy = RetryPolicy(options.retry_timeout)
         self._options = options
         self._lock = threading.Lock()
-        self._idle: defaultdict[Origin, list[HTTPConnection]] = defaultdict(list)
-        self._proxies: dict[Origin, SplitResult | None] = {}
+        self._pools: dict[Origin, urllib3.HTTPConnectionPool] = {}
+        self._last_fault: dict[Origin, float] = {}
         self._closed = False
 
     @contextmanager
@@ -66,37 +53,103 @@ class HttpClient:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: bytes | Iterable[memoryview] | None = None,
+        body: bytes | memoryview | Iterable[memoryview] | None = None,
         *,
         peer: str,
         stop: Stop,
         timeout: float,
     ) -> Iterator[HTTPResponse]:
-        """Send one request. A fault, here or while the body is read, raises `Transient`."""
+        """Send one request, with no retry or redirect, and yield the reply with its body unread.
+
+        A fault, here or while the body is read, raises `Transient`. `peer` names the other end in
+        messages, and `timeout` is how long it may be silent.
+        """
         origin = origin_of(url)
-        self._refuse_downgrade(origin)
-        name = f"the {peer} at {origin}"
-        with _translated(name, stop, delivered=False):
-            connection = self._reuse(origin) or self._connect(origin, timeout)
+        headers = {"User-Agent": USER_AGENT, **headers}
+        if isinstance(body, bytes | memoryview) and len(body) > _SEND_SIZE:
+            headers["Content-Length"] = str(len(body))
+            body = _in_pieces(memoryview(body))
+        response: Any = None
         reusable = False
         try:
-            with _translated(name, stop, delivered=True), stop.watching(connection.sock):
-                connection.sock.settimeout(timeout)
-                target, proxy_headers = self._target(origin, url)
-                connection.request(method, target, body, {**headers, **proxy_headers})
-                with connection.getresponse() as response:
-                    yield response
-                    complete = response.isclosed() and not response.length
-            reusable = complete and connection.sock is not None
+            with self._exchanging(origin, peer, stop) as exchange:
+                pool = self._pool(origin)
+                if pool.proxy and origin.scheme == "http":  # forwarded, not tunnelled
+                    target, headers = url, headers | dict(pool.proxy_headers)
+                else:
+                    target = _path_and_query(url)
+                response = pool.urlopen(
+                    method,
+                    target,
+                    body,  # type: ignore[arg-type]
+                    headers,
+                    retries=False,
+                    redirect=False,
+                    assert_same_host=False,
+                    timeout=urllib3.Timeout(connect=min(timeout, self.policy.stall), read=timeout),
+                    preload_content=False,
+                )
+                # urllib3's own `readinto` copies, which costs half as much CPU again.
+                reply: HTTPResponse = response._fp
+                yield reply
+            reusable = exchange.sent_whole and reply.isclosed() and not reply.length
         finally:
-            self._put_back(origin, connection, reusable)
+            if response is not None:
+                _release(response, reusable and not self._closed)
+
+    @contextmanager
+    def requests_session(
+        self, url: str, *, peer: str = "server", stop: Stop | None = None
+    ) -> Iterator[requests.Session]:
+        """Yield a requests session for the origin of `url`, with this client's settings.
+
+        As in `request`, the stop ends its calls, they are not logged, and faults raise `Transient`.
+        """
+        import requests  # slow to import
+
+        origin = origin_of(url)
+        proxy = proxy_for(origin, self._options)
+        with (
+            self._exchanging(origin, peer, stop or Stop()),
+            open_pool(origin, proxy, lambda: self._tls) as pool,
+            requests.Session() as session,
+        ):
+            adapter: Any = requests.adapters.HTTPAdapter()
+            adapter.get_connection_with_tls_context = lambda *args, **kwargs: pool
+            adapter.cert_verify = lambda *args: None  # the pool has its certificates already
+            session.mount(f"{origin.scheme}://", adapter)
+            session.trust_env = False  # or ~/.netrc would replace the login
+            session.headers["User-Agent"] = USER_AGENT
+            if proxy:
+                session.proxies[origin.scheme] = proxy
+                if origin.scheme == "http":
+                    session.headers.update(pool.proxy_headers)
+            yield session
 
     def close(self) -> None:
+        """Close the idle sockets. A request that still runs closes its own when it ends."""
         with self._lock:
             self._closed = True
-            for connections in self._idle.values():
-                while connections:
-                    connections.pop().close()
+            pools, self._pools = self._pools, {}
+        for pool in pools.values():
+            pool.close()
+
+    @contextmanager
+    def _exchanging(self, origin: Origin, peer: str, stop: Stop) -> Iterator[Exchange]:
+        self._refuse_downgrade(origin)
+        stop.check()
+        # Whatever broke one socket has probably broken those that were idle at the time too.
+        exchange = Exchange(stop, max(time.time() - IDLE_LIFE, self._last_fault.get(origin, 0)))
+        try:
+            with exchange.running():
+                yield exchange
+        except _NETWORK_ERRORS as error:
+            cause = _first_cause(error)
+            if raised_by_signal_handler(cause):
+                raise cause from None
+            stop.check()
+            self._last_fault[origin] = time.time()
+            raise _translate(cause, f"the {peer} at {origin}", exchange.sent) from None
 
     def _refuse_downgrade(self, origin: Origin) -> None:
         options = self._options
@@ -106,104 +159,64 @@ class HttpClient:
                 "set allow_http_links=true to follow it"
             )
 
-    def _reuse(self, origin: Origin) -> HTTPConnection | None:
+    def _pool(self, origin: Origin) -> urllib3.HTTPConnectionPool:
         with self._lock:
-            while self._idle[origin]:
-                connection = self._idle[origin].pop()
-                if not _was_dropped(connection):
-                    return connection
-                connection.close()
-        return None
-
-    def _put_back(self, origin: Origin, connection: HTTPConnection, reusable: bool) -> None:
-        with self._lock:
-            if reusable and not self._closed:
-                self._idle[origin].append(connection)
-            else:
-                connection.close()
-
-    def _connect(self, origin: Origin, timeout: float) -> HTTPConnection:
-        proxy = self._proxy(origin)
-        host, port = (str(proxy.hostname), proxy.port or 80) if proxy else origin[1:]
-        timeout = min(timeout, self.policy.stall)
-        connection: HTTPConnection
-        if origin.scheme == "http":
-            connection = HTTPConnection(host, port, timeout)
-        else:
-            connection = HTTPSConnection(host, port, timeout=timeout, context=self._tls)
-            if proxy:
-                connection.set_tunnel(origin.host, origin.port, _proxy_headers(proxy))
-        try:
-            connection.connect()
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def _target(self, origin: Origin, url: str) -> tuple[str, dict[str, str]]:
-        if origin.scheme == "http" and (proxy := self._proxy(origin)):
-            return url, _proxy_headers(proxy)
-        parts = urlsplit(url)
-        return (parts.path or "/") + (f"?{parts.query}" if parts.query else ""), {}
-
-    def _proxy(self, origin: Origin) -> SplitResult | None:
-        if origin not in self._proxies:
-            url = self._options.proxy
-            if url is None and not is_loopback(origin.host) and not proxy_bypass(str(origin)):
-                url = getproxies().get(origin.scheme)
-            self._proxies[origin] = _parse_proxy(url) if url else None
-        return self._proxies[origin]
+            if origin not in self._pools:
+                proxy = proxy_for(origin, self._options)
+                self._pools[origin] = open_pool(origin, proxy, lambda: self._tls)
+            return self._pools[origin]
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        ca_file = self._options.ca_file
-        context = ssl.create_default_context()
-        try:
-            # A private CA is added to the public ones, which a cloud store still needs.
-            for path in filter(None, [certifi.where(), ca_file]):
-                context.load_verify_locations(path)
-        except OSError as error:
-            raise InterfaceError(f"cannot load ca_file {ca_file!r}: {error}") from None
-        return context
+        return make_context(self._options)
 
 
-@contextmanager
-def _translated(peer: str, stop: Stop, *, delivered: bool) -> Iterator[None]:
-    try:
-        yield
-    except ssl.SSLCertVerificationError as error:
-        raise OperationalError(
+def _path_and_query(url: str) -> str:
+    parts = urlsplit(url)
+    return (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+
+
+def _in_pieces(body: memoryview) -> Iterator[memoryview]:
+    """Cut a body up, because a socket's timeout is for the whole of one write."""
+    return (body[start : start + _SEND_SIZE] for start in range(0, len(body), _SEND_SIZE))
+
+
+def _release(response: Any, reusable: bool) -> None:
+    if reusable:
+        response.connection.last_used = time.time()
+    else:
+        response.close()
+    response.release_conn()
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Return the error of the socket, from inside those that urllib3 and requests wrap it in."""
+    while type(error).__module__.startswith(("urllib3", "requests")):
+        inner = [item for item in (error.__cause__, *error.args) if isinstance(item, Exception)]
+        if not inner:
+            break
+        error = inner[0]
+    return error
+
+
+def _translate(error: BaseException, peer: str, sent: bool) -> Exception:
+    """Return our error for one of the network. It quotes no URL or header."""
+    reason = getattr(error, "reason", None)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return OperationalError(
             f"the certificate of {peer} is not trusted: {error.verify_message} "
             "(ca_file adds a private CA)",
             sqlstate=CONNECTION_LOST,
-        ) from None
-    except (InvalidURL, ValueError):
-        # These errors quote the URL or the header.
-        raise OperationalError(f"the address or a header for {peer} is malformed") from None
-    except (OSError, HTTPException) as error:
-        stop.check()
-        cause = str(error) if isinstance(error, OSError) else type(error).__name__
-        if getattr(error, "reason", None) == "WRONG_VERSION_NUMBER":
-            cause = "it does not speak TLS (tls=false turns TLS off)"
-        what = "lost the connection to" if delivered else "cannot reach"
-        raise Transient(f"{what} {peer}: {cause}", delivered=delivered) from None
-
-
-def _was_dropped(connection: HTTPConnection) -> bool:
-    with selectors.DefaultSelector() as selector:
-        selector.register(connection.sock, selectors.EVENT_READ)
-        return bool(selector.select(0))
-
-
-def _parse_proxy(url: str) -> SplitResult:
-    proxy = urlsplit(url if "://" in url else f"http://{url}")
-    if proxy.scheme != "http" or not proxy.hostname:
-        raise InterfaceError("the proxy must have the form http://[user:password@]host:port")
-    return proxy
-
-
-def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
-    if proxy.username is None:
-        return {}
-    login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
-    return {"Proxy-Authorization": "Basic " + base64.b64encode(login.encode()).decode()}
+        )
+    if isinstance(error, InvalidURL | ValueError):
+        return OperationalError(f"the address or a header for {peer} is malformed")
+    # The libraries' own errors may quote the URL, or what the peer sent.
+    is_plain = isinstance(error, OSError) and not type(error).__module__.startswith("requests")
+    cause = str(error) if is_plain else type(error).__name__
+    if reason == "WRONG_VERSION_NUMBER":
+        cause = "it does not speak TLS (tls=false turns TLS off)"
+    elif reason == "TLSV13_ALERT_CERTIFICATE_REQUIRED":
+        cause = "it asks for a client certificate (set cert_file and key_file)"
+        sent = False  # the handshake failed, though in TLS 1.3 the client learns so only now
+    what = "lost the connection to" if sent else "cannot reach"
+    return Transient(f"{what} {peer}: {cause}", delivered=sent)

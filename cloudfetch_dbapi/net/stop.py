@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import socket
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 
 # A signal that lands on another thread, or just before a wait begins, does not end that wait.
 SIGNAL_TICK = 0.5  # seconds after which a waiting caller wakes, and so sees a Ctrl-C
@@ -50,3 +53,18 @@ class Stop:
             with self._lock:
                 self._sockets.remove(sock)
         self.check()
+
+
+def raised_by_signal_handler(error: BaseException) -> bool:
+    """Return whether an error came from a signal handler, and so must reach the program as it is.
+
+    Its class does not tell: a handler may raise `TimeoutError`, just as a socket does. But a
+    handler is the only function that is passed the frame which it interrupts.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, callee in pairwise(frames):
+        names, star_args, _, values = inspect.getargvalues(callee)
+        arguments = [*map(values.get, names), *values.get(star_args or "", ())]
+        if any(argument is caller for argument in arguments):
+            return True
+    return False
