@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+import lz4.frame
 import pyarrow as pa
 import xxhash
 
@@ -14,6 +15,7 @@ MAX_DECODED_SIZE = 2**31
 
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _BLOCK_CHECKSUMS, _CONTENT_CHECKSUM = 0x10, 0x04  # bits of the byte after the magic number
+_USUAL_RATIO, _LARGEST_STEP = 4, 2**28  # so that most frames decompress in one step
 _ARROW_END = b"\xff" + bytes(4)
 _DIGESTS: dict[str, Callable[[pa.Buffer], str]] = {
     "xxh3_64": xxhash.xxh3_64_hexdigest,
@@ -27,6 +29,8 @@ class DamagedChunk(Exception):
 
 @dataclass(frozen=True)
 class Encoded:
+    """A chunk's stored bytes, and the size of the Arrow stream in them."""
+
     data: pa.Buffer
     decoded_size: int
 
@@ -34,6 +38,7 @@ class Encoded:
 def encode(
     schema: pa.Schema, batches: Sequence[pa.RecordBatch], *, compress: bool = True
 ) -> Encoded:
+    """Return batches as the bytes of one chunk."""
     # Measuring first is nearly free, and a growing buffer would copy the chunk several times.
     measure = pa.MockOutputStream()
     _write(measure, schema, batches)
@@ -84,12 +89,32 @@ def _verify(data: pa.Buffer, expected: str | None) -> None:
 def _open(data: pa.Buffer, decoded_size: int | None) -> pa.NativeFile:
     if not _is_compressed(data):
         return pa.BufferReader(data)
+    if not decoded_size:
+        return pa.BufferReader(_decompress_frames(data))
     # One call is twice as fast, but if the size is too large it leaves stale memory at the end of
     # its output. Arrow never reads that far in a stream that has its end marker.
-    if decoded_size and _has_end_marker(data):
+    if _has_end_marker(data):
         with suppress(OSError):  # the size is too small, or there are several frames
             return pa.BufferReader(pa.Codec("lz4").decompress(data, decoded_size))
     return pa.CompressedInputStream(pa.BufferReader(data), "lz4")
+
+
+def _decompress_frames(data: pa.Buffer) -> bytes:
+    """Decompress one or more LZ4 frames whose decoded size is unknown, up to the limit."""
+    context, rest = lz4.frame.create_decompression_context(), memoryview(data)
+    step = min(_USUAL_RATIO * len(data) + 2**20, _LARGEST_STEP)
+    pieces, size, frame_ended = [], 0, False
+    while rest or not frame_ended:
+        try:
+            piece, used, frame_ended = lz4.frame.decompress_chunk(context, rest, max_length=step)
+        except RuntimeError as error:
+            raise DamagedChunk(f"it is not a readable LZ4 frame ({error})") from None
+        if not (piece or used):
+            raise DamagedChunk("its last LZ4 frame is cut short")
+        pieces.append(piece)
+        rest, size = rest[used:], size + len(piece)
+        _check_size(size)
+    return b"".join(pieces)
 
 
 def _has_end_marker(frame: pa.Buffer) -> bool:
@@ -104,6 +129,10 @@ def _read_bounded(reader: pa.RecordBatchReader) -> list[pa.RecordBatch]:
     for batch in reader:
         batches.append(batch)
         size += batch.get_total_buffer_size()
-        if size > MAX_DECODED_SIZE:
-            raise DamagedChunk(f"it decodes to more than the limit of {MAX_DECODED_SIZE:,} bytes")
+        _check_size(size)
     return batches
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_DECODED_SIZE:
+        raise DamagedChunk(f"it decodes to more than the limit of {MAX_DECODED_SIZE:,} bytes")
