@@ -54,6 +54,7 @@ class Options:
     port: int | None
     database: str  # embedded only: a path, `:memory:NAME`, or empty
     user: str | None
+    has_retry_timeout: bool = field(default=False, kw_only=True)  # given, and not the default
 
     token: str | None = _option(_token, secret=True)
     catalog: str | None = _option(_text)
@@ -120,6 +121,7 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
         raise InterfaceError("a URL with a host takes no path; use ?catalog= or ?schema=")
     user = unquote(parts.username) if parts.username else None
     values = {name: value for name, value in values.items() if value is not None}
+    values["has_retry_timeout"] = "retry_timeout" in values
     return Options(flavour, backend, host, parts.port, path, user, **values)
 
 

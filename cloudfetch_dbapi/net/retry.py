@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 
 from ..errors import OperationalError
@@ -13,6 +13,8 @@ from .stop import Stop
 
 class Transient(Exception):
     """A fault that may pass. Its message names the peer and holds no secret."""
+
+    is_announced = False  # the server says that it is busy or starting, and when to come back
 
     def __init__(self, message: str, *, retry_after: float = 0, delivered: bool = True) -> None:
         super().__init__(message)
@@ -26,6 +28,9 @@ class RetryPolicy:
     first_delay: float = 0.05
     longest_delay: float = 4.0
     attempts: int = 7  # for faults that waiting does not cure: a refused link, a damaged chunk
+    announced_timeout: float | None = (
+        None  # replaces `timeout` while the server announces its fault
+    )
 
     @property
     def stall(self) -> float:
@@ -40,7 +45,7 @@ class RetryPolicy:
 
 
 class Retries:
-    """The failures of one operation since it last made progress."""
+    """The failures of one operation since it last made progress. Time counts from the first."""
 
     def __init__(self, policy: RetryPolicy, stop: Stop, sqlstate: str) -> None:
         self._policy, self._stop, self._sqlstate = policy, stop, sqlstate
@@ -48,18 +53,30 @@ class Retries:
 
     def reset(self) -> None:
         self._failures = 0
-        self._since = time.monotonic()
+        self._first_fault: float | None = None
+        self._first_unannounced: float | None = None  # since the last announced fault
 
     def pause(self, fault: Transient) -> None:
         """Sleep until the next try, or raise `OperationalError`."""
+        policy, now = self._policy, time.monotonic()
         self._failures += 1
-        elapsed = time.monotonic() - self._since
-        delay = self._policy.delay(self._failures, elapsed, fault.retry_after)
+        if self._first_fault is None:
+            self._first_fault = now
+        if fault.is_announced and policy.announced_timeout is not None:
+            policy, since = replace(policy, timeout=policy.announced_timeout), self._first_fault
+            self._first_unannounced = None  # so a reset after a long wait is still tried again
+        elif self._first_unannounced is None:
+            since = self._first_unannounced = now
+        else:
+            since = self._first_unannounced
+        delay = policy.delay(self._failures, now - since, fault.retry_after)
         if delay is None:
-            raise OperationalError(
-                f"{fault}; gave up after {self._failures} tries in {elapsed:.0f} s",
-                sqlstate=self._sqlstate,
-            ) from None
+            message = (
+                f"{fault}; gave up after {self._failures} tries in {now - self._first_fault:.0f} s"
+            )
+            if fault.retry_after:
+                message += f", as waiting {fault.retry_after:.0f} s more would exceed retry_timeout"
+            raise OperationalError(message, sqlstate=self._sqlstate) from None
         self._stop.sleep(delay)
 
 

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from ...chunks.query import MAX_REQUEST_BYTES
@@ -31,6 +32,7 @@ Json = dict[str, Any]
 
 _EXTENSIONS = "Cloudfetch-Extensions"
 _FAREWELL_TIMEOUT = 1.0
+_ANNOUNCED_TIMEOUT = 900.0  # seconds for which Databricks' own clients wait for a warehouse
 
 
 class Declined(Transient):
@@ -47,6 +49,15 @@ class Unavailable(Declined):
     """A bare 503. A gateway also sends one when it has lost the reply of the server behind it."""
 
 
+class Refusal(Exception):
+    """The `__cause__` of an error when a server other than ours turned the request down unrun."""
+
+
+def was_refused(error: Error) -> bool:
+    """Tell whether the request may be sent again in a plainer form."""
+    return isinstance(error.__cause__, Refusal)
+
+
 class ApiClient:
     def __init__(self, options: Options, http: HttpClient) -> None:
         scheme = "https" if options.uses_tls else "http"
@@ -54,6 +65,9 @@ class ApiClient:
         self.origin = Origin(scheme, str(options.host), port)
         self._base = f"{scheme}://{self.origin}/api/2.0/sql"
         self._http = http
+        self._policy = http.policy
+        if not options.has_retry_timeout:
+            self._policy = replace(http.policy, announced_timeout=_ANNOUNCED_TIMEOUT)
         self._login = make_login(options, f"{scheme}://{self.origin}", self._ask_for_login)
         self._headers = {
             "Content-Type": "application/json",
@@ -62,6 +76,7 @@ class ApiClient:
         }
         if workspace := re.search(r"[?&]o=([0-9]+)", options.http_path or ""):
             self._headers["X-Databricks-Org-Id"] = workspace[1]
+            self._headers["X-Databricks-Workspace-Id"] = workspace[1]
 
     def drop_extensions(self) -> None:
         del self._headers[_EXTENSIONS]
@@ -85,7 +100,7 @@ class ApiClient:
         If it `writes` and may have arrived, every failure has the SQLSTATE `OUTCOME_UNKNOWN`.
         """
         data, stop = _encode(body), stop or Stop()
-        retries = Retries(self._http.policy, stop, CONNECTION_LOST)
+        retries = Retries(self._policy, stop, CONNECTION_LOST)
         may_have_arrived = False
         try:
             with unless_closed():
@@ -106,12 +121,17 @@ class ApiClient:
                 raise outcome_unknown(error) from None
             raise
 
-    def notify(self, method: str, path: str, body: Mapping[str, object] | None = None) -> None:
-        """Make one brief try at a call that releases something, which expires in any case."""
+    def notify(
+        self, method: str, path: str, body: Mapping[str, object] | None = None
+    ) -> Error | None:
+        """Make one brief try at a call whose failure is no error. Return a lasting failure."""
         try:
             self._send(method, path, _encode(body), Stop(), _FAREWELL_TIMEOUT)
-        except (Transient, Stopped, Error):
-            return
+        except (Transient, Stopped):
+            pass
+        except Error as error:
+            return error
+        return None
 
     def _send(self, method: str, path: str, data: bytes | None, stop: Stop, timeout: float) -> Json:
         def attempt(token: str | None) -> Json:
@@ -153,7 +173,17 @@ class ApiClient:
         reply = _decode(text)
         if response.status == 200 and reply is not None:
             return reply
-        raise self._refusal(response.status, reply or {}, response.getheader("Retry-After"))
+        status, reply = response.status, reply or {}
+        error = self._refusal(status, reply, response.getheader("Retry-After"))
+        # Only our endpoint adds `sql_state`, and it takes every form of request that we send.
+        if (
+            status >= 400
+            and status != 401
+            and not is_transient(status)
+            and "sql_state" not in reply
+        ):
+            raise error from Refusal(f"HTTP {status}")
+        raise error
 
     def _refusal(self, status: int, reply: Json, retry_after: str | None) -> Exception:
         message = f"the endpoint at {self.origin} answered HTTP {status}"
@@ -166,6 +196,9 @@ class ApiClient:
             message += f": {said}" if said else ""
             fault = kind(message, retry_after=parse_retry_after(retry_after))
             fault.sqlstate = sqlstate or (OUT_OF_RESOURCES if status == 429 else None)
+            fault.is_announced = (
+                kind is Postponed and bool(retry_after) and "sql_state" not in reply
+            )
             return fault
         if status in (401, 403):
             return OperationalError(
@@ -216,7 +249,8 @@ def _pause(retries: Retries, fault: Transient) -> None:
     try:
         retries.pause(fault)
     except OperationalError as error:
-        error.sqlstate = _sqlstate(fault)
+        if error.sqlstate == CONNECTION_LOST:  # and not a cancel that ended the pause
+            error.sqlstate = _sqlstate(fault)
         raise
 
 
