@@ -44,6 +44,11 @@ class Endpoint:
                 store_url = tempfile.mkdtemp(prefix="cloudfetch-")
                 resources.callback(rmtree, store_url, ignore_errors=True)
             store = open_store(store_url, store_options or {})
+            if settings.link_life > store.longest_link_life:
+                raise InterfaceError(
+                    f"the store {store.url} refuses links that last longer than "
+                    f"{store.longest_link_life / 86400:g} days: lower --link-life"
+                )
             self.tenants = [Tenant(spec, store, settings) for spec in specs]
             for tenant in self.tenants:
                 resources.callback(tenant.close)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from ..._paths import local_path
 from ...errors import InterfaceError
 from .folder import FolderStore
 from .protocol import Store
+
+logger = logging.getLogger("cloudfetch.endpoint")
 
 
 def folder_of(url: str | None) -> Path | None:
@@ -18,12 +22,22 @@ def folder_of(url: str | None) -> Path | None:
     if url is None:
         return Path(tempfile.gettempdir(), "cloudfetch-")
     if url.startswith("file://"):
-        return Path(url2pathname(urlsplit(url).path))
-    return None if "://" in url else Path(url)
+        parts = urlsplit(url)
+        if parts.netloc not in ("", "localhost") or not parts.path:
+            raise InterfaceError("a folder's URL has three slashes: file:///data/results")
+        return Path(url2pathname(parts.path))
+    if "://" in url:
+        return None
+    try:
+        return Path(local_path(url))
+    except ValueError:
+        raise InterfaceError("a store's URL needs two slashes, as in s3://bucket/prefix") from None
 
 
 def open_store(url: str, options: Mapping[str, str]) -> Store:
     if folder := folder_of(url):
+        if options:
+            logger.warning("the store is a folder, so it ignores %s", ", ".join(options))
         return FolderStore(folder)
     try:
         from .cloud import CloudStore

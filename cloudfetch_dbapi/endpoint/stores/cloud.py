@@ -6,7 +6,6 @@ Spark's tasks carry this code to executors, which have no other library than obs
 from __future__ import annotations
 
 import math
-import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,13 +21,12 @@ from obstore.store import AzureStore, from_url
 
 from ...chunks.parts import Link
 from ...errors import IO_FAILED, InterfaceError, OperationalError
+from .cloud_options import longest_link_life, obstore_arguments
 from .protocol import StoredObject
 
-# obstore's own default tries for three minutes, which no waiting client would see the end of.
-_RETRIES = {"max_retries": 6, "retry_timeout": timedelta(seconds=15)}
-_SCHEMES = ("s3", "s3a", "az", "azure", "abfs", "abfss", "gs")
-_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AZURE_STORAGE_ENDPOINT", "GOOGLE_BASE_URL")
-_KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE")
+_CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gcs"} | dict.fromkeys(
+    ["az", "azure", "abfs", "abfss"], "azure"
+)
 
 
 class CloudStore:
@@ -37,12 +35,10 @@ class CloudStore:
     def __init__(self, url: str, options: Mapping[str, str]) -> None:
         self.url, _, query = url.partition("?")
         self.options: Mapping[str, str] = {**dict(parse_qsl(query)), **options}
-        if self.url.partition("://")[0] not in _SCHEMES:
-            raise InterfaceError(
-                f"a store is a folder, or an s3://, az:// or gs:// URL: {self.url}"
-            )
+        cloud = _cloud_of(self.url)
+        self.longest_link_life = longest_link_life(cloud, self.options)
         try:
-            self._store: Any = from_url(self.url, **_settings(self.url, self.options))
+            self._store: Any = from_url(self.url, **obstore_arguments(cloud, self.options))
         except (BaseError, ValueError) as error:
             raise InterfaceError(f"cannot open the store {self.url}: {_summary(error)}") from None
 
@@ -92,40 +88,20 @@ class CloudStore:
             raise OperationalError(message, sqlstate=IO_FAILED) from None
 
 
-def _settings(url: str, options: Mapping[str, str]) -> dict[str, Any]:
-    config = dict(options)
-    settings: dict[str, Any] = {"config": config, "retry_config": _RETRIES}
-    endpoints = [*options.values(), *(os.environ.get(name, "") for name in _ENDPOINT_VARIABLES)]
-    if any(endpoint.startswith("http://") for endpoint in endpoints):
-        settings["client_options"] = {"allow_http": True}
-    if url.startswith("s3"):
-        # A chunk has a checksum of its own, so hashing it for the signature only costs time.
-        if not any(key.endswith("unsigned_payload") for key in config):
-            config["unsigned_payload"] = "true"
-        if profile := config.pop("profile", None) or _implied_profile(config):
-            settings["credential_provider"] = _profile_credentials(profile)
-    return settings
-
-
-def _implied_profile(config: Mapping[str, str]) -> str | None:
-    """Return the profile that AWS's own tools would use. obstore does not read their files."""
-    if any(key.endswith("access_key_id") for key in config) or os.environ.keys() & _KEY_VARIABLES:
-        return None
-    file = os.environ.get("AWS_SHARED_CREDENTIALS_FILE") or os.path.expanduser("~/.aws/credentials")
-    return os.environ.get("AWS_PROFILE") or ("default" if os.path.exists(file) else None)
-
-
-def _profile_credentials(profile: str) -> object:
-    try:
-        import boto3
-        from botocore.exceptions import BotoCoreError
-        from obstore.auth.boto3 import Boto3CredentialProvider
-    except ImportError:
-        raise ValueError(f"reading the AWS profile {profile!r} needs boto3 installed") from None
-    try:
-        return Boto3CredentialProvider(boto3.Session(profile_name=profile))
-    except BotoCoreError as error:
-        raise ValueError(error) from None
+def _cloud_of(url: str) -> str:
+    """Return the cloud that a URL names. No message repeats the URL, which may hold a key."""
+    scheme, _, rest = url.partition("://")
+    if scheme not in _CLOUDS:
+        raise InterfaceError(
+            f"a store is a folder, or an s3://, az:// or gs:// URL, and not {scheme}://"
+        )
+    # obstore would drop a key or a port, and go to the public cloud with the machine's login.
+    if ":" in rest.partition("/")[0] or "#" in rest:
+        raise InterfaceError(
+            f"a store's URL is {scheme}://bucket/prefix, with no #; "
+            "give a server's address and its keys as options, such as endpoint=http://host:9000"
+        )
+    return _CLOUDS[scheme]
 
 
 def _summary(error: Exception) -> str:

@@ -18,6 +18,8 @@ from .protocol import StoredObject
 
 
 class FolderStore:
+    longest_link_life = float("inf")
+
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
         self._secret = secrets.token_bytes(32)

@@ -21,6 +21,7 @@ class Store(Protocol):
 
     url: str
     options: Mapping[str, str]  # with `url`, what another process needs to open the store
+    longest_link_life: float  # in seconds; the store refuses a link that is signed for longer
 
     def put(self, key: str, data: pa.Buffer | bytes) -> None:
         """Write an object, whole or not at all."""

@@ -1,0 +1,119 @@
+"""A cloud store's options, checked and turned into the arguments of obstore's `from_url`.
+
+Each function raises `ValueError`, with a message that holds no option's value.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from .aws_profiles import implied_profile, profile_credentials
+
+# obstore's own default tries for three minutes, which no waiting client would see the end of.
+_RETRIES = {"max_retries": 6, "retry_timeout": timedelta(seconds=15)}
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AZURE_STORAGE_ENDPOINT", "GOOGLE_BASE_URL")
+_ENDPOINT_KEYS = ("endpoint", "endpoint_url", "endpoint_url_s3", "base_url")
+_VARIABLE_PREFIXES = {"s3": "AWS_", "azure": "AZURE_", "gcs": "GOOGLE_"}
+# obstore takes the HTTP client's keys apart from the store's, and panics on one among those.
+_CLIENT_KEYS = (
+    "allow_http",
+    "allow_invalid_certificates",
+    "connect_timeout",
+    "default_content_type",
+    "disable_system_certificates",
+    "http1_only",
+    "http2_keep_alive_interval",
+    "http2_keep_alive_timeout",
+    "http2_keep_alive_while_idle",
+    "http2_max_frame_size",
+    "http2_only",
+    "pool_idle_timeout",
+    "pool_max_idle_per_host",
+    "proxy_ca_certificate",
+    "proxy_excludes",
+    "proxy_url",
+    "randomize_addresses",
+    "read_timeout",
+    "root_certificate",
+    "timeout",
+    "user_agent",
+)
+_ENCRYPTION_KEYS = ("server_side_encryption", "encryption_key")
+
+
+def obstore_arguments(cloud: str, options: Mapping[str, str]) -> dict[str, Any]:
+    """Return the keyword arguments that open a store in `cloud`: "s3", "azure" or "gcs"."""
+    config: dict[str, str] = {}
+    client: dict[str, str] = {}
+    for key, value in options.items():
+        name = _plain_name(key)
+        if name in _ENDPOINT_KEYS and not re.fullmatch(r"https?://\S+", value, re.IGNORECASE):
+            raise ValueError(f"{key} must be an address that starts with http:// or https://")
+        if name in _CLIENT_KEYS:
+            client[name] = _with_unit(value) if name.endswith(("timeout", "interval")) else value
+        else:
+            config[key.lower()] = value
+    _refuse_encryption(cloud, options)
+
+    endpoints = [*config.values(), *(os.environ.get(name, "") for name in _ENDPOINT_VARIABLES)]
+    if any(endpoint.lower().startswith("http://") for endpoint in endpoints):
+        client.setdefault("allow_http", "true")
+    arguments = {"config": config, "client_options": client or None, "retry_config": _RETRIES}
+    return arguments | (_configure_s3(config) if cloud == "s3" else {})
+
+
+def longest_link_life(cloud: str, options: Mapping[str, str]) -> float:
+    """Return the most seconds for which the cloud accepts a link."""
+    names = {_plain_name(key) for key in [*options, *_variables(cloud)]}
+    # Azure limits only the links that an identity signs, and not those of the account's key.
+    if cloud == "azure" and names & {"account_key", "access_key", "master_key", "use_emulator"}:
+        return float("inf")
+    return timedelta(days=7).total_seconds()
+
+
+def _plain_name(key: str) -> str:
+    """Return a key's shortest spelling: obstore ignores case, and allows the cloud as a prefix."""
+    return re.sub(r"^(aws|azure_storage|azure|google)_", "", key.lower())
+
+
+def _variables(cloud: str) -> list[str]:
+    """Return the names of the environment's variables that obstore reads as options."""
+    prefix = _VARIABLE_PREFIXES[cloud]
+    return [name for name, value in os.environ.items() if name.startswith(prefix) and value]
+
+
+def _with_unit(duration: str) -> str:
+    """Read a bare number as seconds, as our own flags do."""
+    return f"{duration}s" if duration.isdecimal() else duration
+
+
+def _refuse_encryption(cloud: str, options: Mapping[str, str]) -> None:
+    """These options become headers, which a link has to sign, and obstore signs none."""
+    for key in [*options, *_variables(cloud)]:
+        name = _plain_name(key)
+        if name in _ENCRYPTION_KEYS or name.startswith("sse_"):
+            raise ValueError(
+                f"{key} is not supported, because the links that clients use cannot carry it; "
+                "remove it, and set the encryption as the bucket's default"
+            )
+
+
+def _configure_s3(config: dict[str, str]) -> dict[str, Any]:
+    """Add our defaults to `config`, and return the further arguments that a profile needs."""
+    names = {_plain_name(key) for key in config}
+    # A chunk has a checksum of its own, so hashing it for the signature only costs time.
+    if "unsigned_payload" not in names:
+        config["unsigned_payload"] = "true"
+    profile = config.pop("profile", None)
+    if not profile and "access_key_id" not in names:
+        profile = implied_profile()
+    if not profile:
+        return {}
+    provider, region = profile_credentials(profile)
+    if region and "region" not in names and not os.environ.get("AWS_REGION"):
+        config["region"] = region
+    return {"credential_provider": provider}
