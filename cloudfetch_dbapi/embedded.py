@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+from ._paths import local_path
 from .endpoint.engines.duckdb import DuckDBEngine
 from .endpoint.http_server import Address
 from .endpoint.service import Endpoint
@@ -28,6 +30,8 @@ class _Shared:
     users: int = 0
 
 
+_OPTION_IN_PATH = re.compile(rf"[&;#, ]({'|'.join(field.name for field in fields(Options))})=")
+
 _lock = threading.Lock()
 _running: dict[str, _Shared] = {}
 _held_by_parent: set[str] = set()
@@ -41,7 +45,8 @@ def embedded_endpoint(options: Options) -> Iterator[Options]:
     given = {name: value for name, value in given.items() if value is not None}
     with _lock:
         shared = _running[key] = _running.get(key) or _start(key, given)
-        if differing := [name for name in given if given[name] != shared.given.get(name)]:
+        in_use = {"read_only": False, **asdict(Settings()), **shared.given}
+        if differing := [name for name in given if given[name] != in_use[name]]:
             raise InterfaceError(f"the database is already open with another {differing[0]}")
         shared.users += 1
     try:
@@ -58,7 +63,19 @@ def embedded_endpoint(options: Options) -> Iterator[Options]:
 def _key(database: str) -> str:
     if database in ("", ":memory:"):
         return f":memory:{secrets.token_hex()}"
-    return database if database.startswith(":memory:") else os.path.realpath(database)
+    if database.startswith(":memory:"):
+        return database
+    try:
+        path = os.path.realpath(local_path(database))
+    except ValueError as error:
+        raise InterfaceError(f"bad path of a database: {error}") from None
+    # DuckDB would create an empty database under the mistyped name.
+    if not os.path.exists(path):
+        if slip := _OPTION_IN_PATH.search(database):
+            raise InterfaceError(f"options follow the path after a ?, as in ?{slip[1]}=...")
+        if database != database.strip():
+            raise InterfaceError(f"the path {database!r} starts or ends with a space")
+    return path
 
 
 def _start(key: str, given: dict[str, Any]) -> _Shared:

@@ -14,10 +14,13 @@ _DURATIONS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86
 _FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
     ["false", "no", "off", "0"], False
 )
+# Larger values can only mean "no limit", and would overflow the system's timers and integers.
+_LARGEST_SIZE = 2**62
+_LONGEST_DURATION = 100 * 365 * 86400.0
 
 
 def size(value: object) -> int:
-    return int(_quantity(value, _SIZES, "a size, such as 1000000 or 256MB"))
+    return int(min(_quantity(value, _SIZES, "a size, such as 1000000 or 256MB"), _LARGEST_SIZE))
 
 
 def positive_size(value: object) -> int:
@@ -29,7 +32,7 @@ def positive_size(value: object) -> int:
 def duration(value: object) -> float:
     if (result := _quantity(value, _DURATIONS, "a time, such as 30, 30s or 15min")) <= 0:
         raise ValueError("expected a time above zero")
-    return result
+    return min(result, _LONGEST_DURATION)
 
 
 def count(value: object) -> int:
@@ -45,7 +48,7 @@ def flag(value: object) -> bool:
 
 
 def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
-    match = re.fullmatch(r"\s*(\d+\.?\d*(?:e-?\d\d?)?)\s*([a-z]*)\s*", str(value).lower())
+    match = re.fullmatch(r"\s*(\d+\.?\d*(?:e[-+]?\d\d?)?)\s*([a-z]*)\s*", str(value).lower())
     if not match or match[2] not in units:
         raise ValueError(f"expected {expected}, not {value!r}")
     return float(match[1]) * units[match[2]]

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import signal
 import time
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from .. import units
+from .._paths import local_path
 from ..endpoint.settings import Settings
 from ..errors import InterfaceError
 from ..options import DEFAULT_PORT
-from .arguments import add_command, add_setting, key_value
+from .arguments import add_command, add_setting, checked, key_value
 
 if TYPE_CHECKING:
     from .arguments import Commands
+
+logger = logging.getLogger("cloudfetch.endpoint")
 
 _EXAMPLES = """\
 A flag that takes one value can be set in the environment: --chunk-size is CLOUDFETCH_CHUNK_SIZE.
@@ -33,16 +38,18 @@ examples:
 def register(commands: Commands) -> None:
     parser = add_command(commands, "serve", "run a SQL endpoint", _EXAMPLES)
     parser.set_defaults(run=run)
-    add_setting(parser, "--host", "HOST", "address to listen on (127.0.0.1)", default="127.0.0.1")
+    add_setting(parser, "--host", "HOST", "address to listen on (127.0.0.1)", _filled, "127.0.0.1")
     add_setting(parser, "--port", "PORT", f"port ({DEFAULT_PORT}); 0 picks one", int, DEFAULT_PORT)
-    add_setting(parser, "--tls-cert", "FILE", "certificate chain, in PEM")
-    add_setting(parser, "--tls-key", "FILE", "its private key, in PEM")
-    add_setting(parser, "--token", "TOKEN", "what clients must present; needed off loopback")
-    add_setting(parser, "--tenants", "FILE", "INI file of tenants, in place of --token")
+    add_setting(parser, "--tls-cert", "FILE", "certificate chain, in PEM", _file)
+    add_setting(parser, "--tls-key", "FILE", "its private key, in PEM", _file)
+    add_setting(
+        parser, "--token", "TOKEN", "what clients must present; needed off loopback", _token
+    )
+    add_setting(parser, "--tenants", "FILE", "INI file of tenants, in place of --token", _file)
     add_setting(parser, "--engine", "NAME", "duckdb (the default) or spark", default="duckdb")
     add_setting(parser, "--master", "URL", "Spark's master, or an sc:// address (local[*])")
-    add_setting(parser, "--database", "FILE", "DuckDB file (in memory)")
-    add_setting(parser, "--store", "URL", "folder or bucket for chunks (a temporary folder)")
+    add_setting(parser, "--database", "FILE", "DuckDB file (in memory)", local_path)
+    add_setting(parser, "--store", "URL", "folder or bucket for chunks (a temporary one)", _filled)
     for flag, what in [
         ("--conf", "setting of the engine"),
         ("--store-option", "option of the store"),
@@ -54,6 +61,7 @@ def register(commands: Commands) -> None:
         "--allow-folder",
         metavar="FOLDER",
         help="folder that SQL may read and write (none)",
+        type=checked(local_path),
         action="append",
         default=[],
     )
@@ -74,6 +82,29 @@ def _add_policy(parser: argparse.ArgumentParser) -> None:
     add_setting(parser, "--max-stored-bytes", "SIZE", "a tenant's stored results (no limit)", size)
 
 
+def _filled(text: str) -> str:
+    """An unset shell variable gives a blank, which would turn off a login, TLS or loopback."""
+    if not text.strip():
+        raise ValueError("the value is blank; give one, or leave the flag out")
+    return text
+
+
+def _file(text: str) -> str:
+    return local_path(_filled(text))
+
+
+def _token(text: str) -> str:
+    if not (_filled(text).isascii() and text.isprintable()) or text != text.strip():
+        raise ValueError("no client could send it: use printable ASCII, with no space at its ends")
+    return text
+
+
+def _warn_of_repeats(flag: str, pairs: Sequence[tuple[str, str]]) -> None:
+    last = {key.lower(): value for key, value in pairs}
+    for key in sorted({key.lower() for key, value in pairs if value != last[key.lower()]}):
+        logger.warning("%s %s is given more than once; the last value counts", flag, key)
+
+
 def run(arguments: argparse.Namespace) -> None:
     from ..endpoint.http_server import Address
     from ..endpoint.service import Endpoint
@@ -83,6 +114,10 @@ def run(arguments: argparse.Namespace) -> None:
     logging.getLogger("cloudfetch").setLevel(logging.INFO)
     if arguments.tls_key and not arguments.tls_cert:
         raise InterfaceError("--tls-key needs --tls-cert")
+    if os.environ.get("CLOUDFETCH_TOKEN") == "" and not (arguments.token or arguments.tenants):
+        logger.warning("CLOUDFETCH_TOKEN is blank, so clients need no token")
+    _warn_of_repeats("--conf", arguments.conf)
+    _warn_of_repeats("--store-option", arguments.store_option)
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     address = Address(arguments.host, arguments.port, arguments.tls_cert, arguments.tls_key)

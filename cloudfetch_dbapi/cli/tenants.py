@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import configparser
-import re
-from collections.abc import Callable, Sequence
+import logging
+import os
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
-from .. import units
 from ..endpoint.engines.protocol import Engine
 from ..endpoint.settings import Limits
 from ..endpoint.stores import folder_of
 from ..endpoint.tenants import TenantSpec
 from ..errors import InterfaceError
+from .tenants_file import KEYS, read_tenants
 
-_KEYS: dict[str, Callable[[str], Any]] = {
-    "token": str,
-    "database": str,
-    "read_only": units.flag,
-    "allow_folder": lambda lines: lines.strip().splitlines(),
-    "max_running": units.count,
-    "max_sessions": units.count,
-    "max_stored_bytes": units.positive_size,
-}
+logger = logging.getLogger("cloudfetch.endpoint")
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,9 +33,12 @@ class _Tenant:
 
 
 def open_tenants(arguments: argparse.Namespace) -> list[TenantSpec]:
-    from_flags = _Tenant("default", **{key: getattr(arguments, key) for key in _KEYS})
+    from_flags = _Tenant("default", **{key: getattr(arguments, key) for key in KEYS})
     tenants = _read_file(Path(arguments.tenants), from_flags) if arguments.tenants else [from_flags]
+    tenants = [_without_blank_folders(tenant) for tenant in tenants]
     _check_apart(tenants, arguments)
+    for tenant in tenants:
+        _warn_of_surprises(tenant, arguments)
     return [
         TenantSpec(tenant.name, _open_engine(tenant, arguments), tenant.token, _limits(tenant))
         for tenant in tenants
@@ -83,6 +78,13 @@ def _open_spark(tenant: _Tenant, arguments: argparse.Namespace) -> Engine:
         raise InterfaceError("--database names a DuckDB file; choose Spark's catalog with --conf")
     settings = dict(arguments.conf)
     master = arguments.master or settings.get("spark.master", "local[*]")
+    if settings.get("spark.master", master) != master:
+        logger.warning("--conf spark.master is ignored, as --master is given")
+    for name in settings:
+        if "." not in name:
+            logger.warning("--conf %s is no setting of Spark, whose names have dots", name)
+    if arguments.read_ahead:
+        logger.warning("--read-ahead is ignored: Spark's tasks never wait for a reader")
     if arguments.store is None and not master.startswith("local"):
         raise InterfaceError("Spark's executors write the chunks, so they need a --store to reach")
     try:
@@ -100,55 +102,61 @@ def _limits(tenant: _Tenant) -> Limits:
 def _read_file(path: Path, defaults: _Tenant) -> list[_Tenant]:
     if defaults.token or defaults.database:
         raise InterfaceError("with --tenants, each token and database goes in the file")
-    parser = configparser.ConfigParser(interpolation=None)
-    try:
-        parser.read_string(path.read_text(encoding="utf-8-sig"), str(path))
-    except configparser.ParsingError as error:
-        # Its own message quotes the line, which may hold a token.
-        line = getattr(error, "lineno", None) or error.errors[0][0]
-        raise InterfaceError(f"{path}, line {line}: expected [tenant] or key = value") from None
-    except (OSError, UnicodeError, configparser.Error) as error:
-        raise InterfaceError(f"cannot read {path} as a UTF-8 INI file: {error}") from None
-    if not parser.sections():
-        raise InterfaceError(f"{path} names no tenant")
-    return [_read_section(parser[name], defaults) for name in parser.sections()]
+    return [replace(defaults, name=name, **values) for name, values in read_tenants(path).items()]
 
 
-def _read_section(section: configparser.SectionProxy, defaults: _Tenant) -> _Tenant:
-    name, values = section.name, {}
-    if not re.fullmatch(r"[a-z0-9_-]+", name):
-        raise InterfaceError(f"tenant {name!r}: a name is lower-case letters, digits, - and _")
-    for key, text in section.items():
-        if key not in _KEYS:
-            raise InterfaceError(f"tenant {name}: unknown key {key!r}; use {', '.join(_KEYS)}")
-        if re.search(r"""^["']|[ \t][#;]""", text, re.MULTILINE):
-            # INI would take either as part of a token or a path.
-            raise InterfaceError(f"tenant {name}: {key}: use no quotes, and no comment after it")
-        try:
-            values[key] = _KEYS[key](text)
-        except ValueError as error:
-            raise InterfaceError(f"tenant {name}: {key}: {error}") from None
-    if not re.fullmatch(r"[!-~]+", values.get("token", "")):
-        raise InterfaceError(f"tenant {name} needs a token, of ASCII characters with no spaces")
-    return replace(defaults, name=name, **values)
+def _without_blank_folders(tenant: _Tenant) -> _Tenant:
+    """The system would take a blank path, as from an unset variable, for the working folder."""
+    folders = [folder for folder in tenant.allow_folder if folder.strip()]
+    if len(folders) < len(tenant.allow_folder):
+        logger.warning("a blank --allow-folder is ignored")
+    return replace(tenant, allow_folder=folders)
+
+
+def _database_file(tenant: _Tenant) -> Path | None:
+    # DuckDB expands ~ in this path.
+    return Path(os.path.expanduser(tenant.database)).resolve() if tenant.database else None
 
 
 def _check_apart(tenants: Sequence[_Tenant], arguments: argparse.Namespace) -> None:
-    databases = [Path(tenant.database).resolve() for tenant in tenants if tenant.database]
+    databases = [_database_file(tenant) for tenant in tenants if tenant.database]
     if len({tenant.token for tenant in tenants}) < len(tenants):
         raise InterfaceError("two tenants have the same token")
     if len(set(databases)) < len(databases):
         raise InterfaceError("two tenants have the same database")
+    shared = {
+        "the store": folder_of(arguments.store),
+        "the tenants file": arguments.tenants,
+        "the TLS key": arguments.tls_key or arguments.tls_cert,  # one file may hold both
+    }
+    if len(tenants) > 1:
+        settings = {name.lower(): value for name, value in arguments.conf}
+        parent = settings.get("temp_directory") or tempfile.gettempdir()
+        shared["other tenants' spill files"] = Path(parent, "cloudfetch-spill-")
     for tenant in tenants:
-        private = {
-            "the store": folder_of(arguments.store),
-            "the tenants file": arguments.tenants,
-            "the TLS key": arguments.tls_key,
-        } | {f"{t.name}'s database": t.database for t in tenants if t is not tenant}
+        others = {f"{t.name}'s database": _database_file(t) for t in tenants if t is not tenant}
         for folder in tenant.allow_folder:
-            for what, path in private.items():
+            for what, path in (shared | others).items():
                 if path and _overlap(Path(folder).resolve(), Path(path).resolve()):
                     raise InterfaceError(f"the allowed folder {folder} would let SQL reach {what}")
+
+
+def _warn_of_surprises(tenant: _Tenant, arguments: argparse.Namespace) -> None:
+    """Point out settings that work, but probably not as they were meant."""
+    warnings = []
+    if tenant.database == "":
+        warnings.append("its database is blank, so its tables are in memory and will not be kept")
+    if arguments.read_only and not tenant.read_only:
+        warnings.append("it can write, as its read_only = false wins over --read-only")
+    database = _database_file(tenant)
+    for folder in tenant.allow_folder:
+        path = Path(folder).resolve()
+        if not path.is_dir():
+            warnings.append(f"the allowed folder {str(path)!r} does not exist")
+        elif tenant.read_only and database and database.is_relative_to(path):
+            warnings.append(f"it is read-only, but SQL can overwrite its database in {path}")
+    for warning in warnings:
+        logger.warning("tenant %s: %s", tenant.name, warning)
 
 
 def _overlap(first: Path, second: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import tempfile
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
     from .session import DuckDBSession
 
+logger = logging.getLogger("cloudfetch.endpoint")
+
 _DEFAULTS = {
     "autoinstall_known_extensions": "false",
     "default_transaction_invalidation_policy": "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE",
@@ -26,6 +29,15 @@ _SANDBOX = {
     "autoload_known_extensions": "false",
     "allow_community_extensions": "false",
     "allow_persistent_secrets": "false",
+}
+# `_lock_down` sets these once the database has started.
+_LOCKED_DOWN = {
+    "enable_external_access": "false",
+    "lock_configuration": "true",
+    "http_proxy": "",
+    "allowed_configs": None,
+    "allowed_directories": None,
+    "allowed_paths": None,
 }
 _ICU_SETTINGS = ("timezone", "calendar")  # DuckDB knows these only once it has started
 _UNLOCKED = [
@@ -57,8 +69,8 @@ class DuckDBEngine:
         self._sandboxed = allowed_folders is not None
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[DuckDBSession] = weakref.WeakSet()
-        settings = dict(settings or {})
-        spill = _private_folder(settings.pop("temp_directory", None))
+        settings = _usable(settings or {}, self._sandboxed, read_only)
+        spill = _private_folder(settings.pop("temp_directory", None) or None)
         self._remove_spill = weakref.finalize(self, _remove_folder, spill, os.getpid())
         try:
             self._root: DuckDBPyConnection | None = _open(
@@ -110,6 +122,27 @@ def _require_duckdb_2() -> None:
     )
 
 
+def _usable(settings: Mapping[str, str], sandboxed: bool, read_only: bool) -> dict[str, str]:
+    """Return the operator's settings in lower case, without those that the engine fixes itself."""
+    from .text import PINNED_SETTINGS
+
+    fixed: list[tuple[Mapping[str, str | None], str]] = [
+        (PINNED_SETTINGS, "exact results, and hiding Python's variables, depend on its value")
+    ]
+    if sandboxed:
+        reason = "served SQL runs in a sandbox, and reaches only the folders of --allow-folder"
+        fixed.append(({**_SANDBOX, **_LOCKED_DOWN}, reason))
+    if read_only:  # DuckDB would let this setting win over its `read_only` argument
+        fixed.append(({"access_mode": "read_only"}, "the database is served as read-only"))
+
+    usable = {name.lower(): value for name, value in settings.items()}
+    for values, reason in fixed:
+        for name, value in values.items():
+            if name in usable and usable.pop(name).lower() != value:
+                logger.warning("the setting %s is ignored: %s", name, reason)
+    return usable
+
+
 def _open(
     database: str, read_only: bool, settings: Mapping[str, str], folders: Sequence[str] | None
 ) -> DuckDBPyConnection:
@@ -120,7 +153,7 @@ def _open(
 
     sandbox = {} if folders is None else _SANDBOX
     config: dict[str, Any] = {**_DEFAULTS, **settings, **sandbox, **PINNED_SETTINGS}
-    late = {name: config.pop(name) for name in settings if name.lower() in _ICU_SETTINGS}
+    late = {name: config.pop(name) for name in settings if name in _ICU_SETTINGS}
     with translated():
         root = duckdb.connect(database, read_only=read_only, config=config)
         try:

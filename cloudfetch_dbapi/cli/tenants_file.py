@@ -1,0 +1,130 @@
+"""The INI file of `cloudfetch serve --tenants`.
+
+INI reads many slips as something else: an indented `read_only = true` becomes the second line of
+the value above it. No slip may give a tenant more than was meant, so those are refused.
+"""
+
+from __future__ import annotations
+
+import configparser
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import units
+from .._paths import local_path
+from ..errors import InterfaceError
+
+logger = logging.getLogger("cloudfetch.endpoint")
+
+
+def _folders(text: str) -> list[str]:
+    return [local_path(line) for line in text.split("\n") if line]
+
+
+KEYS: dict[str, Callable[[str], Any]] = {
+    "token": str,
+    "database": local_path,
+    "read_only": units.flag,
+    "allow_folder": _folders,
+    "max_running": units.count,
+    "max_sessions": units.count,
+    "max_stored_bytes": units.positive_size,
+}
+# A `[tenant]`, a `key = value` or one of our keys, where a path should be. `C:\` is a path.
+_MISPLACED = re.compile(
+    rf"^\[|^[\w -]{{2,}}(=|:(?![/\\]))|(^|\s)({'|'.join(KEYS)})(\s|=|:|$)|\s\[[\w-]+\]$",
+    re.IGNORECASE,
+)
+_TEXT_AFTER_HEADER = re.compile(r"\s*\[[^]]*\]\s*[^\s#;]")
+
+
+def read_tenants(path: Path) -> dict[str, dict[str, Any]]:
+    """Return, for each tenant's name, the values that the file gives it."""
+    parser = _parse(path)
+    if not parser.sections():
+        raise InterfaceError(f"{path} names no tenant")
+    tenants = {name: _read_section(name, parser[name]) for name in parser.sections()}
+    _check_defaults(parser.defaults(), tenants)
+    for name, values in tenants.items():
+        for file in filter(None, [values.get("database"), *values.get("allow_folder", [])]):
+            _warn_if_relative(name, file, path)
+    return tenants
+
+
+def _parse(path: Path) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        parser.read_string(text, str(path))
+    except configparser.ParsingError as error:
+        # Its own message quotes the line, which may hold a token.
+        number = getattr(error, "lineno", None) or error.errors[0][0]
+        raise InterfaceError(f"{path}, line {number}: expected [tenant] or key = value") from None
+    except (OSError, UnicodeError, configparser.Error) as error:
+        raise InterfaceError(f"cannot read {path} as a UTF-8 INI file: {error}") from None
+    for number, line in enumerate(text.split("\n"), start=1):
+        if _TEXT_AFTER_HEADER.match(line):  # configparser drops it
+            raise InterfaceError(f"{path}, line {number}: [tenant] needs a line of its own")
+    return parser
+
+
+def _read_section(name: str, section: Mapping[str, str]) -> dict[str, Any]:
+    if not re.fullmatch(r"[a-z0-9_-]+", name):
+        raise InterfaceError(f"tenant {name!r}: a name is lower-case letters, digits, - and _")
+    if section.get("token") == "":  # first, as a token on the next line may pass for a key
+        raise InterfaceError(f"tenant {name} needs a token, on the same line as `token =`")
+    values = {}
+    for key, text in section.items():
+        if key not in KEYS:
+            raise InterfaceError(f"tenant {name}: unknown key {key!r}; use {', '.join(KEYS)}")
+        try:
+            _check_layout(key, text)
+            values[key] = KEYS[key](text)
+        except ValueError as error:
+            raise InterfaceError(f"tenant {name}: {key}: {error}") from None
+    if not re.fullmatch(r"[!-~]+", values.get("token", "")):
+        raise InterfaceError(f"tenant {name} needs a token, of ASCII characters with no spaces")
+    return values
+
+
+def _check_layout(key: str, text: str) -> None:
+    """Refuse a value that has taken in text which was not meant as a part of it."""
+    if re.search(r"""^["']|[ \t][#;]""", text, re.MULTILINE):
+        raise ValueError("use no quotes, and no comment after it")
+    if "\n" in text and key != "allow_folder":
+        raise ValueError("the next line is indented, which makes it a part of this value")
+    if key in ("database", "allow_folder"):
+        for line in text.split("\n"):
+            if _MISPLACED.search(line) and not os.path.exists(line):
+                raise ValueError(
+                    "a key or a [tenant] stands where a path should; give it a line of its own "
+                    "that is not indented, or start a path that looks like one with ./"
+                )
+
+
+def _check_defaults(defaults: Mapping[str, str], tenants: Mapping[str, Mapping[str, Any]]) -> None:
+    """INI hands the keys of [DEFAULT] to every section, though it looks like one more tenant."""
+    if "token" in defaults and any(t["token"] != defaults["token"] for t in tenants.values()):
+        raise InterfaceError(
+            "[DEFAULT] has a token, but is no tenant: its keys go to every tenant. "
+            "For a tenant of that name, write [default]"
+        )
+    for key in ("database", "allow_folder"):
+        if defaults.get(key):
+            logger.warning("the %s of [DEFAULT] goes to every tenant that has none of its own", key)
+
+
+def _warn_if_relative(tenant: str, file: str, tenants_file: Path) -> None:
+    beside = (tenants_file.parent / file).resolve()
+    if not file.startswith((":memory:", "~")) and (used := Path(file).resolve()) != beside:
+        logger.warning(
+            "tenant %s: %r is %s, as a relative path starts from the working folder "
+            "and not from the tenants file",
+            tenant,
+            file,
+            used,
+        )

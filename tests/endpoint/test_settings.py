@@ -1,0 +1,179 @@
+"""The flags of `cloudfetch serve` and its tenants file, with the slips that people make."""
+
+import argparse
+from contextlib import closing
+
+import pytest
+
+import cloudfetch_dbapi as cf
+from cloudfetch_dbapi.cli import serve
+from cloudfetch_dbapi.cli.tenants import open_tenants
+from cloudfetch_dbapi.endpoint.engines.duckdb import DuckDBEngine
+from cloudfetch_dbapi.endpoint.http_server import Address
+from cloudfetch_dbapi.endpoint.service import Endpoint
+from cloudfetch_dbapi.endpoint.settings import Settings
+from tests.support import cli
+
+TENANT = "[a]\ntoken = SECRET\n"
+FILE = ["--tenants", "../etc/t.ini"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """A working folder, beside two folders of data and one for the tenants file."""
+    for name in ("work", "one", "dt=2", "etc"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.csv").write_text("i\n1\n")
+    monkeypatch.chdir(tmp_path / "work")
+    return tmp_path
+
+
+@pytest.fixture
+def start(folder):
+    """Serves these flags and this tenants file in this process, and returns a cursor."""
+    opened = []
+
+    def start(*flags, tenants=None):
+        if tenants:
+            (folder / "etc/t.ini").write_text(tenants, encoding="utf-8-sig", newline="\r\n")
+        parser = argparse.ArgumentParser()
+        serve.register(parser.add_subparsers())
+        arguments = parser.parse_args(["serve", *flags, *(FILE if tenants else [])])
+        opened.append(endpoint := Endpoint(open_tenants(arguments), Settings(), Address()))
+        url = f"cloudfetch://token:SECRET@127.0.0.1:{endpoint.port}"
+        opened.append(connection := cf.connect(url, autocommit=True))
+        return connection.cursor()
+
+    yield start
+    for resource in reversed(opened):
+        resource.close()
+
+
+def can_read(cursor, folder):
+    try:
+        return cursor.execute("SELECT i FROM read_csv(?)", [f"{folder}/a.csv"]).fetchall() == [(1,)]
+    except cf.DatabaseError:
+        return False
+
+
+@pytest.mark.parametrize("gap", ["", "   ", "\t", "  \u00a0", "\n\n", "  # old\n"])
+def test_a_blank_line_among_folders_is_ignored(start, folder, gap):
+    cursor = start(tenants=f"{TENANT}allow_folder =\n  {folder}/one\n{gap}\n  {folder}/dt=2\n")
+    readable = [name for name in ("work", "one", "dt=2", "etc") if can_read(cursor, folder / name)]
+    assert readable == ["one", "dt=2"]
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_blank_folder_flag_allows_nothing(start, folder, caplog, blank):
+    assert not can_read(start("--allow-folder", blank), folder / "work")
+    assert "blank --allow-folder is ignored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("tenants", "cause"),
+    [
+        (TENANT + "database = a.duckdb\n  read_only = true", "indented"),
+        (TENANT + "database =\n  a.duckdb", "indented"),
+        (TENANT + "database = a.duckdb read_only = true", "a line of its own"),
+        (TENANT + "  read_only = true", "indented"),
+        (TENANT + "allow_folder = ../one\n  read_only = true", "not indented"),
+        (TENANT + "allow_folder = ../one\n\n\tMax_Running: 1", "not indented"),
+        (TENANT + "allow_folder =\n  ../one\n  readonly=true", "not indented"),
+        (TENANT + "allow_folder =\n  ../one\n  read_only true", "not indented"),
+        (TENANT + "allow_folder = ../one\n  [b]\n  token = SECRET2", "not indented"),
+        (TENANT + "allow_folder = ../one read_only=true", "a line of its own"),
+        (TENANT + "allow_folder = s3://bucket/lake", "not a URL"),
+        (TENANT + "database = https://user:SECRET@127.0.0.1/a.duckdb", "not a URL"),
+        (TENANT + "read_only =", "true or false"),
+        (TENANT + "max_stored_bytes =", "expected a size"),
+        (TENANT + "read_only = true\nREAD_ONLY = false", "already exists"),
+        (TENANT + "[a]\nallow_folder = ../one", "already exists"),
+        (TENANT + "#[b]\ntoken = SECRET2\nallow_folder = ../one", "already exists"),
+        ("[a] read_only = true\ntoken = SECRET", "line 1: .* a line of its own"),
+        ("[a]\ntoken =\nSECRET==", "on the same line"),
+        ("[DEFAULT]\ntoken = SECRET2\nallow_folder = ../one\n" + TENANT, "is no tenant"),
+        (TENANT + "allow_folder = ../one\n[b]\ntoken = b\ndatabase = ~/one/b.db", "b's database"),
+    ],
+)
+def test_a_slip_in_the_tenants_file_is_refused(start, folder, monkeypatch, tenants, cause):
+    monkeypatch.setenv("HOME", str(folder))
+    with pytest.raises(cf.InterfaceError, match=cause) as caught:
+        start(tenants=tenants)
+    assert "secret" not in str(caught.value).lower()
+    assert [path.name for path in (folder / "work").iterdir()] == ["a.csv"]
+
+
+def test_a_tenant_cannot_be_given_the_spill_files_of_others(start):
+    tenants = TENANT + "allow_folder = ../one\n[b]\ntoken = b"
+    with pytest.raises(cf.InterfaceError, match="spill files"):
+        start("--conf", "temp_directory=../one", tenants=tenants)
+
+
+@pytest.mark.parametrize(
+    ("tenants", "warning"),
+    [
+        ("[DEFAULT]\nallow_folder = ../one\n" + TENANT, "goes to every tenant"),
+        (TENANT + "allow_folder = ../one\n  absent", "does not exist"),
+        (TENANT + "allow_folder = ../one\ndatabase = a.duckdb", "from the working folder"),
+        (TENANT + "allow_folder = ../one\ndatabase =", "will not be kept"),
+        ("[a] # ours\n  token = SECRET\n  allow_folder = ../one", None),
+    ],
+)
+def test_a_harmless_file_still_works(start, folder, caplog, tenants, warning):
+    cursor = start(tenants=tenants)
+    assert can_read(cursor, folder / "one")
+    assert not can_read(cursor, folder / "work")
+    assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("enable_external_access=true", "sandbox"),
+        ("Enable_External_Access=1", "sandbox"),
+        ("allowed_directories=['.']", "--allow-folder"),
+        ("lock_configuration=false", "sandbox"),
+        ("autoload_known_extensions=true", "sandbox"),
+        ("arrow_lossless_conversion=true", "exact results"),
+        ("enable_external_access=false", None),
+    ],
+)
+def test_a_setting_that_the_engine_fixes_warns(start, folder, caplog, setting, reason):
+    assert not can_read(start("--conf", setting), folder / "work")
+    if reason:
+        assert f"{setting.partition('=')[0].lower()} is ignored" in caplog.text
+    assert reason in caplog.text if reason else not caplog.text
+
+
+def test_no_setting_makes_a_read_only_tenant_writable(start, caplog):
+    with closing(DuckDBEngine("a.duckdb", allowed_folders=[])):
+        pass
+    tenants = TENANT + "database = a.duckdb\nread_only = true"
+    cursor = start("--conf", "access_mode=read_write", tenants=tenants)
+    with pytest.raises(cf.DatabaseError, match="read-only"):
+        cursor.execute("CREATE TABLE t (i INT)")
+    assert "access_mode is ignored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        *[
+            (flag, "", "blank")
+            for flag in ("--token", "--tenants", "--tls-cert", "--tls-key", "--store", "--host")
+        ],
+        *[
+            (flag, "s3://bucket/x", "not a URL")
+            for flag in ("--database", "--allow-folder", "--tenants", "--tls-cert", "--tls-key")
+        ],
+        ("--token", "SECRET\n", "no client could send it"),
+        ("--link-life", "nan", "expected a time"),
+        ("--read-ahead", "inf", "expected a size"),
+    ],
+)
+def test_a_bad_flag_is_refused(flag, value, cause):
+    # If the flag were accepted, the unknown engine would end the command with another code.
+    error = cli.fail("serve", "--engine", "none", flag, value, code=2)
+    assert flag in error
+    assert cause in error
+    assert "SECRET" not in error
