@@ -83,17 +83,19 @@ class Connection:
         return Cursor(self)
 
     def commit(self) -> None:
+        """Store the open transaction. After SQLSTATE 08007 it may or may not have been stored."""
         session = self._open_session()
         with session.lock:
-            session.backend.commit()
+            session.commit()
 
     def rollback(self) -> None:
+        """Undo the open transaction. This raises if a commit of it may have got through."""
         session = self._open_session()
         if in_collector():  # as when SQLAlchemy's pool takes back a connection that was not closed
             _roll_back_soon(session)
             return
         with session.lock:
-            session.backend.rollback()
+            session.rollback()
 
     def close(self) -> None:
         """Roll back and close. Closing again does nothing."""
@@ -155,7 +157,7 @@ def _roll_back_soon(session: Session) -> None:
             session.lock.acquire()
         try:
             with suppress(errors.Error):  # there is no caller to tell
-                session.backend.rollback()
+                session.rollback()
         finally:
             session.lock.release()
 

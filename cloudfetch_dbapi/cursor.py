@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import pyarrow as pa
 
 from . import units
+from ._streams import Streams
 from .backends.protocol import Backend, Statement
 from .batching import in_batches
 from .chunks.query import Parameters, Query
-from .errors import InterfaceError, ProgrammingError
+from .errors import CONNECTION_LOST, Error, InterfaceError, ProgrammingError, outcome_unknown
 from .fetch import frames
 from .fetch.result import Result, Row
 from .fetch.stats import Stats
@@ -39,6 +40,7 @@ class Cursor:
         self._execution: Execution | None = None
         self._release: Callable[[], None] | None = None
         self._result: Result | None = None
+        self._streams = Streams()
         self._job: Stop | None = None  # of the latest `executemany`
         self._rowcount = -1
         self._closed = False
@@ -108,10 +110,18 @@ class Cursor:
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Cursor:
         """Run a statement once for each set of parameters, many sets to a request."""
         self._reset()
-        with self._connection._open_session().cancellable() as stop:
+        session, counts = self._connection._open_session(), []
+        with session.cancellable() as stop:
             self._job = stop
-            batches = in_batches(seq_of_parameters)
-            counts = [self._run_batch(operation, batch, stop) for batch in batches]
+            try:
+                for batch in in_batches(seq_of_parameters):
+                    counts.append(self._run_batch(operation, batch, stop))
+            except Error as error:
+                # The earlier batches are stored, so it would be wrong to send them all again.
+                stores_each = self._connection.autocommit or session.options.flavour == "spark"
+                if counts and stores_each and error.sqlstate == CONNECTION_LOST:
+                    raise outcome_unknown(error) from None
+                raise
         self._reset()
         self._rowcount = -1 if -1 in counts else sum(counts)
         return self
@@ -163,12 +173,10 @@ class Cursor:
 
     def arrow_reader(self) -> pa.RecordBatchReader:
         """Stream the remaining rows within `memory_limit`, until the cursor is closed or reused."""
-        result = self._open_result()
-        batches = self._while_open(iter(result.batch, None))
-        return pa.RecordBatchReader.from_batches(result.schema, batches)
+        return self._stream(is_export=False)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.arrow_reader().__arrow_c_stream__(requested_schema)
+        return self._stream(is_export=True).__arrow_c_stream__(requested_schema)
 
     def scroll(self, value: int, mode: Literal["relative", "absolute"] = "relative") -> None:
         """Move to another row. One outside the result is an `IndexError`, and nothing moves."""
@@ -176,6 +184,7 @@ class Cursor:
         if mode not in ("relative", "absolute"):
             raise ProgrammingError(f"the mode must be 'relative' or 'absolute', not {mode!r}")
         result.seek(operator.index(value) + (result.position if mode == "relative" else 0))
+        self._streams.note_scroll()
 
     def cancel(self) -> None:
         """Stop the statement. An `execute` or a fetch, now or later, raises `OperationalError`."""
@@ -210,14 +219,14 @@ class Cursor:
 
     def _run_query(self, sql: str, parameter_sets: list[Parameters], keep: bool = False) -> None:
         query = Query(sql, parameter_sets, self._connection.autocommit, keep)
-        self._run(lambda backend: backend.statement(query))
+        self._run(lambda backend: backend.statement(query), sql)
 
-    def _run(self, make_statement: Callable[[Backend], Statement]) -> None:
+    def _run(self, make_statement: Callable[[Backend], Statement], sql: str = "") -> None:
         self._reset()
         session = self._connection._open_session()
         self._execution = execution = Execution(session, make_statement(session.backend))
         self._release = Cleanup(self, execution.close)
-        execution.run()
+        execution.run(sql)
         self._result = execution.result
 
     def _reset(self) -> None:
@@ -225,7 +234,13 @@ class Cursor:
         if self._release:
             self._release()
         self._execution = self._release = self._result = None
+        self._streams = Streams()
         self._rowcount = -1
+
+    def _stream(self, *, is_export: bool) -> pa.RecordBatchReader:
+        result = self._open_result()
+        batches = self._streams.open(result.batch, is_export=is_export)
+        return pa.RecordBatchReader.from_batches(result.schema, self._while_open(batches))
 
     def _while_open(self, items: Iterator[T]) -> Iterator[T]:
         def step(_: None) -> T:

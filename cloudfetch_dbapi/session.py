@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from ._commits import CommitDoubt, is_interruption
 from .backends import open_backend
 from .backends.protocol import Statement
 from .errors import CANCELLED, Error, InterfaceError, OperationalError
@@ -13,12 +14,16 @@ from .fetch.result import Result
 from .net.http import HttpClient
 from .net.stop import Stop, Stopped
 from .options import Options
+from .workers import Workers
+
+_CANCEL_WAIT = 1.0  # seconds for which a cancel may hold up the exception that caused it
 
 
 class Session:
     def __init__(self, options: Options) -> None:
         self.lock = threading.Lock()  # one statement at a time
         self.executions: set[Execution] = set()
+        self.doubt = CommitDoubt()
         self._jobs: set[Stop] = set()
         with ExitStack() as resources:
             if options.host is None:
@@ -42,6 +47,16 @@ class Session:
             raise OperationalError("the statement was cancelled", sqlstate=CANCELLED) from None
         finally:
             self._jobs.discard(stop)
+
+    def commit(self) -> None:
+        """Commit. The caller holds `lock`."""
+        with self.doubt.ending(commits=True):
+            self.backend.commit()
+
+    def rollback(self) -> None:
+        """Roll back. The caller holds `lock`."""
+        with self.doubt.ending(commits=False):
+            self.backend.rollback()
 
     def stop_jobs(self) -> None:
         for stop in list(self._jobs):
@@ -81,14 +96,15 @@ class Execution:
         # Databricks answers a write with one row, which starts with the number of rows changed.
         return getattr(self.statement, "counts_changes", False)
 
-    def run(self) -> None:
+    def run(self, sql: str = "") -> None:
+        """Run the statement. `sql` is its text, if the user wrote it."""
         session = self._session
         try:
-            with session.lock:
+            with session.lock, session.doubt.running(sql):
                 self.statement.run()
-        except KeyboardInterrupt:
-            with suppress(Error):
-                self.statement.cancel()
+        except BaseException as error:
+            if is_interruption(error):
+                self._cancel_briefly()
             raise
         if self.statement.schema:
             self.result = result = Result(self.statement, session.options, session.http)
@@ -112,6 +128,12 @@ class Execution:
         self._stop(reason or InterfaceError("the cursor was closed or used for another statement"))
         with self._resources:
             self.statement.close()
+
+    def _cancel_briefly(self) -> None:
+        """Cancel on another thread, which goes on trying if the server does not answer."""
+        worker = Workers("cancel", 1)
+        worker.submit(self.statement.cancel)
+        worker.close(wait=_CANCEL_WAIT)
 
     def _stop(self, reason: Exception) -> None:
         self._stop_reason = reason

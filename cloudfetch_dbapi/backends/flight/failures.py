@@ -11,7 +11,17 @@ import pyarrow as pa
 from google.protobuf.message import DecodeError
 from pyarrow import flight
 
-from ...errors import CANCELLED, CONNECTION_LOST, IO_FAILED, NOT_AUTHORIZED, Error, from_sqlstate
+from ...errors import (
+    CANCELLED,
+    CONNECTION_LOST,
+    IO_FAILED,
+    NOT_AUTHORIZED,
+    Error,
+    InterfaceError,
+    from_sqlstate,
+    outcome_unknown,
+)
+from ...net.stop import raised_by_signal_handler
 
 _UNSUPPORTED, _BAD_STATEMENT, _FORBIDDEN = "0A000", "42000", "42501"
 
@@ -47,6 +57,7 @@ _HINTS = {
     "(?i)certificate.verify.failed|x509": " (ca_file adds a private CA)",
     "(?i)wrong.version.number": " (tls=false turns TLS off)",
 }
+_NEVER_SENT = "Error while dialing"  # gRPC's words, in ADBC, when it could not connect
 
 
 @contextmanager
@@ -57,8 +68,26 @@ def translated(peer: str, secrets: Iterable[str]) -> Iterator[None]:
         sqlstate = error.sqlstate or _ADBC_STATES.get(error.status_code)
         raise _error(peer, str(error), sqlstate, secrets) from None
     except (pa.ArrowException, flight.FlightError, OSError, DecodeError) as error:
+        if raised_by_signal_handler(error):
+            raise
         sqlstate = _FLIGHT_STATES.get(type(error), IO_FAILED)
         raise _error(peer, str(error), sqlstate, secrets) from None
+
+
+@contextmanager
+def awaiting_outcome(writes: bool) -> Iterator[None]:
+    """Wrap a call that runs a statement. If it `writes`, only the server can say that it failed.
+
+    A cancel or a timeout ends the call on our side, whether or not the server has finished.
+    """
+    try:
+        yield
+    except Error as error:
+        is_unanswered = error.sqlstate in (CANCELLED, CONNECTION_LOST, IO_FAILED)
+        was_closed = isinstance(error, InterfaceError)
+        if writes and (is_unanswered or was_closed) and _NEVER_SENT not in str(error):
+            raise outcome_unknown(error) from None
+        raise
 
 
 def _error(peer: str, text: str, sqlstate: str | None, secrets: Iterable[str]) -> Error:

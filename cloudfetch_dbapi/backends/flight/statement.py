@@ -1,16 +1,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
+from ..._effects import Effects
 from ...chunks.parts import InlinePart, Part
 from ...chunks.query import Query
-from ...errors import DatabaseError, InterfaceError, NotSupportedError
+from ...errors import (
+    CONNECTION_LOST,
+    OUTCOME_UNKNOWN,
+    DatabaseError,
+    Error,
+    InterfaceError,
+    NotSupportedError,
+    outcome_unknown,
+)
 from ..base import BaseStatement
 from ..protocol import Share
 from .control import Command, Control
+from .failures import awaiting_outcome
 from .interrupt import Interrupt, cancelled
 from .parameters import Row, positional
 from .result import FlightResult
@@ -76,6 +86,8 @@ class FlightStatement(_ResultStatement):
         super().__init__(control)
         self._sql, self._rows = positional(query)
         self._query, self._sends_updates, self._on_write = query, sends_updates, on_write
+        self._writes = Effects(self._sql).writes
+        self._has_written = False
         self._command: Command | None = None
         self._returned: InlinePart | None = None
 
@@ -86,12 +98,17 @@ class FlightStatement(_ResultStatement):
         if not self._query.autocommit:
             self._control.begin()
         self._command = command = Command(self._control, self._sql, self._interrupt)
-        if kind is Kind.UPDATE or len(rows) > 1:
-            counts = self._run_for_effect(command, rows, kind)
-            self.row_count = None if None in counts else sum(filter(None, counts))
-        else:
-            next(command.bindings(rows, together=False))
-            self._run_for_rows(command, kind)
+        try:
+            if kind is Kind.UPDATE or len(rows) > 1:
+                counts = self._run_for_effect(command, rows, kind)
+                self.row_count = None if None in counts else sum(filter(None, counts))
+            else:
+                next(command.bindings(rows, together=False))
+                self._run_for_rows(command, kind)
+        except Error as error:
+            if self._has_written and error.sqlstate == CONNECTION_LOST:  # in a later call
+                raise outcome_unknown(error) from None
+            raise
 
     def parts(self, row: int) -> Iterator[Part]:
         return iter([self._returned]) if self._returned else super().parts(row)
@@ -107,8 +124,8 @@ class FlightStatement(_ResultStatement):
         if kind is Kind.UPDATE and self._sends_updates:
             try:
                 for _ in command.bindings(rows, together=True):
-                    counts.append(command.update())
-                    self._on_write()
+                    with self._sending(kind):
+                        counts.append(command.update())
                 return counts
             except NotSupportedError:
                 if counts:
@@ -117,10 +134,11 @@ class FlightStatement(_ResultStatement):
 
     def _drain(self, command: Command, kind: Kind) -> int | None:
         """Run a query to its end, and return the number of rows that it changed, if it tells."""
-        batches = self._ask(command, kind).batches()
-        if kind is not Kind.UPDATE:
-            return sum(map(len, batches))
-        replies = [row for batch in batches for row in batch.to_pylist()]
+        with awaiting_outcome(self._writes):
+            batches = self._ask(command, kind).batches()
+            if kind is not Kind.UPDATE:
+                return sum(map(len, batches))
+            replies = [row for batch in batches for row in batch.to_pylist()]
         values = list(replies[0].values()) if len(replies) == 1 else []
         return values[0] if list(map(type, values)) == [int] else None
 
@@ -131,13 +149,27 @@ class FlightStatement(_ResultStatement):
                 result.set_schema(command.planned_schema())
         self.schema, self.row_count = result.schema, result.row_count
         if not result.has_links and (kind is Kind.RETURNING or not self.schema):
-            self._returned = InlinePart(batches=list(result.batches()))
+            with awaiting_outcome(self._writes):
+                self._returned = InlinePart(batches=list(result.batches()))
             self.row_count = sum(map(len, self._returned.batches)) if self.schema else None
         if self._query.keep and self.schema:
             self.id = result.keep()
 
     def _ask(self, command: Command, kind: Kind) -> FlightResult:
-        result = self._start(FlightResult(command.query(), self._control.channels))
-        if kind in (Kind.UPDATE, Kind.RETURNING):
-            self._on_write()
-        return result
+        with self._sending(kind):
+            return self._start(FlightResult(command.query(), self._control.channels))
+
+    @contextmanager
+    def _sending(self, kind: Kind) -> Iterator[None]:
+        """Wrap a call that runs the statement, and note a write unless it certainly failed."""
+        has_failed = False
+        try:
+            with awaiting_outcome(self._writes):
+                yield
+        except Error as error:
+            has_failed = error.sqlstate != OUTCOME_UNKNOWN
+            raise
+        finally:
+            if not has_failed and kind in (Kind.UPDATE, Kind.RETURNING):
+                self._has_written = True
+                self._on_write()

@@ -10,15 +10,16 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
+from ..._effects import Effects
 from ...chunks.codec import require_schema
 from ...chunks.manifest import StoredChunk, schema_from_text
 from ...chunks.parts import InlinePart, Link, LinkPart, Part
-from ...errors import OperationalError
+from ...errors import OUTCOME_UNKNOWN, ROLLED_BACK, Error, OperationalError, outcome_unknown
 from ...net.stop import Stop
 from ..protocol import Share
-from .client import ApiClient, Json
+from .client import ApiClient, Json, awaiting_outcome
 from .deadline import Deadline
-from .replies import check_status, check_whole, has_ended, read_attachment, read_link
+from .replies import check_status, check_whole, has_ended, read_attachment, read_link, understood
 from .shares import GrantedShare, InlineShare
 
 _POLL = 5.0  # seconds for which the server may hold a request
@@ -37,6 +38,7 @@ class EndpointStatement:
         statement_id: str | None = None,
         on_transaction: Callable[[bool], None] = lambda is_open: None,
         watch: Callable[[], AbstractContextManager[None]] = nullcontext,
+        has_transactions: bool = False,
     ) -> None:
         self.id = uuid.uuid4().hex if statement_id is None else statement_id
         self.schema = pa.schema([])
@@ -44,6 +46,9 @@ class EndpointStatement:
         self._api, self._session_id, self._timeout = api, session_id, timeout
         self._request, self._on_transaction = request, on_transaction
         self._watch = watch
+        self._effects = Effects(request["statement"] if request else "")
+        self._autocommit = request is None or request["cloudfetch"]["autocommit"]
+        self._is_undoable = has_transactions and not self._autocommit and self._effects.is_undoable
         self._path = f"/statements/{quote(self.id, safe='')}"
         self._stop = Stop()
         self._inline: InlinePart | None = None
@@ -52,14 +57,17 @@ class EndpointStatement:
         self._needs_release = False
 
     def run(self) -> None:
-        deadline = Deadline(self._timeout)
-        with self._watch(), deadline.explaining():
-            reply = self._submit(deadline) if self._request else self._find_kept()
-            while not self._is_readable(reply, deadline.overdue):
-                # One that finishes before the cancel arrives has succeeded, and is reported so.
-                if deadline.check():
-                    self.cancel()
-                reply = self._status(deadline)
+        with self._watch():
+            try:
+                reply = self._wait_until_readable()
+            except Error as error:
+                if error.sqlstate == OUTCOME_UNKNOWN:
+                    self._give_up()
+                raise
+            except BaseException:
+                if self._effects.commits:  # `commit` has no cursor that would cancel it
+                    self._cancel_once()
+                raise
         self._accept(reply)
 
     def parts(self, row: int) -> Iterator[Part]:
@@ -96,8 +104,7 @@ class EndpointStatement:
 
     def cancel(self) -> None:
         if not self._ended:
-            # The session is named so that a cancel may arrive before the statement does.
-            self._api.call("POST", f"{self._path}/cancel", {"session_id": self._session_id})
+            self._api.call(*self._cancel_request)
 
     def close(self) -> None:
         self._stop.set()
@@ -106,14 +113,48 @@ class EndpointStatement:
             self._needs_release = False
             self._api.notify("DELETE", self._path)
 
+    @property
+    def _cancel_request(self) -> tuple[str, str, Json]:
+        # The session is named so that a cancel may arrive before the statement does.
+        return "POST", f"{self._path}/cancel", {"session_id": self._session_id}
+
+    def _cancel_once(self) -> None:
+        self._api.notify(*self._cancel_request)
+
+    def _give_up(self) -> None:
+        """Stop a write whose answer is missing, and raise if it is now certain to be undone."""
+        if not self._is_undoable:
+            self._cancel_once()
+            return
+        try:
+            self._api.call(*self._cancel_request, stop=self._stop, reachable=False, repeat_after=())
+        except Error as error:
+            if str(error).endswith(ROLLED_BACK):
+                raise error from None
+
+    def _wait_until_readable(self) -> Json:
+        deadline = Deadline(self._timeout)
+        with deadline.explaining():
+            reply = self._submit(deadline) if self._request else self._find_kept()
+            while not self._is_readable(reply, deadline.overdue):
+                with awaiting_outcome(self._effects.writes):
+                    # One that finishes before the cancel arrives has succeeded, and is reported so.
+                    if deadline.check():
+                        self.cancel()
+                    reply = self._status(deadline)
+        return reply
+
     def _submit(self, deadline: Deadline) -> Json:
         assert self._request is not None
         request, self._request = self._request, None
         wait = deadline.wait(_POLL)
         request["cloudfetch"] |= {"statement_id": self.id, "wait": wait}
         self._needs_release = True
-        self._on_transaction(True)  # until the reply says otherwise
-        return self._call("POST", "/statements", request, wait)
+        if self._effects.begins or not self._autocommit:
+            self._on_transaction(True)  # until the reply says otherwise
+        return self._api.call(
+            "POST", "/statements", request, stop=self._stop, wait=wait, writes=self._effects.writes
+        )
 
     def _status(self, deadline: Deadline) -> Json:
         wait = deadline.wait(_POLL)
@@ -126,11 +167,19 @@ class EndpointStatement:
         return reply
 
     def _is_readable(self, reply: Json, overdue: bool) -> bool:
-        self._ended = has_ended(reply["status"])
+        with awaiting_outcome(self._effects.writes), understood():
+            self._ended = has_ended(reply["status"])
         # The server forgets a statement with no stored chunks by itself.
         if self._ended and "external_links" not in reply.get("result", {}):
             self._needs_release = False
-        return check_status(reply["status"]) or ("result" in reply and not overdue)
+        try:
+            return check_status(reply["status"]) or ("result" in reply and not overdue)
+        except OperationalError as error:
+            # A write with RETURNING has been made by the time that its rows have columns.
+            may_be_stored = self._effects.writes and not reply["cloudfetch"]["in_transaction"]
+            if may_be_stored and schema_from_text(reply["cloudfetch"]["arrow_schema"]):
+                raise outcome_unknown(error) from None
+            raise
 
     def _accept(self, reply: Json) -> None:
         extension, result = reply["cloudfetch"], reply["result"]
