@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import ipaddress
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -12,6 +13,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from . import units
 from .errors import InterfaceError
+from .tokens import call_for_token, fits_header
 
 DEFAULT_PORT = 8815
 
@@ -23,7 +25,7 @@ def _text(value: Any) -> str:
 
 
 def _token(value: object) -> str:
-    if not ((token := _text(value)).isascii() and token.isprintable()):
+    if not fits_header(token := _text(value)):
         raise ValueError("it holds a line break or another character that a header cannot carry")
     return token
 
@@ -38,6 +40,26 @@ def _locations(value: object) -> tuple[tuple[str, int | None], ...]:
             raise ValueError("expected hosts, such as node1:8815,*.example.com")
         found.append((parts.hostname, parts.port))
     return tuple(found)
+
+
+def _headers(value: object) -> tuple[tuple[str, str], ...]:
+    """Read a mapping, or `name:value` pairs in a list or with commas between them."""
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        items = value if isinstance(value, list | tuple) else _text(value).split(",")
+        pairs = [_text(item).partition(":")[::2] for item in items if item]
+    headers: dict[str, str] = {}
+    # No message shows a name: in a pair that is written wrongly, it may hold the value.
+    for name, text in ((_text(name).strip().lower(), _text(text).strip()) for name, text in pairs):
+        if not (re.fullmatch(r"[a-z0-9_.-]+", name) and text and fits_header(text)):
+            raise ValueError("expected name:value pairs in ASCII, such as database:sales,x-team:7")
+        if re.fullmatch(r"grpc-.*|.*-bin|connection|content-type|host|te|user-agent", name):
+            raise ValueError("it names a binary header, or one that gRPC sets itself")
+        if name in headers:
+            raise ValueError("it names a header twice")
+        headers[name] = text
+    return tuple(headers.items())
 
 
 def _option(parse: Callable[[Any], Any], default: Any = None, **traits: bool) -> Any:
@@ -75,6 +97,9 @@ class Options:
     http_path: str | None = _option(_text)
     client_id: str | None = _option(_text)
     client_secret: str | None = _option(_text, secret=True)
+    profile: str | None = _option(_text)
+    auth_type: str | None = _option(_text)
+    headers: tuple[tuple[str, str], ...] = _option(_headers, (), secret=True)
 
     read_only: bool | None = _option(units.flag, embedded=True)
     inline_threshold: int | None = _option(units.size, embedded=True)
@@ -82,12 +107,33 @@ class Options:
     link_life: float | None = _option(units.duration, embedded=True)
     result_life: float | None = _option(units.duration, embedded=True)
 
+    # What `token=` was, if it was a function. It is kept apart so that `token` is always text.
+    token_function: Callable[[], object] | None = field(default=None, repr=False)
+
+    @property
+    def uses_databricks_config(self) -> bool:
+        return bool(self.profile or self.auth_type)
+
     @property
     def uses_tls(self) -> bool:
         return not is_loopback(self.host) if self.tls is None else self.tls
 
     def without_login(self) -> Options:
-        return replace(self, user=None, token=None, client_id=None, client_secret=None)
+        return replace(
+            self,
+            user=None,
+            token=None,
+            token_function=None,
+            client_id=None,
+            client_secret=None,
+            profile=None,
+            auth_type=None,
+            headers=(),
+        )
+
+    def fresh_token(self) -> str | None:
+        """Return a new token if `token=` was a function, and otherwise the one that was given."""
+        return call_for_token(self.token_function) if self.token_function else self.token
 
 
 _OPTIONS = {option.name: option.metadata for option in fields(Options) if option.metadata}
@@ -110,19 +156,43 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
     if parts.password is not None:
         given.setdefault("token", unquote(parts.password))
     given |= keywords
+    function = given.pop("token") if callable(given.get("token")) else None
     # With a user's name, Flight takes the secret as a password, which may be any text.
     is_password = backend == "flight" and parts.username not in (None, "", "token")
     password = given.pop("token") if is_password and isinstance(given.get("token"), str) else None
     values = {name: _parse(name, value, host) for name, value in given.items()}
     values.setdefault("token", password)
-    if host is None and (flavour != "duckdb" or backend or parts.netloc):
+    values["token_function"] = function
+    _check_login(values, flavour, backend, is_password)
+    host_may_follow = not parts.netloc and (values.get("profile") or values.get("auth_type"))
+    if host is None and not host_may_follow and (flavour != "duckdb" or backend or parts.netloc):
         raise InterfaceError("the URL has no host; only cloudfetch:// runs embedded")
-    if host is not None and path:
+    if (host is not None or host_may_follow) and path:
         raise InterfaceError("a URL with a host takes no path; use ?catalog= or ?schema=")
     user = unquote(parts.username) if parts.username else None
     values = {name: value for name, value in values.items() if value is not None}
     values["has_retry_timeout"] = "retry_timeout" in values
     return Options(flavour, backend, host, parts.port, path, user, **values)
+
+
+def _check_login(
+    values: Mapping[str, Any], flavour: str, backend: str | None, has_user: bool
+) -> None:
+    """Refuse a login that the server cannot use, and two logins at once."""
+    has_token = values["token"] or values["token_function"]
+    if has_user and values["token_function"]:
+        raise InterfaceError(
+            "a token function gives a bearer token; take the user name off the URL"
+        )
+    if values.get("headers") and backend is None:
+        raise InterfaceError("option 'headers' is for Flight SQL: cloudfetch+flight://")
+    if "authorization" in dict(values.get("headers") or ()) and (has_token or has_user):
+        raise InterfaceError("give either a token or password, or an authorization header")
+    for name in filter(values.get, ["profile", "auth_type"]):
+        if flavour != "spark" or backend:
+            raise InterfaceError(f"option {name!r} is for Databricks: cloudfetch_spark://")
+        if has_token or values.get("client_id") or values.get("client_secret"):
+            raise InterfaceError(f"give either option {name!r}, or a token or client_id")
 
 
 def _split(url: str) -> tuple[str, str | None, SplitResult]:

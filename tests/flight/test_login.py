@@ -1,9 +1,11 @@
 """Logins and TLS, and where credentials may go."""
 
+import pickle
+
 import pytest
 import trustme
 
-from cloudfetch_dbapi import InterfaceError, OperationalError, connect
+from cloudfetch_dbapi import DatabaseError, InterfaceError, OperationalError, connect
 from tests.support.flight import FlightServer, Node, http_store
 
 SQL = "SELECT range AS n FROM range(30)"
@@ -127,3 +129,148 @@ def test_a_tls_server_cannot_send_the_reader_to_plain_text(secure, started, curs
     assert not node.door.seen and not store.headers
     cursor = cursor_on(secure.url, **options, allow_http_links=True)
     assert cursor.execute(SQL).fetchall() == ROWS
+
+
+class Rotating:
+    """A token function. `rotate` makes the server refuse every token given so far."""
+
+    def __init__(self, server):
+        self.door, self.calls = server.door, 0
+
+    def __call__(self):
+        self.calls += 1
+        return self.door.token
+
+    def rotate(self):
+        self.door.token += "x"
+
+
+@pytest.mark.parametrize("transactions", [True, False])
+def test_every_kind_of_call_replaces_a_refused_token(started, cursor_on, transactions):
+    server = started(FlightServer(token=TOKEN, transactions=transactions, life=600))
+    token = Rotating(server)
+    cursor = cursor_on(server.url, token=token)
+    connection = cursor.connection
+    steps = [
+        lambda: cursor.execute("CREATE TABLE t (n INT)"),
+        lambda: cursor.executemany("INSERT INTO t VALUES (?)", [(1,), (2,)]),
+        connection.commit,
+        connection.metadata().schemas,
+        lambda: cursor.execute(SQL).fetchall(),
+        lambda: (cursor.scroll(0, "absolute"), cursor.fetchall()),
+        lambda: cursor.execute("SELECT n FROM t WHERE n > ? ORDER BY n", [0]),
+    ]
+    for step in steps:
+        token.rotate()
+        step()
+    assert cursor.fetchall() == [(1,), (2,)]
+    assert token.calls <= 1 + len(steps)
+
+
+def test_a_transaction_outlives_its_token(server, cursor_on):
+    token = Rotating(server)
+    cursor = cursor_on(server.url, token=token)
+    cursor.execute("CREATE TABLE t (n INT)").connection.commit()
+    for n, end in enumerate([cursor.connection.rollback, cursor.connection.commit]):
+        cursor.execute("INSERT INTO t VALUES (?)", [n])
+        token.rotate()
+        end()
+    assert server.database.sql("FROM t").fetchall() == [(1,)]
+
+
+def test_a_write_that_is_refused_after_its_values_were_bound_runs_once(server, cursor_on):
+    token = Rotating(server)
+    cursor = cursor_on(server.url, token=token, autocommit=True)
+    cursor.execute("CREATE TABLE t (n INT)")
+    prepare = server._createpreparedstatement
+    server._createpreparedstatement = lambda body: (token.rotate(), prepare(body))[1]
+    cursor.executemany("INSERT INTO t VALUES (?)", [(1,), (2,)])
+    assert cursor.execute("SELECT n + ? FROM t ORDER BY n", [10]).fetchall() == [(11,), (12,)]
+
+
+def test_a_function_whose_tokens_are_refused_is_called_twice(server):
+    given = iter(["wr0ng-1", "wr0ng-2"])
+    with pytest.raises(OperationalError, match="refused access") as caught:
+        connect(server.url, token=lambda: next(given))
+    assert server.door.seen == ["Bearer wr0ng-1", "Bearer wr0ng-2"]
+    assert "wr0ng" not in str(caught.value)
+
+
+def test_a_function_cannot_stand_for_a_password(server):
+    with pytest.raises(InterfaceError, match="user name"):
+        connect(with_login(server, "ann"), token=lambda: TOKEN)
+
+
+def watch_header(node, name):
+    """Return a list that gets the header's values in each call to `node`."""
+    seen, start_call = [], node.door.start_call
+
+    def watch(info, headers):
+        seen.append(headers.get(name))
+        return start_call(info, headers)
+
+    node.door.start_call = watch
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("query", "options"),
+    [
+        ("", {"headers": {"Database": "db: 7"}}),
+        ("?headers=database:db:%207", {}),
+        ("?headers=x-other:1,%20database:%20db:%207", {}),
+        ("", {"headers": ["x-other:a,b", "database:db: 7"]}),
+    ],
+)
+def test_extra_headers_go_with_every_call(server, cursor_on, query, options):
+    seen = watch_header(server, "database")
+    cursor = cursor_on(with_login(server, "ann:p%40ss%20w%C3%B6rd") + query, **options)
+    assert cursor.execute(SQL + " WHERE ?", [True]).fetchall() == ROWS
+    cursor.connection.metadata().schemas()
+    cursor.connection.commit()
+    cursor.connection.close()
+    assert len(seen) > 10 and all(values == ["db: 7"] for values in seen)
+
+
+def test_extra_headers_are_kept_like_a_login(started, cursor_on):
+    server = started(FlightServer(life=600))
+    node = started(Node(server))
+    seen = watch_header(node, "x-key")
+    server.locations = lambda index, ticket: [node.location]
+    cursor = cursor_on(server.url, headers={"x-key": "hush-41"}, autocommit=True)
+    assert b"hush-41" not in pickle.dumps(cursor.execute(SQL).partitions())
+    assert seen and not any(seen)
+    with pytest.raises(DatabaseError, match=r"\*\*\*") as caught:
+        cursor.execute("SELECT error('the key hush-41 is wrong')")
+    assert "hush-41" not in str(caught.value)
+
+
+def test_a_header_may_be_the_login(server, cursor_on):
+    cursor = cursor_on(server.url, headers={"Authorization": f"Bearer {TOKEN}"})
+    assert cursor.execute(SQL).fetchall() == ROWS
+    with pytest.raises(InterfaceError, match="either a token"):
+        connect(server.url, token=TOKEN, headers={"authorization": "hush"})
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        "hush",
+        "a=hush",
+        "a:hush,A:hush",
+        {"a": "hush\nb: c"},
+        {"a": "hushž"},
+        {"a": ""},
+        {"a": 5},
+        {"a hush": "b"},
+        {"grpc-timeout": "hush"},
+        {"content-type": "hush"},
+        {"a-bin": "hush"},
+        5,
+    ],
+)
+def test_malformed_headers_are_refused_and_not_shown(server, headers):
+    with pytest.raises(InterfaceError, match="option 'headers'") as caught:
+        connect(server.url, headers=headers)
+    assert "hush" not in str(caught.value)
+    assert not server.door.seen

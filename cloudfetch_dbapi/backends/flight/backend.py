@@ -23,7 +23,10 @@ class FlightBackend(BaseBackend):
         self._channels = channels = Channels(options)
         channels.log_in()
         self._metadata = FlightMetadata(channels)
-        self._control = Control(channels, discreet=self._metadata.names_strangers)
+        # ADBC keeps sending the login that it connects with, so give it none that will expire,
+        # unless it needs one to learn that the server has transactions.
+        expires = options.token_function is not None and not self._metadata.has_transactions
+        self._control = Control(channels, discreet=self._metadata.names_strangers or expires)
         self._cannot_undo = False
 
     def statement(self, query: Query) -> Statement:

@@ -5,22 +5,26 @@ from __future__ import annotations
 import base64
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import certifi
 import pyarrow as pa
 from pyarrow import flight
 
-from ...errors import InterfaceError, OperationalError
+from ...errors import NOT_AUTHORIZED, InterfaceError, OperationalError
 from ...net.retry import RetryPolicy
 from ...options import DEFAULT_PORT, Options, is_loopback
+from ...tokens import TokenCache
 from .failures import translated
+
+T = TypeVar("T")
 
 _GRPC_SCHEMES = {"grpc": False, "grpc+tcp": False, "grpc+tls": True}  # is it TLS?
 _KEEPALIVE_MS = 330_000  # gRPC servers hang up on a client that pings within five minutes
@@ -48,20 +52,29 @@ class Channels:
         self.policy = RetryPolicy(options.retry_timeout)
         port = options.port or DEFAULT_PORT
         self.home = Address(str(options.host), port, options.uses_tls)
-        self.authorization: str | None = None  # the header
+        self._authorization: str | None = None  # the header, unless a function gives tokens
+        self._tokens = TokenCache(options.token_function) if options.token_function else None
+        self._recent_tokens: deque[str] = deque(maxlen=8)  # to keep them out of messages
         self._window = min(max(options.memory_limit // 32, _LEAST_WINDOW), 2**28)
         self._lock = threading.Lock()
         self._clients: dict[Address, flight.FlightClient] = {}
+
+    @property
+    def has_login(self) -> bool:
+        return bool(self._authorization or self._tokens or self.options.headers)
 
     def log_in(self) -> None:
         """A user name in the URL makes the secret a password, which is traded for a token."""
         user, secret = self.options.user, self.options.token
         if user in (None, "token"):
-            self.authorization = f"Bearer {secret}" if secret else None
+            self._authorization = f"Bearer {secret}" if secret else None
             return
-        with self.calling(self.home, self.policy.timeout) as (client, call):
-            _, header = client.authenticate_basic_token(user, secret or "", call)
-        self.authorization = header.decode() or None
+        _, header = self.call(
+            self.home,
+            lambda client, call: client.authenticate_basic_token(user, secret or "", call),
+            self.policy.timeout,
+        )
+        self._authorization = header.decode() or None
 
     def address(self, uri: str) -> Address | None:
         """Return where a location is, or None if it is not a gRPC server."""
@@ -86,35 +99,70 @@ class Channels:
     def is_downgrade(self, address: Address) -> bool:
         return self.home.tls and not address.tls and not self.options.allow_http_links
 
-    @contextmanager
-    def calling(
-        self, address: Address, timeout: float | None = None
-    ) -> Iterator[tuple[flight.FlightClient, flight.FlightCallOptions]]:
-        """Yield a client and the options for a call on it, and translate the call's errors."""
+    def headers(self) -> dict[str, str]:
+        """Return the login and the user's own headers, which only a trusted location may get."""
+        login = self._authorization
+        if self._tokens:
+            if (token := self._tokens.get()) not in list(self._recent_tokens)[-1:]:
+                self._recent_tokens.append(token)
+            login = f"Bearer {token}"
+        return dict(self.options.headers) | ({"authorization": login} if login else {})
+
+    def renew_token(self) -> None:
+        """Get a new token now, if a function gives them, for a call that has only one try."""
+        if self._tokens:
+            self._tokens.discard(self._recent_tokens[-1])
+            self.headers()
+
+    def with_headers(self, address: Address, job: Callable[[dict[str, str]], T]) -> T:
+        """Run `job` with the headers for `address`, and once more if its token is refused.
+
+        A server checks the login before it acts, so even a write can be sent again.
+        """
+        headers = self.headers() if self.trusts(address) else {}
+        try:
+            with self.translating(address):
+                return job(headers)
+        except OperationalError as error:
+            if not (self._tokens and headers and error.sqlstate == NOT_AUTHORIZED):
+                raise
+            self._tokens.discard(headers["authorization"].removeprefix("Bearer "))
+        with self.translating(address):
+            return job(self.headers())
+
+    def call(
+        self,
+        address: Address,
+        job: Callable[[flight.FlightClient, flight.FlightCallOptions], T],
+        timeout: float | None = None,
+    ) -> T:
+        """Run `job` with a client and the options for a call on it, and translate its errors."""
         if self.is_downgrade(address):
             raise OperationalError(
                 f"the server uses TLS but gave the unencrypted location {address}; "
                 "set allow_http_links=true to follow it"
             )
-        login = self.authorization if self.trusts(address) else None
-        headers = [(b"authorization", login.encode())] if login else []
-        call = flight.FlightCallOptions(timeout, headers=headers, read_options=_read_options())
-        with self.translating(address):
-            yield self._client(address), call
+
+        def attempt(headers: dict[str, str]) -> T:
+            pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+            call = flight.FlightCallOptions(timeout, headers=pairs, read_options=_read_options())
+            return job(self._client(address), call)
+
+        return self.with_headers(address, attempt)
 
     def translating(self, address: Address) -> AbstractContextManager[None]:
         peer = f"the server at {address}"
-        if self.authorization and not self.trusts(address):
+        if self.has_login and not self.trusts(address):
             peer += ", which gets no login unless it is in allowed_locations,"
-        user, secret = self.options.user, self.options.token
-        basic = secret and base64.b64encode(f"{user}:{secret}".encode()).decode()
-        token = self.authorization and self.authorization.rpartition(" ")[2]
-        return translated(peer, filter(None, [secret, basic, token]))
+        return translated(peer, self._secrets())
 
     def act(self, action: tuple[str, bytes]) -> bytes:
         """Run an action on the server that the user named, and return its reply."""
-        with self.calling(self.home, self.policy.stall) as (client, call):
+
+        def run(client: flight.FlightClient, call: flight.FlightCallOptions) -> bytes:
             return b"".join(reply.body.to_pybytes() for reply in client.do_action(action, call))
+
+        return self.call(self.home, run, self.policy.stall)
 
     def close(self) -> None:
         with self._lock:
@@ -128,6 +176,18 @@ class Channels:
             return "\n".join(Path(path).read_text("ascii", "ignore") for path in paths)
         except OSError as error:
             raise InterfaceError(f"cannot load ca_file {self.options.ca_file!r}: {error}") from None
+
+    def _secrets(self) -> Iterator[str]:
+        """Yield what a server's message must not show. It is read only once a call has failed."""
+        user, secret = self.options.user, self.options.token
+        if secret:
+            yield secret
+            yield base64.b64encode(f"{user}:{secret}".encode()).decode()
+        yield from tuple(self._recent_tokens)
+        if self._authorization:
+            yield self._authorization.rpartition(" ")[2]
+        for _, value in self.options.headers:
+            yield value
 
     def _client(self, address: Address) -> flight.FlightClient:
         _refuse_forked()

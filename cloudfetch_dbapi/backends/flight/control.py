@@ -24,6 +24,28 @@ T = TypeVar("T")
 _Option = flightsql.DatabaseOptions
 
 
+class AdbcHeaders:
+    """The request headers of one ADBC connection or statement.
+
+    The `fixed` ones are its database's, which cannot be changed. The `added` ones are its own, and
+    are sent before those.
+    """
+
+    def __init__(self, fixed: dict[str, str], added: dict[str, str]) -> None:
+        self._fixed, self._added = fixed, added
+
+    def copy(self) -> AdbcHeaders:
+        return AdbcHeaders(self._fixed, dict(self._added))
+
+    def update(self, handle: Any, headers: dict[str, str]) -> None:
+        for name, value in headers.items():
+            if value != self._added.get(name, self._fixed.get(name)):
+                # ADBC appends a value, and an empty one removes those that it has.
+                handle.set_options(**_header_options({name: ""}))
+                handle.set_options(**_header_options({name: value}))
+                self._added[name] = value
+
+
 class Control:
     """`discreet` keeps the login from the one call whose endpoints ADBC reads by itself.
 
@@ -35,20 +57,9 @@ class Control:
         self.connection: Any = None
         self.in_transaction = False
         self.open_commands: set[Command] = set()
-        login = {}
-        if channels.authorization:
-            login[_Option.RPC_CALL_HEADER_PREFIX.value + "authorization"] = channels.authorization
-        settings = {
-            _Option.WITH_COOKIE_MIDDLEWARE.value: "true",
-            _Option.WITH_MAX_MSG_SIZE.value: str(2 * MAX_REQUEST_BYTES),
-        }
-        if channels.home.tls:
-            settings[_Option.TLS_ROOT_CERTS.value] = channels.certificates
-        self._late_login = login if discreet else {}
-        with channels.translating(channels.home):
-            self._database = flightsql.connect(
-                channels.home.uri, settings if discreet else settings | login
-            )
+        self._discreet = discreet
+        self._database: Any = None
+        self.headers = AdbcHeaders({}, {})
         try:
             self._connect()
         except BaseException:
@@ -58,15 +69,16 @@ class Control:
     def begin(self) -> None:
         """Open a transaction, unless one is open or the server has none."""
         if not self.in_transaction:
-            with suppress(NotSupportedError), self.channels.translating(self.channels.home):
-                self.connection.set_autocommit(False)
+            with suppress(NotSupportedError):
+                self._call(self.connection.set_autocommit, False)
                 self.in_transaction = True
 
     def end(self, *, commit: bool) -> None:
+        # ADBC forgets a transaction once it has tried to end it, so a refusal would be final.
+        self.channels.renew_token()
         self.in_transaction = False
         try:
-            with self.channels.translating(self.channels.home):
-                self._finish(commit=commit)
+            self._finish(commit=commit)
         except Error:
             # ADBC would go on naming the transaction that has failed.
             with suppress(Error):
@@ -75,28 +87,47 @@ class Control:
 
     def close(self) -> None:
         self._disconnect()
-        with suppress(RuntimeError):  # as in `_disconnect`
-            self._database.close()
+        if self._database is not None:
+            with suppress(RuntimeError):  # as in `_disconnect`
+                self._database.close()
+
+    def _call(self, method: Callable[..., object], *args: object, **keywords: object) -> None:
+        def attempt(headers: dict[str, str]) -> None:
+            self.headers.update(self.connection, headers)
+            method(*args, **keywords)
+
+        self.channels.with_headers(self.channels.home, attempt)
 
     def _finish(self, *, commit: bool) -> None:
-        if not commit:
-            self.connection.rollback()  # and ADBC begins another, which stays empty
-        self.connection.set_autocommit(True)
+        with self.channels.translating(self.channels.home):
+            self.headers.update(self.connection, self.channels.headers())
+            if not commit:
+                self.connection.rollback()  # and ADBC begins another, which stays empty
+            self.connection.set_autocommit(True)
 
     def _connect(self) -> None:
         options = self.channels.options
+        # A new database each time, as ADBC would take a refusal of the old one's token to mean
+        # that the server has no transactions.
+        fixed = {} if self._discreet else self.channels.headers()
+        settings = _header_options(fixed) | {
+            _Option.WITH_COOKIE_MIDDLEWARE.value: "true",
+            _Option.WITH_MAX_MSG_SIZE.value: str(2 * MAX_REQUEST_BYTES),
+        }
+        if self.channels.home.tls:
+            settings[_Option.TLS_ROOT_CERTS.value] = self.channels.certificates
         with self.channels.translating(self.channels.home):
-            connection = adbc.AdbcConnection(self._database)
-            self._disconnect()
-            self.connection = connection
-            connection.set_options(**self._late_login)
+            database = flightsql.connect(self.channels.home.uri, settings)
+            connection = adbc.AdbcConnection(database)
+        self.close()
+        self._database, self.connection = database, connection
+        self.headers = AdbcHeaders(fixed, {})
         for name, key, value in [
             ("catalog", adbc.ConnectionOptions.CURRENT_CATALOG, options.catalog),
             ("schema", adbc.ConnectionOptions.CURRENT_DB_SCHEMA, options.schema),
         ]:
             try:
-                with self.channels.translating(self.channels.home):
-                    connection.set_options(**({key.value: value} if value else {}))
+                self._call(connection.set_options, **({key.value: value} if value else {}))
             except (NotSupportedError, ProgrammingError) as error:
                 raise NotSupportedError(f"the server did not set the {name}: {error}") from None
 
@@ -105,9 +136,10 @@ class Control:
             command.close()
         if self.connection is None:
             return
-        with suppress(adbc.Error):
+        with suppress(adbc.Error, Error):
             self.connection.set_options(**_patience(self.channels))
             if self.in_transaction:
+                self.channels.renew_token()
                 self._finish(commit=False)
         # A RuntimeError says that another thread has just begun a statement, which will fail.
         with suppress(adbc.Error, RuntimeError):
@@ -126,6 +158,7 @@ class Command:
         self._expected: pa.Schema | None = None
         with self._channels.translating(self._channels.home):
             self._handle = adbc.AdbcStatement(control.connection)
+            self._headers = control.headers.copy()  # as ADBC has just done
             control.open_commands.add(self)
             self._handle.set_sql_query(sql)
 
@@ -163,6 +196,9 @@ class Command:
     def close(self) -> None:
         with self._lock:
             if self in self._control.open_commands:
+                if self._is_prepared:  # then closing it is a call to the server
+                    with suppress(adbc.Error, Error):
+                        self._headers.update(self._handle, self._channels.headers())
                 with suppress(adbc.Error):
                     self._handle.set_options(**_patience(self._channels))
                     self._handle.close()
@@ -177,8 +213,16 @@ class Command:
                 self._expected = pa.schema(self._call(self._handle.get_parameter_schema))
 
     def _call(self, method: Callable[..., T], *args: object) -> T:
-        with self._lock, self._channels.translating(self._channels.home):
+        def attempt(headers: dict[str, str]) -> T:
+            self._headers.update(self._handle, headers)
             return self._interrupt.call(lambda: method(*args), self._handle.cancel)
+
+        with self._lock:
+            return self._channels.with_headers(self._channels.home, attempt)
+
+
+def _header_options(headers: dict[str, str]) -> dict[str, str]:
+    return {_Option.RPC_CALL_HEADER_PREFIX.value + name: value for name, value in headers.items()}
 
 
 def _patience(channels: Channels) -> dict[str, str]:

@@ -66,6 +66,8 @@ def translated(peer: str, secrets: Iterable[str]) -> Iterator[None]:
         yield
     except adbc.Error as error:
         sqlstate = error.sqlstate or _ADBC_STATES.get(error.status_code)
+        if error.status_code == adbc.AdbcStatusCode.IO and "code = Unauthenticated" in str(error):
+            sqlstate = NOT_AUTHORIZED  # ADBC calls any failure to begin or commit an I/O error
         raise _error(peer, str(error), sqlstate, secrets) from None
     except (pa.ArrowException, flight.FlightError, OSError, DecodeError) as error:
         if raised_by_signal_handler(error):

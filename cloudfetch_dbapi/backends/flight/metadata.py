@@ -42,6 +42,7 @@ class FlightMetadata:
             with suppress(DatabaseError):
                 facts = {row.get("info_name"): row.get("value") for row in self._read(info)}
         self.server_name: str | None = facts.get(_SERVER_NAME)
+        self.has_transactions = bool(facts.get(_TRANSACTIONS))
 
     def schemas(self) -> list[str]:
         return sorted({row["db_schema_name"] for row in self._list("CommandGetDbSchemas")})
@@ -72,9 +73,12 @@ class FlightMetadata:
 
     def _ask(self, command: str, timeout: float | None, **fields: object) -> Message:
         descriptor = flight.FlightDescriptor.for_command(messages.command(command, **fields))
-        with self._channels.calling(self._channels.home, timeout) as (client, call):
+
+        def ask(client: flight.FlightClient, call: flight.FlightCallOptions) -> Message:
             info = Interrupt(None).call(lambda: client.get_flight_info(descriptor, call))
             return messages.FlightInfo.FromString(info.serialize())
+
+        return self._channels.call(self._channels.home, ask, timeout)
 
     def _read(self, info: Message) -> list[dict[str, Any]]:
         batches = FlightResult(info, self._channels).batches()

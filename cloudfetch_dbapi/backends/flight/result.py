@@ -171,7 +171,7 @@ class FlightResult:
             )
 
     def _require_no_login(self) -> None:
-        if not self._channels.authorization:
+        if not self._channels.has_login:
             return
         samples = {e.addresses[0]: e for e in self._endpoints if not e.is_link}
         with closing(Channels(self._channels.options.without_login())) as stranger:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, count, islice
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import flight
@@ -95,9 +96,12 @@ class TicketStream:
             self._endpoint.record.check_end(offset)
 
     def _open(self, address: Address) -> flight.FlightStreamReader:
-        with self._channels.calling(address) as (client, call):
+        def get(client: flight.FlightClient, call: flight.FlightCallOptions) -> Any:
             reader = client.do_get(flight.Ticket(self._endpoint.message.ticket.ticket), call)
             self._reader, self.schema = reader, reader.schema
+            return reader
+
+        reader = self._channels.call(address, get)
         try:
             self._interrupt.check()
         except Error:

@@ -1,41 +1,50 @@
-"""Logging in: a token as it was given, or OAuth machine-to-machine."""
+"""Logging in: with a token, with a function that gives tokens, or by OAuth machine-to-machine."""
 
 from __future__ import annotations
 
-import base64
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Protocol
 
-from ...errors import NOT_AUTHORIZED, InterfaceError, OperationalError
+from ...errors import InterfaceError, OperationalError
+from ...net.http import HttpClient
+from ...net.retry import Transient, is_transient, parse_retry_after
 from ...net.stop import Stop
 from ...options import Options
+from ...tokens import LoginError, TokenCache, fits_header
 
-# Takes a method, a URL, headers, a body and a stop, and returns the JSON reply.
-Send = Callable[[str, str, Mapping[str, str], bytes | None, Stop], dict[str, Any]]
-
-_GRANT = b"grant_type=client_credentials&scope=all-apis"
+_DISCOVERY_PATH = "/oidc/.well-known/oauth-authorization-server"
+_SCOPES = ("all-apis", "sql")  # a secret may be limited to either, and nothing says to which
 _REFRESH_MARGIN = 60.0
 
 
 class Login(Protocol):
-    def token(self, stop: Stop) -> str | None: ...
+    """A source of bearer tokens, which threads share."""
+
+    def token(self, stop: Stop) -> str | None:
+        """Return the token for a request. A fault that may pass raises `Transient`."""
 
     def discard(self, token: str | None) -> bool:
         """Forget a token that the server refused. Return whether another can be had."""
 
 
-def make_login(options: Options, address: str, send: Send) -> Login:
+def make_login(options: Options, address: str, http: HttpClient) -> Login:
     if not (options.client_id or options.client_secret):
+        # An embedded endpoint puts its own token in place of the user's function.
+        if options.token_function and not options.token:
+            return FunctionToken(options.token_function)
         return FixedToken(options.token)
-    if not (options.client_id and options.client_secret) or options.token:
+    has_token = options.token or options.token_function
+    if not (options.client_id and options.client_secret) or has_token:
         raise InterfaceError("give either a token, or both client_id and client_secret")
-    return ServicePrincipal(options.client_id, options.client_secret, address, send)
+    return ServicePrincipal(options.client_id, options.client_secret, address, http)
 
 
 class FixedToken:
+    """A login with the one token that was given, or with none."""
+
     def __init__(self, token: str | None) -> None:
         self._token = token
 
@@ -46,14 +55,35 @@ class FixedToken:
         return False
 
 
-class ServicePrincipal:
-    """Threads share its token, and refresh it once between them."""
+class FunctionToken:
+    """A login with the tokens that a function gives."""
 
-    def __init__(self, client_id: str, secret: str, address: str, send: Send) -> None:
-        self._basic = "Basic " + base64.b64encode(f"{client_id}:{secret}".encode()).decode()
-        self._address, self._send = address, send
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._tokens = TokenCache(function)
+
+    def token(self, stop: Stop) -> str | None:
+        return self._tokens.get()
+
+    def discard(self, token: str | None) -> bool:
+        self._tokens.discard(token)
+        return True
+
+
+class OAuthRefusal(OperationalError):
+    """The authorization server turned a request down. `code` is OAuth's name for the reason."""
+
+    code: object = None
+
+
+class ServicePrincipal:
+    """A login by OAuth's client credentials. Threads refresh its token once between them."""
+
+    def __init__(self, client_id: str, secret: str, address: str, http: HttpClient) -> None:
+        self._client_id, self._secret = client_id, secret
+        self._address, self._http = address, http
         self._lock = threading.Lock()
         self._token_url: str | None = None
+        self._scope = _SCOPES[0]  # the one that last worked
         self._token: str | None = None
         self._refresh_at = 0.0
 
@@ -71,24 +101,73 @@ class ServicePrincipal:
         return True
 
     def _refresh(self, stop: Stop) -> None:
-        headers = {
-            "Authorization": self._basic,
-            "Content-Type": "application/x-www-form-urlencoded",
-        }
         try:
             self._token_url = self._token_url or self._discover(stop)
-            reply = self._send("POST", self._token_url, headers, _GRANT, stop)
-            token, life = reply["access_token"], float(reply.get("expires_in", math.inf))
-        except (OperationalError, KeyError, TypeError, ValueError) as error:
-            cause = error if isinstance(error, OperationalError) else "the server gave no token"
-            message = f"the login with client_id and client_secret failed: {cause}"
-            raise OperationalError(message, sqlstate=NOT_AUTHORIZED) from None
+            token, life = _read_grant(self._grant(self._token_url, stop))
+        except OperationalError as error:
+            stop.check()
+            message = f"the login with client_id and client_secret failed: {error}"
+            raise LoginError(message) from None
         self._token, self._refresh_at = token, time.time() + life - min(_REFRESH_MARGIN, life / 2)
 
     def _discover(self, stop: Stop) -> str:
-        path = "/oidc/.well-known/oauth-authorization-server"
-        url = str(self._send("GET", self._address + path, {}, None, stop)["token_endpoint"])
+        url = self._request("GET", self._address + _DISCOVERY_PATH, stop).get("token_endpoint")
+        if not isinstance(url, str):
+            raise OperationalError("the server names no token endpoint")
         # `allow_http_links` is for a store, and must not expose the secret.
         if self._address.startswith("https:") and not url.startswith("https:"):
             raise OperationalError("the server uses TLS, but its token endpoint does not")
         return url
+
+    def _grant(self, url: str, stop: Stop) -> dict[str, Any]:
+        """Ask for a token with each scope in turn, until one is granted."""
+        login = (self._client_id.encode(), self._secret.encode())
+        refusals = []
+        for scope in dict.fromkeys([self._scope, *_SCOPES]):
+            form = {"grant_type": "client_credentials", "scope": scope}
+            try:
+                reply = self._request("POST", url, stop, data=form, auth=login)
+            except OAuthRefusal as refusal:
+                if refusal.code == "invalid_client":  # the secret is wrong, whatever the scope
+                    raise
+                refusals.append(f"for the scope {scope}, {refusal}")
+            else:
+                self._scope = scope
+                return reply
+        raise OperationalError("; ".join(refusals))
+
+    def _request(self, method: str, url: str, stop: Stop, **content: Any) -> dict[str, Any]:
+        with self._http.requests_session(url, peer="OAuth server", stop=stop) as session:
+            response = session.request(
+                method, url, allow_redirects=False, timeout=self._http.policy.stall, **content
+            )
+        try:
+            reply = response.json()
+        except ValueError:
+            reply = None
+        reply = reply if isinstance(reply, dict) else {}
+        if response.status_code == 200:
+            return reply
+        said = [str(reply[key]) for key in ("error", "error_description") if reply.get(key)]
+        message = ": ".join([f"the OAuth server answered HTTP {response.status_code}", *said])
+        # A server may quote what it refuses.
+        basic = str(response.request.headers.get("Authorization", "")).removeprefix("Basic ")
+        for secret in filter(None, [basic, self._secret]):
+            message = message.replace(secret, "***")
+        if is_transient(response.status_code):
+            delay = parse_retry_after(response.headers.get("Retry-After"))
+            raise Transient(message, retry_after=delay)
+        refusal = OAuthRefusal(message)
+        refusal.code = reply.get("error")
+        raise refusal
+
+
+def _read_grant(reply: dict[str, Any]) -> tuple[str, float]:
+    """Return the token in a reply, and the seconds for which it lasts."""
+    token = reply.get("access_token")
+    if not (isinstance(token, str) and token and fits_header(token)):
+        raise OperationalError("the server gave no token")
+    try:
+        return token, float(reply["expires_in"])
+    except (KeyError, TypeError, ValueError):
+        return token, math.inf  # until it is refused

@@ -68,7 +68,7 @@ class ApiClient:
         self._policy = http.policy
         if not options.has_retry_timeout:
             self._policy = replace(http.policy, announced_timeout=_ANNOUNCED_TIMEOUT)
-        self._login = make_login(options, f"{scheme}://{self.origin}", self._ask_for_login)
+        self._login = make_login(options, f"{scheme}://{self.origin}", http)
         self._headers = {
             "Content-Type": "application/json",
             "User-Agent": "cloudfetch",
@@ -138,19 +138,17 @@ class ApiClient:
             headers = self._headers | ({"Authorization": f"Bearer {token}"} if token else {})
             return self._exchange(method, self._base + path, headers, data, stop, timeout)
 
-        token = self._login.token(stop)
+        token = self._token(stop)
         try:
             return attempt(token)
         except OperationalError as error:
             if error.sqlstate != NOT_AUTHORIZED or not self._login.discard(token):
                 raise
-        return attempt(self._login.token(stop))
+        return attempt(self._token(stop))
 
-    def _ask_for_login(
-        self, method: str, url: str, headers: Mapping[str, str], data: bytes | None, stop: Stop
-    ) -> Json:
+    def _token(self, stop: Stop) -> str | None:
         try:
-            return self._exchange(method, url, headers, data, stop, self._http.policy.stall)
+            return self._login.token(stop)
         except Transient as fault:
             if not fault.delivered:
                 raise
