@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from ._commits import CommitDoubt, is_interruption
 from .backends import open_backend
 from .backends.protocol import Statement
+from .databricks_config import apply_databricks_config
 from .errors import CANCELLED, Error, InterfaceError, OperationalError
 from .fetch.result import Result
 from .net.http import HttpClient
@@ -25,6 +26,7 @@ class Session:
         self.executions: set[Execution] = set()
         self.doubt = CommitDoubt()
         self._jobs: set[Stop] = set()
+        options = apply_databricks_config(options)
         with ExitStack() as resources:
             if options.host is None:
                 from .embedded import embedded_endpoint

@@ -83,9 +83,11 @@ class CloudFetchDialect(default.DefaultDialect):
     def create_connect_args(self, url: URL) -> tuple[list[str], dict[str, Any]]:
         """Return the driver's URL, and its options as keywords for `connect_args` to override."""
         database = url.database or ""
-        if not url.host and database in ("", ":memory:"):
+        # Other schemes never run embedded; a Databricks profile may supply their host.
+        is_embedded = not url.host and url.get_backend_name() == "cloudfetch"
+        if is_embedded and database in ("", ":memory:"):
             database = f":memory:{secrets.token_hex()}"
-        self._in_memory = not url.host and database.startswith(":memory:")
+        self._in_memory = is_embedded and database.startswith(":memory:")
         # Before 2.1, SQLAlchemy leaves the path percent-encoded.
         path = quote(database, safe="/:" if SQLALCHEMY >= (2, 1) else "/:%")
         scheme = url.drivername.removesuffix("+dbapi")

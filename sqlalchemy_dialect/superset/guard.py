@@ -18,6 +18,7 @@ ALLOWED_OPTIONS = frozenset(
         "catalog",
         "client_id",
         "client_secret",
+        "headers",
         "http_path",
         "max_streams",
         "memory_limit",
@@ -50,6 +51,11 @@ def check_options(names: Iterable[str]) -> None:
             raise InterfaceError(
                 "option 'ca_file' is not allowed in Superset, as it names a file on Superset's "
                 "host: paste the certificate into Advanced > Security > Root certificate"
+            )
+        if name in ("profile", "auth_type"):
+            raise InterfaceError(
+                f"option {name!r} is not allowed in Superset, as it would use the Databricks login "
+                "of Superset's host: give a token, or client_id and client_secret"
             )
         if name not in ALLOWED_OPTIONS:
             allowed = ", ".join(sorted(ALLOWED_OPTIONS))
