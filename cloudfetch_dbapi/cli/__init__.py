@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import demo, extract, load, query, serve
+from . import check, demo, extract, load, query, serve
 from .terminal import Reported, explain, report
 
-_COMMANDS = [query, load, extract, serve, demo]
+_COMMANDS = [query, load, extract, check, serve, demo]
 _EXAMPLES = """\
 examples:
   cloudfetch query --url cloudfetch:///sales.duckdb 'SELECT * FROM orders' -o orders.parquet

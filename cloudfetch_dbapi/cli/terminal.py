@@ -12,7 +12,7 @@ _CONTROLS = re.compile(
     "[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
 )
 _SHORT = {"\t": r"\t", "\r": r"\r"}
-_URL_SECRETS = re.compile(r"(://[^\s:/@]*:)\S+(?=@)|([?&](?:token|client_secret)=)[^\s&]+")
+_URL_SECRETS = re.compile(r"(://[^\s:/@]*:)\S+(?=@)|([?&](?:token|client_secret|headers)=)[^\s&]+")
 _CARET_LINE = re.compile(r"^[ ^-]*\^$", re.MULTILINE)
 
 
