@@ -9,6 +9,7 @@ from functools import cache
 from .servers import free_port, running, serve
 from .tools import environment, unavailable
 
+VERSION = "4.3.0"
 # Two executor processes, with one core and 1 GB each.
 CLUSTER = "local-cluster[2,1,1024]"
 
@@ -25,7 +26,9 @@ def python():
     if not shutil.which("java"):
         unavailable("Spark needs Java 17 or later on PATH")
     hive = ["pyhive", "thrift", "thrift-sasl", "pure-sasl"]
-    return environment("spark", "pyspark[connect]==4.3.0", "obstore", "psutil", "pytest", *hive)
+    return environment(
+        "spark", f"pyspark[connect]=={VERSION}", "obstore", "psutil", "pytest", *hive
+    )
 
 
 def executor_python():

@@ -40,7 +40,7 @@ def conda_program(package, program):
     return path
 
 
-def environment(name, *requirements, project=True):
+def environment(name, *requirements, project=True, base=sys.executable):
     """Return the Python of a virtual environment with these packages, and with this project."""
     folder = TOOLS / name
     python, stamp = folder / "bin" / "python", folder / "requirements"
@@ -50,7 +50,7 @@ def environment(name, *requirements, project=True):
         if not stamp.exists() or stamp.read_text() != state:
             uv = [sys.executable, "-m", "uv", "--quiet"]
             if not python.exists():
-                subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+                subprocess.run([*uv, "venv", "--python", base, folder], check=True)
             install = [*uv, "pip", "install", "--python", python]
             if project:  # with no compiler, or it would rewrite the extension under running tests
                 no_compiler = os.environ | {"CC": "false"}
