@@ -1,7 +1,7 @@
 """CSV files, by DuckDB's reader.
 
 Left to guess, that reader drops lines that do not fit and picks one meaning for a value that has
-two. So it runs with defaults that lose nothing, after a look at the top of each file.
+two. So it runs with defaults that lose nothing, after a first pass over each file as text.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import os
 import re
 import tempfile
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,32 +20,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import DataError, ProgrammingError
-from . import csv_doubts
+from . import csv_doubts, csv_header, csv_options
+from .csv_doubts import Reading
+from .csv_forms import Column
+from .csv_options import DEFAULTS, Options, spell, without
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-_DEFAULTS = {
-    "header": True,
-    "skip": 0,
-    "comment": "",
-    "quote": '"',
-    "escape": '"',
-    "sample_size": -1,  # or a late 007 or 1.5 would become an integer
-    "hive_partitioning": False,
-    "buffer_size": 2**21,  # just over the longest line; the default is 16 times that
-}
-_ALIASES = {
-    **dict.fromkeys(["sep", "separator", "delimiter"], "delim"),
-    **dict.fromkeys(["dtypes", "column_types"], "types"),
-    "column_names": "names",
-    "date_format": "dateformat",
-    "timestamp_format": "timestampformat",
-    "null": "nullstr",
-    "maximum_line_size": "max_line_size",
-}
 _THREAD_MEMORY = 32_000_000  # what one of DuckDB's threads needs, besides its batches
 _BATCH_ROWS = 2048
+_SURVEY_BYTES = 4 * 2**20  # enough to repay the calls for each column
+_DELIMITERS = ",;\t|"
 _LAYOUT_ADVICE = (
     "set the CSV option skip to the number of lines above the header, such as a title; delim if "
     "the delimiter is another; null_padding=true if rows may be short; or strict_mode=false if "
@@ -56,7 +42,8 @@ _ADVICE = {
     "Invalid unicode|not .* encoded|UTF-16": "set the CSV option encoding, to latin-1 or utf-16",
     "when converting column": (
         "set the CSV option dateformat, timestampformat, decimal_separator, thousands or nullstr "
-        "to say how such values are written, or skip if the header is not the first line"
+        "to say how such values are written, types to read the column as another type, or skip if "
+        "the header is not the first line"
     ),
     "Original Line:;": (
         "the line has only spaces: set the CSV option null_padding=true, and nullstr to a list of "
@@ -67,20 +54,14 @@ _ADVICE = {
     "when sniffing|CSV Error": _LAYOUT_ADVICE,
 }
 
-Options = Mapping[str, Any]
-
 
 @contextmanager
 def read(
     paths: Sequence[Path], options: Options, columns: pa.Schema | None, memory: int
 ) -> Iterator[tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]]:
     """`columns` are those of an existing table, whose types the text is then read as."""
-    given = {_ALIASES.get(name, name): value for name, value in options.items()}
+    given = csv_options.parse(options)
     keep_empty_rows = given.pop("keep_empty_rows", False)
-    if given.get("null_padding"):  # in parallel, DuckDB then fails at a quoted line break
-        given.setdefault("parallel", False)
-    if "max_line_size" in given:
-        given.setdefault("buffer_size", given["max_line_size"])
     threads = max(1, min(os.cpu_count() or 1, memory // _THREAD_MEMORY))
     with _duckdb(threads) as connection:
         if zones := [kind.tz for kind in (columns or pa.schema([])).types if _has_zone(kind)]:
@@ -88,7 +69,7 @@ def read(
         tops = {path: _top(connection, path, given) for path in paths}
         least = threads * (_THREAD_MEMORY + max(map(_batch_memory, tops.values())))
         connection.execute(f"SET memory_limit = '{max(memory, least)}B'")
-        blank = [] if "header" in given else csv_doubts.blank_columns(tops[paths[0]])
+        blank = [] if "header" in given else csv_header.blank_columns(tops[paths[0]])
         with closing(_open(connection, paths, tops, given, columns)) as reader:
             schema = pa.schema(field for field in reader.schema if field.name not in blank)
             yield schema, _batches(reader, paths, blank, keep_empty_rows)
@@ -123,12 +104,16 @@ def _open(
     table: pa.Schema | None,
 ) -> pa.RecordBatchReader:
     names = set(tops[paths[0]].column_names)
-    types: dict[str, str] = {}
+    readings: list[Reading] = []
     for path, top in tops.items():
         if differing := sorted(names ^ set(top.column_names)):
             raise DataError(f"only one of {paths[0]} and {path} has the column {differing[0]!r}")
-        types |= csv_doubts.settle_types(path, top, given, table)
-    options = {**_DEFAULTS, "union_by_name": len(paths) > 1, **given}
+        readings += _survey(connection, path, top, given, table)
+    by_name: dict[str, list[Reading]] = {}
+    for reading in readings:
+        by_name.setdefault(reading.column.name, []).append(reading)
+    types = {name: kind for name in by_name if (kind := csv_doubts.settle_type(by_name[name]))}
+    options = {**DEFAULTS, "union_by_name": len(paths) > 1, **given}
     if types and isinstance(chosen := given.get("types", {}), Mapping):
         options["types"] = {**types, **chosen}
     with _translated(paths):
@@ -138,22 +123,130 @@ def _open(
         for path in paths:
             _check_lengths(connection, path, given, sorted(whole_lines))
         raise DataError(f"the rows of {_named(paths)} differ in length; {_LAYOUT_ADVICE}")
+    for reading in readings:
+        csv_doubts.check_result(reading, reader.schema.field(reading.column.name).type)
+    csv_doubts.check_options_used(readings, reader.schema, given)
     return reader
+
+
+def _survey(
+    connection: DuckDBPyConnection,
+    path: Path,
+    top: pa.Table,
+    given: Options,
+    table: pa.Schema | None,
+) -> list[Reading]:
+    """Go through a file as text, and note how each column's values are written."""
+    delimiter = given.get("delim") or _delimiter(connection, path, top, given)
+    marks = given.get("decimal_separator"), given.get("thousands")
+    targets = {field.name.lower(): field.type for field in table or []}
+    chosen = csv_doubts.chosen_types(top.column_names, given)
+    readings = [
+        Reading(path, delimiter, Column(name, *marks), given, kind, targets.get(name.lower()))
+        for name, kind in zip(top.column_names, chosen, strict=True)
+        if pa.types.is_string(top[name].type)  # not a column that an option adds
+    ]
+    for reading in readings:
+        if reading.needs_more_values:
+            reading.column.add(top[reading.column.name])
+            csv_doubts.check_dates(reading)  # DuckDB takes the order from the first rows
+    unsettled = [reading for reading in readings if reading.needs_more_values]
+    if len(top) < _BATCH_ROWS or not unsettled:
+        return readings
+    rows = max(_BATCH_ROWS, _SURVEY_BYTES * len(top) // max(1, top.nbytes))
+    with _translated([path]):
+        text = _as_text(connection, path, {**given, "delim": delimiter})
+        with closing(text.to_arrow_reader(rows)) as batches:
+            for batch in batches:
+                for reading in unsettled:
+                    if reading.needs_more_values:
+                        reading.column.add(batch[reading.column.name])
+    return readings
+
+
+def _delimiter(connection: DuckDBPyConnection, path: Path, top: pa.Table, given: Options) -> str:
+    """Return the delimiter that DuckDB has found, unless another would do as well."""
+    if top.num_columns == 1:
+        return ","
+    layout = _text_options(without(given, "filename", "file_row_number", "union_by_name"))
+    if not layout.get("auto_detect", True):
+        return ","
+    with _translated([path]):
+        [(found,)] = _call(connection, "sniff_csv", _pattern(path), layout)["Delimiter"].fetchall()
+    # Commas are common in names and numbers, so they cast no doubt on another delimiter.
+    if other := _other_delimiter(connection, path, top, given, {found, ","}):
+        raise DataError(
+            f"the lines of {path} can be split in two ways; set the CSV option "
+            f"{spell(delim=other)} or {spell(delim=found)}",
+            sqlstate="22000",
+        )
+    return str(found)
+
+
+def _other_delimiter(
+    connection: DuckDBPyConnection, path: Path, top: pa.Table, given: Options, known: set[str]
+) -> str | None:
+    """Return a delimiter that is not `known`, and that splits the first lines evenly."""
+    import duckdb
+
+    first_rows = [str(value) for row in top.slice(0, 1).to_pylist() for value in row.values()]
+    text = "".join([*top.column_names, *first_rows])
+    strict = without(given, "null_padding", "ignore_errors", "store_rejects", "strict_mode")
+    for delimiter in _DELIMITERS:
+        if delimiter in text and delimiter not in known:
+            with suppress(duckdb.Error):
+                rows = _as_text(connection, path, {**strict, "delim": delimiter})
+                if rows.limit(_BATCH_ROWS).to_arrow_table().num_columns > 1:
+                    return delimiter
+    return None
 
 
 def _top(connection: DuckDBPyConnection, path: Path, given: Options) -> pa.Table:
     """Return a file's first rows as text, having checked that they are a header and a table."""
     if not path.stat().st_size:
         raise DataError(f"{path} is empty: it has not even a header")
-    options = {**_DEFAULTS, **given, "all_varchar": True, "sample_size": _BATCH_ROWS}
-    options.pop("types", None)
     with _translated([path]):
-        top = _query(connection, [path], options).limit(_BATCH_ROWS).to_arrow_table()
-    if top.num_columns == 1 and given.keys().isdisjoint(["delim", "columns"]):
-        _check_lengths(connection, path, given, [*top.column_names, *top[0].to_pylist()])
-    if given.keys().isdisjoint(["header", "names", "columns"]):
-        csv_doubts.check_header(path, top)
+        top = _as_text(connection, path, given).limit(_BATCH_ROWS).to_arrow_table()
+    is_renamed = not given.keys().isdisjoint(["names", "columns"])
+    if top.num_columns == 1:
+        _check_one_column(connection, path, top, given, is_renamed)
+    if "header" not in given and not is_renamed:
+        csv_header.check_header(path, top)
+    elif "header" not in given:
+        _check_replaced_header(connection, path, given)
     return top
+
+
+def _check_replaced_header(connection: DuckDBPyConnection, path: Path, given: Options) -> None:
+    import duckdb
+
+    with suppress(duckdb.Error):  # a file may be readable only with the user's columns
+        own = _as_text(connection, path, without(given, "names", "columns", "auto_detect"))
+        csv_header.check_replaced_header(path, own.limit(0).to_arrow_table())
+
+
+def _check_one_column(
+    connection: DuckDBPyConnection, path: Path, top: pa.Table, given: Options, is_renamed: bool
+) -> None:
+    """Refuse a file that has one column only because an option or a line does not fit."""
+    lines = [*top.column_names, *top[0].to_pylist()]
+    is_one_line = len(top) == (0 if given.get("header", True) else 1)
+    is_utf_16 = str(given.get("encoding")).lower() == "utf-16"
+    # Other text, read as UTF-16, has no line end, no delimiter and no other ASCII character.
+    if is_utf_16 and is_one_line and (is_renamed or not any(map(str.isascii, str(lines[-1])[:-1]))):
+        raise DataError(
+            f"{path} has no lines when it is read with {spell(encoding='utf-16')}; set the CSV "
+            "option encoding to the one that the file was saved in",
+            sqlstate="22000",
+        )
+    if given.keys().isdisjoint(["delim", "columns"]):
+        _check_lengths(connection, path, given, lines)
+    elif not is_renamed and (other := _other_delimiter(connection, path, top, given, set())):
+        raise DataError(
+            f"the CSV option {spell(delim=given['delim'])} splits no line of {path}; set "
+            f"{spell(delim=other)}, or {spell(names=top.column_names)} if it has one column",
+            sqlstate="22000",
+        )
 
 
 def _check_lengths(
@@ -161,24 +254,42 @@ def _check_lengths(
 ) -> None:
     """Find the line at fault, if the lines are unsplit only because they differ in length."""
     text = "".join(filter(None, lines))
-    delimiter = max(",;\t|", key=text.count)
+    delimiter = max(_DELIMITERS, key=text.count)
     if delimiter not in text:
         return
     columns = {f"c{index}": "VARCHAR" for index in range(str(lines[0]).count(delimiter) + 1)}
-    kept = {name: value for name, value in given.items() if name not in ("types", "names")}
-    options = {**_DEFAULTS, **kept, "auto_detect": False, "delim": delimiter, "columns": columns}
+    kept = without(given, "types", "names")
+    options = {**DEFAULTS, **kept, "auto_detect": False, "delim": delimiter, "columns": columns}
     with _translated([path]):
         _query(connection, [path], options).count("c0").fetchall()
+
+
+def _as_text(connection: DuckDBPyConnection, path: Path, given: Options) -> DuckDBPyRelation:
+    return _query(connection, [path], _text_options(given))
+
+
+def _text_options(given: Options) -> dict[str, Any]:
+    options = {**DEFAULTS, **without(given, "types"), "all_varchar": True}
+    if isinstance(columns := given.get("columns"), Mapping):
+        options["columns"] = dict.fromkeys(columns, "VARCHAR")
+    return {**options, "sample_size": _BATCH_ROWS}
 
 
 def _query(
     connection: DuckDBPyConnection, paths: Sequence[Path], options: Options
 ) -> DuckDBPyRelation:
-    if odd := [name for name in options if not re.fullmatch(r"[a-z_]+", name)]:
-        raise ProgrammingError(f"there is no CSV option {odd[0]!r}")
-    files = [glob.escape(str(path.absolute())) for path in paths]
+    return _call(connection, "read_csv", list(map(_pattern, paths)), options)
+
+
+def _call(
+    connection: DuckDBPyConnection, function: str, files: str | list[str], options: Options
+) -> DuckDBPyRelation:
     arguments = "".join(f', "{name}" = ?' for name in options)
-    return connection.sql(f"FROM read_csv(?{arguments})", params=[files, *options.values()])
+    return connection.sql(f"FROM {function}(?{arguments})", params=[files, *options.values()])
+
+
+def _pattern(path: Path) -> str:
+    return glob.escape(str(path.absolute()))
 
 
 def _batches(

@@ -7,6 +7,9 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from .._paths import local_path
+from ..errors import InterfaceError
+
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
 
@@ -49,6 +52,14 @@ def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return run
+
+
+def check_local(path: str, purpose: str) -> None:
+    """Refuse a URL in the place of a path. Like a missing file, it ends in exit code 1."""
+    try:
+        local_path(path)
+    except ValueError as error:
+        raise InterfaceError(f"{purpose}: {error}") from None
 
 
 def key_value(text: str) -> tuple[str, str]:

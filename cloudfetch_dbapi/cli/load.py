@@ -7,13 +7,15 @@ import json
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..bulk.csv_options import ALIASES
 from ..chunks.query import LOAD_MODES
-from .arguments import add_command, key_value
+from .arguments import add_command, check_local, key_value
 from .connecting import add_connection_arguments, open_connection
 from .terminal import report
 
@@ -28,7 +30,7 @@ examples:
   cloudfetch load orders export.csv --csv 'types={"zip": "VARCHAR"}' --mode replace
   unzip -p orders.zip | cloudfetch load orders -"""
 # Any other option's value is JSON if it can be: a number, true, false, a list or an object.
-_TEXT_OPTIONS = ("delim", "sep", "quote", "escape", "comment", "nullstr")
+_TEXT_OPTIONS = ("quote", "escape", "comment", "nullstr")
 
 
 def register(commands: Commands) -> None:
@@ -56,10 +58,31 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = {name: _value(name, text) for name, text in arguments.csv}
-    with open_connection(arguments) as connection, _with_stdin(arguments.files) as files:
-        rows = connection.load(arguments.table, files, arguments.mode, csv_options=options or None)
+    for name in arguments.files:
+        check_local(name, "FILE")
+    options = _csv_options(arguments.csv) or None
+    with (
+        warnings.catch_warnings(),
+        open_connection(arguments) as connection,
+        _with_stdin(arguments.files) as files,
+    ):
+        warnings.showwarning = lambda message, *_, **__: report(f"cloudfetch: warning: {message}")
+        rows = connection.load(arguments.table, files, arguments.mode, csv_options=options)
     report(f"loaded {rows:,} row{'s' * (rows != 1)} into {arguments.table}")
+
+
+def _csv_options(pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for alias, text in pairs:
+        name = ALIASES.get(alias, alias)
+        value = _value(name, text)
+        earlier = options.get(name, value)
+        if isinstance(earlier, dict) and isinstance(value, dict):
+            value = earlier | value  # each message names the type of one column
+        elif earlier != value:
+            report(f"cloudfetch: warning: --csv {name} is given twice, and the last one counts")
+        options[name] = value
+    return options
 
 
 def _value(name: str, text: str) -> Any:
@@ -67,6 +90,8 @@ def _value(name: str, text: str) -> Any:
         value = json.loads(text)
     except ValueError:
         return text
+    if name == "delim":
+        return value if isinstance(value, str) else text
     return text if name in _TEXT_OPTIONS and not isinstance(value, list) else value
 
 
