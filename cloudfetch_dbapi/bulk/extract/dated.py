@@ -28,7 +28,7 @@ _EPOCH = date(1970, 1, 1)
 
 class DatedRows:
     def __init__(self, cursor: Cursor, source: Source, by: Partitioning, flavour: str) -> None:
-        self._cursor, self._from, self._grain = cursor, source.subquery, by.grain
+        self._cursor, self._from, self._grain = cursor, source.subquery(flavour), by.grain
         self.schema = cursor.execute(f"SELECT * FROM {self._from} LIMIT 0").arrow_reader().schema
         self._index = _find_column(self.schema, by.column)
         self._field = self.schema.field(self._index)

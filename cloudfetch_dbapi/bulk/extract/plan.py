@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
+from ...chunks import spark_sql
 from ..formats import writers
 from ..tables import parse_name, quote
 from .periods import Grain, Retention
 
 _UNSAFE_IN_A_NAME = re.compile(r'^\.|[. ]$|[\x00-\x1f\x7f-\x9f/\\:*?"<>|%]')
-_TOKENS = re.compile(r"""--[^\n]*|/\*.*?\*/|;|('[^']*'|"[^"]*"|`[^`]*`|\w+|\S)""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,27 @@ class Source:
         """The name as one visible step of a path, with any other character percent-encoded."""
         return _UNSAFE_IN_A_NAME.sub(_encoded, self.name)
 
-    @property
-    def subquery(self) -> str:
-        """The query without the semicolon and the comments that may end it."""
-        end = max((token.end() for token in _TOKENS.finditer(self.sql) if token[1]), default=0)
-        return f"({self.sql[:end]}\n) AS extracted"
+    def subquery(self, flavour: str) -> str:
+        """Return the query as an item of a FROM clause, without the semicolons that may end it."""
+        trim = _trim_spark_sql if flavour == "spark" else _trim_duckdb_sql
+        return f"({trim(self.sql)}\n) AS extracted"
+
+
+def _trim_spark_sql(sql: str) -> str:
+    return sql[
+        : max((token.end() for token in spark_sql.tokens(sql) if token[0] != ";"), default=0)
+    ]
+
+
+def _trim_duckdb_sql(sql: str) -> str:
+    import duckdb
+
+    data = sql.encode()  # the tokenizer counts bytes
+    for start, kind in reversed(duckdb.tokenize(sql)):
+        if kind != duckdb.token_type.comment and not data.startswith(b";", start):
+            break
+        data = data[:start]
+    return data.decode()
 
 
 def _encoded(match: re.Match[str]) -> str:
