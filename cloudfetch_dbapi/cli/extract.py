@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from .. import units
 from ..bulk.extract.periods import Grain, Retention, first_day, last_day
 from ..errors import InterfaceError
-from .arguments import add_command, checked
+from .arguments import add_command, check_local, checked
 from .connecting import (
     add_connection_arguments,
     connection_options,
@@ -20,7 +20,7 @@ from .connecting import (
     shows_progress,
 )
 from .sql_files import read_sql
-from .terminal import Reported
+from .terminal import Reported, report
 
 if TYPE_CHECKING:
     from ..bulk.extract.plan import Partitioning, Plan, Source
@@ -68,13 +68,23 @@ def run(arguments: argparse.Namespace) -> None:
     from .extract_display import watching
 
     plan = _plan(arguments)
+    folder = _folder(arguments.output)
     # With no commit, a write that is given as a query changes nothing.
     connect = partial(open_connection, arguments, autocommit=False, progress=False)
-    extract = Extract(connect, _sources(arguments, plan.flavour), plan, Path(arguments.output))
+    extract = Extract(connect, _sources(arguments, plan.flavour), plan, folder)
     with watching(extract.jobs, shows_progress(arguments), arguments.progress is False) as watch:
         extract.run(arguments.jobs, watch)
     if any(job.error for job in extract.jobs):
         raise Reported
+
+
+def _folder(output: str) -> Path:
+    check_local(output, "--output")
+    if output == "-":
+        raise InterfaceError("an extract needs a folder; to write to stdout, use cloudfetch query")
+    if not output:
+        report("cloudfetch: warning: --output is empty, so the files go to the current folder")
+    return Path(output)
 
 
 def _sources(arguments: argparse.Namespace, flavour: str) -> list[Source]:
@@ -104,7 +114,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
         raise InterfaceError("--spreadsheet needs --format csv")
     options = connection_options(arguments)
     place = (options.host, options.port, options.database, options.http_path)
-    return Plan(
+    plan = Plan(
         flavour=options.flavour,
         origin=repr((*place, options.catalog, options.schema)),
         format=arguments.format,
@@ -113,6 +123,10 @@ def _plan(arguments: argparse.Namespace) -> Plan:
         restart=arguments.restart,
         today=datetime.now(timezone.utc).date(),
     )
+    by = plan.partitioning
+    if by and (kept := by.kept_from(plan.today)) and (by.since or by.until or kept) < kept:
+        report(f"cloudfetch: warning: --retain leaves out the rows before {kept}")
+    return plan
 
 
 def _partitioning(arguments: argparse.Namespace) -> Partitioning | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from .. import units
 from ..bulk.formats.whole import whole_file
 from ..errors import InterfaceError
-from .arguments import add_command, checked
+from .arguments import add_command, check_local, checked
 from .connecting import add_connection_arguments, open_connection, shows_progress
 from .sql_files import read_sql
 from .terminal import counted, escape_controls, report
@@ -37,6 +38,18 @@ _SUFFIXES = {f".{name}": name for name in _FORMATS[1:]} | {
     ".arrows": "arrow",
     ".feather": "arrow",
 }
+_CODECS = {
+    **dict.fromkeys([".gz", ".gzip"], "gzip"),
+    **dict.fromkeys([".zst", ".zstd"], "zstd"),
+    ".bz2": "bz2",
+    ".lz4": "lz4",
+}
+_OTHER_COMPRESSIONS = (".7z", ".br", ".lzma", ".rar", ".snappy", ".tar", ".tgz", ".xz", ".zip")
+# Suffixes that promise a format which we do not write, or which only --format chooses.
+_PROMISES = {".json": "jsonl", ".pq": "parquet", ".ipc": "arrow"} | {
+    f".{name}": name
+    for name in ["avro", "duckdb", "ods", "orc", "psv", "tsv", "xls", "xlsx", "xml"]
+}
 
 
 def register(commands: Commands) -> None:
@@ -45,7 +58,13 @@ def register(commands: Commands) -> None:
     sql = parser.add_mutually_exclusive_group(required=True)
     sql.add_argument("sql", metavar="SQL", nargs="?", help="the statement, or - to read stdin")
     sql.add_argument("-f", "--file", help="read the statement from a UTF-8 file")
-    parser.add_argument("-o", "--output", metavar="FILE", default="-", help="write here (stdout)")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="-",
+        help="write here (stdout); a name such as x.csv.gz is compressed",
+    )
     parser.add_argument(
         "--format", choices=_FORMATS, help="(by the file's name; table on a terminal; else csv)"
     )
@@ -77,11 +96,16 @@ def run(arguments: argparse.Namespace) -> None:
                 return
             changed = cursor.rowcount
         report(f"{counted(changed, 'row')} changed" if changed >= 0 else "done")
+        if arguments.output not in ("-", "/dev/stdout", os.devnull):
+            report(f"cloudfetch: warning: with no result, {arguments.output} was not written")
         raise _NoRows
 
 
 @contextmanager
 def _opened(output: str) -> Iterator[BinaryIO]:
+    check_local(output, "--output")
+    if not os.path.basename(output):  # pathlib would make a file of out/
+        raise InterfaceError(f"--output needs the name of a file, not {output!r}")
     path = Path(output)
     if output in ("-", "/dev/stdout"):
         with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
@@ -99,7 +123,7 @@ def _format(arguments: argparse.Namespace, file: BinaryIO) -> Format:
     from ..bulk.formats import writers
     from .table import write_table
 
-    suffix = Path(arguments.output).suffix.lower()
+    suffix, codec = _split_name(arguments.output)
     name = _format_name(arguments, suffix, file.isatty())
     width = shutil.get_terminal_size().columns if file.isatty() else sys.maxsize
     is_stream = suffix in ("", ".arrows") or not file.seekable()
@@ -110,7 +134,22 @@ def _format(arguments: argparse.Namespace, file: BinaryIO) -> Format:
         "parquet": writers.write_parquet,
         "arrow": writers.write_arrow_stream if is_stream else writers.write_arrow_file,
     }
-    return formats[name]
+    if codec and name == "parquet":
+        raise InterfaceError("Parquet is compressed within: end the file's name with .parquet")
+    return writers.compressed(formats[name], codec) if codec else formats[name]
+
+
+def _split_name(output: str) -> tuple[str, str | None]:
+    """Return the suffix that names a file's format, and the codec that a further one names."""
+    path = Path(output.lower())
+    if codec := _CODECS.get(path.suffix):
+        path = Path(path.stem)
+    if path.suffix in (*_OTHER_COMPRESSIONS, *_CODECS):
+        raise InterfaceError(
+            f"cannot write a {path.suffix} file: to compress, end the name with one of .gz, .zst, "
+            ".bz2 and .lz4, as in orders.csv.gz"
+        )
+    return path.suffix, codec
 
 
 def _format_name(arguments: argparse.Namespace, suffix: str, to_terminal: bool) -> str:
@@ -124,6 +163,8 @@ def _format_name(arguments: argparse.Namespace, suffix: str, to_terminal: bool) 
         raise InterfaceError(f"--spreadsheet is for CSV, not {name}")
     if arguments.max_rows and name != "table":
         raise InterfaceError(f"--max-rows is for a table; for {name}, put LIMIT in the SQL")
+    if (_SUFFIXES | _PROMISES).get(suffix, name) != name:
+        report(f"cloudfetch: warning: writing {name}, as --format says, to a file named {suffix}")
     return name
 
 

@@ -6,10 +6,12 @@ import sys
 
 from ..chunks.query import MAX_STATEMENT_BYTES
 from ..errors import InterfaceError
+from .arguments import check_local
 
 
 def read_sql(path: str) -> str:
     """Read a file, or standard input if `path` is `-`."""
+    check_local(path, "--file")
     source = sys.stdin.fileno() if path == "-" else path
     name = "standard input" if path == "-" else path
     try:

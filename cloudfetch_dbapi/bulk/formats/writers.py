@@ -69,11 +69,23 @@ def _write_arrow(writer: Any, batches: Batches) -> None:
     writer.close()
 
 
+def compressed(write: Format, codec: str) -> Format:
+    """Return a format that passes the bytes of `write` through one of Arrow's codecs."""
+
+    def write_compressed(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+        with _Finishing(sink) as target:
+            stream = pa.CompressedOutputStream(target, codec)
+            write(stream, schema, batches)
+            stream.close()
+
+    return write_compressed
+
+
 class _Finishing:
     """Drops what is written after its block has ended.
 
-    A Parquet writer adds its footer when it is collected, so that the rows before an error would
-    look like a whole file to whoever reads the pipe.
+    A Parquet writer or a compressor adds its footer when it is collected, so that the rows before
+    an error would look like a whole file to whoever reads the pipe.
     """
 
     closed = False
@@ -90,6 +102,9 @@ class _Finishing:
     def write(self, data: bytes) -> None:
         if self._sink is not None:
             self._sink.write(data)
+
+    def close(self) -> None:
+        """Leave the sink open: it is the caller's to close."""
 
 
 def _groups(batches: Batches, size: int) -> Iterator[list[pa.RecordBatch]]:
