@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from . import units
+from ._paths import local_path
 from .errors import InterfaceError
 from .tokens import call_for_token, fits_header
 
@@ -22,6 +23,10 @@ def _text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ValueError(f"expected text, not {type(value).__name__}")
     return str(os.fspath(value))
+
+
+def _path(value: object) -> str:
+    return local_path(_text(value))
 
 
 def _token(value: object) -> str:
@@ -88,9 +93,9 @@ class Options:
     max_streams: int = _option(units.count, 64)
     progress: bool = _option(units.flag, False)
     tls: bool | None = _option(units.flag)
-    ca_file: str | None = _option(_text)
-    cert_file: str | None = _option(_text)
-    key_file: str | None = _option(_text)
+    ca_file: str | None = _option(_path)
+    cert_file: str | None = _option(_path)
+    key_file: str | None = _option(_path)
     proxy: str | None = _option(_text, secret=True)
     allow_http_links: bool = _option(units.flag, False)
     allowed_locations: tuple[tuple[str, int | None], ...] = _option(_locations, ())

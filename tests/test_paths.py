@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from cloudfetch_dbapi import InterfaceError, connect
 from cloudfetch_dbapi._paths import local_path
 
 
@@ -33,3 +34,11 @@ def test_a_url_is_refused_and_not_repeated(url):
 )
 def test_a_path_is_kept(path):
     assert local_path(path) == path
+
+
+@pytest.mark.parametrize(
+    "rest", ["/s3://b/x.duckdb", "?ca_file=s3://b/x", "?cert_file=s3://b/x", "?key_file=s3://b/x"]
+)
+def test_a_connection_takes_no_url_for_a_file(rest):
+    with pytest.raises(InterfaceError, match="not a URL"):
+        connect(f"cloudfetch://{rest}")
