@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ._effects import Effects
+from ._signals import is_interruption
 from .errors import OUTCOME_UNKNOWN, ROLLED_BACK, Error, OperationalError
-from .net.stop import raised_by_signal_handler
 
 
 class CommitDoubt:
@@ -50,11 +50,6 @@ class CommitDoubt:
             self._in_doubt |= _hides_answer(error) and Effects(sql).commits
             raise
         self._in_doubt = False
-
-
-def is_interruption(error: BaseException) -> bool:
-    """Return whether a backend's call was ended by Ctrl-C or a signal handler."""
-    return not isinstance(error, Error) or raised_by_signal_handler(error)
 
 
 def _hides_answer(error: BaseException) -> bool:

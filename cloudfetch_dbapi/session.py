@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from ._commits import CommitDoubt, is_interruption
+from ._commits import CommitDoubt
+from ._signals import is_interruption, restoring_interruptions
 from .backends import open_backend
 from .backends.protocol import Statement
 from .databricks_config import apply_databricks_config
@@ -44,7 +45,8 @@ class Session:
         """Let a cancel or a close reach a job of several statements and uploads, at any point."""
         self._jobs.add(stop := Stop())
         try:
-            yield stop
+            with restoring_interruptions():
+                yield stop
         except Stopped:
             raise OperationalError("the statement was cancelled", sqlstate=CANCELLED) from None
         finally:
@@ -52,12 +54,12 @@ class Session:
 
     def commit(self) -> None:
         """Commit. The caller holds `lock`."""
-        with self.doubt.ending(commits=True):
+        with self.doubt.ending(commits=True), restoring_interruptions():
             self.backend.commit()
 
     def rollback(self) -> None:
         """Roll back. The caller holds `lock`."""
-        with self.doubt.ending(commits=False):
+        with self.doubt.ending(commits=False), restoring_interruptions():
             self.backend.rollback()
 
     def stop_jobs(self) -> None:
@@ -102,7 +104,7 @@ class Execution:
         """Run the statement. `sql` is its text, if the user wrote it."""
         session = self._session
         try:
-            with session.lock, session.doubt.running(sql):
+            with session.lock, session.doubt.running(sql), restoring_interruptions():
                 self.statement.run()
         except BaseException as error:
             if is_interruption(error):

@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cloudfetch_dbapi as cf
@@ -70,6 +71,32 @@ def test_while_a_load_reads_its_data(proxied, kind):
     with interrupted(kind, when=lambda: reading):
         connection.load("t", batches())
     assert connection.cursor().execute("FROM t").fetchall() == []
+
+
+@pytest.mark.parametrize("kind", EXCEPTIONS)
+def test_while_a_load_reads_a_file(tmp_path, monkeypatch, kind):
+    reading = []
+
+    def read_slowly(*args, **keywords):
+        reading.append(True)
+        for _ in range(6000):
+            time.sleep(0.01)
+
+    pq.write_table(pa.table({"i": [1]}), tmp_path / "a.parquet")
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", read_slowly)
+    with closing(cf.connect()) as connection, interrupted(kind, when=lambda: reading):
+        connection.load("t", tmp_path / "a.parquet", "create")
+
+
+def test_an_error_while_the_exception_is_handled_is_its_own(proxied, proxy):
+    cursor = proxied(autocommit=True, timeout=60).cursor()
+    with interrupted(TimeoutError, when=sent(proxy, SLOW)):
+        try:
+            cursor.execute(SLOW)
+        except TimeoutError:
+            with pytest.raises(cf.ProgrammingError):
+                cursor.execute("SELEKT")
+            raise
 
 
 @pytest.mark.parametrize("kind", EXCEPTIONS)
