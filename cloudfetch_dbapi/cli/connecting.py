@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from ..connection import Connection, connect
+from ..databricks_config import apply_databricks_config
 from ..errors import InterfaceError
 from ..options import Options, parse_options
 from .arguments import add_setting
@@ -31,7 +32,7 @@ def shows_progress(arguments: argparse.Namespace) -> bool:
 
 
 def connection_options(arguments: argparse.Namespace) -> Options:
-    return parse_options(arguments.url, _token(arguments))
+    return apply_databricks_config(parse_options(arguments.url, _token(arguments)))
 
 
 def open_connection(arguments: argparse.Namespace, **options: Any) -> Connection:
@@ -43,7 +44,10 @@ def open_connection(arguments: argparse.Namespace, **options: Any) -> Connection
 def _token(arguments: argparse.Namespace) -> dict[str, str]:
     if not arguments.url:
         raise InterfaceError("name the database with --url or CLOUDFETCH_URL")
-    # The environment's token may be for another server than a URL that has its own.
-    in_url = parse_options(arguments.url, {}).token
-    token = arguments.token or in_url or os.environ.get("CLOUDFETCH_TOKEN")
+    # The environment's token may be for another server than a URL that has its own login.
+    given = parse_options(arguments.url, {})
+    has_login = given.client_id or given.uses_databricks_config
+    has_login = has_login or "authorization" in dict(given.headers)
+    inherited = None if has_login else os.environ.get("CLOUDFETCH_TOKEN")
+    token = arguments.token or given.token or inherited
     return {"token": token} if token else {}
