@@ -9,11 +9,12 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from . import units
 from ._paths import local_path
 from .errors import InterfaceError
+from .option_checks import check_use, read_query
 from .tokens import call_for_token, fits_header
 
 DEFAULT_PORT = 8815
@@ -157,7 +158,7 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
     """Keywords win over the URL. No message repeats the URL, which may hold a token."""
     flavour, backend, parts = _split(url)
     host, path = parts.hostname, unquote(parts.path[1:])
-    given: dict[str, object] = dict(parse_qsl(parts.query, keep_blank_values=True))
+    given = read_query(parts.query)
     if parts.password is not None:
         given.setdefault("token", unquote(parts.password))
     given |= keywords
@@ -176,6 +177,7 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
         raise InterfaceError("a URL with a host takes no path; use ?catalog= or ?schema=")
     user = unquote(parts.username) if parts.username else None
     values = {name: value for name, value in values.items() if value is not None}
+    check_use(values, backend, embedded=host is None and not host_may_follow)
     values["has_retry_timeout"] = "retry_timeout" in values
     return Options(flavour, backend, host, parts.port, path, user, **values)
 
@@ -212,7 +214,8 @@ def _split(url: str) -> tuple[str, str | None, SplitResult]:
         )
     try:
         parts = urlsplit("//" + rest, allow_fragments=False)
-        parts.port  # noqa: B018 (reading it checks it)
+        if parts.port == 0:  # it would be taken for no port; reading it checks any other
+            raise ValueError
     except ValueError:
         raise InterfaceError(
             "the URL's host or port is not valid; percent-encode any / ? or @ in the token"

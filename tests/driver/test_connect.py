@@ -46,12 +46,62 @@ def test_tls_is_on_unless_the_host_is_loopback(rest, tls):
         ("cloudfetch://?memory_limit=lots", "memory_limit.*256MB"),
         ("cloudfetch://?max_streams=0", "max_streams"),
         ("cloudfetch://?autocommit=maybe", "true or false"),
+        ("cloudfetch://?read_only", "true or false"),
+        ("cloudfetch://?timeout=", "expected a time"),
+        ("cloudfetch://token:SECRET@127.0.0.1:0", "port"),
+        ("cloudfetch://?read_only=true&read_only=false", "'read_only' two values"),
+        ("cloudfetch://127.0.0.1?schema=a&schema=b", "'schema' two values"),
+        ("cloudfetch://?http_path=/sql/1.0/warehouses/1&token=SECRET", "has no host"),
+        ("cloudfetch:///s3://bucket/a.duckdb", "not a URL"),
+        ("cloudfetch:///a.duckdb&read_only=true", r"\?read_only="),
+        ("cloudfetch:///a.duckdb ", "ends with a space"),
+        ("cloudfetch:///a%00.duckdb", "null"),
     ],
 )
-def test_a_bad_url_names_its_fault_and_not_the_token(url, cause):
+def test_a_bad_url_names_its_fault_and_not_the_token(url, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(cf.InterfaceError, match=cause) as caught:
         cf.connect(url)
     assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["timeout", "retry_timeout", "memory_limit", "max_streams"])
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -1, 0, True, "", b"1", [1]])
+def test_a_bad_number_is_refused(name, value):
+    with pytest.raises(cf.InterfaceError, match=f"bad value for option '{name}'"):
+        cf.connect(**{name: value})
+
+
+@pytest.mark.parametrize("huge", [sys.maxsize, 1e30, "9" * 400])
+def test_a_huge_limit_is_no_limit(huge):
+    names = ["timeout", "retry_timeout", "memory_limit", "chunk_size", "link_life", "result_life"]
+    with cf.connect(inline_threshold=0, **dict.fromkeys(names, huge)) as connection:
+        assert connection.cursor().execute("SELECT 1").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("url", "warning"),
+    [
+        ("cloudfetch://h?timeout=1&timeout=2", "'timeout' more than once"),
+        ("cloudfetch://h?schema=", "'schema' is ignored: it is blank"),
+        ("cloudfetch://h?allowed_locations=a", "'allowed_locations' is ignored"),
+        ("cloudfetch+flight://h?client_secret=SECRET", "'client_secret' is ignored"),
+        ("cloudfetch://?token=SECRET", "'token' is ignored: the URL has no host"),
+        ("cloudfetch://?tls=true", "'tls' is ignored"),
+    ],
+)
+def test_an_option_with_no_effect_warns(url, warning):
+    with pytest.warns(UserWarning, match=warning) as caught:
+        parse_options(url, {})
+    assert "SECRET" not in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("error")
+def test_options_that_agree_are_quiet():
+    assert parse_options("cloudfetch://h?schema=a&schema=a&proxy=", {"schema": "b"}).schema == "b"
+    url = "cloudfetch:///:memory:agree"
+    with cf.connect(url), cf.connect(url, read_only=False, chunk_size="20MB", tls=False) as second:
+        assert tables(second) == []
 
 
 def test_an_unreachable_endpoint_is_named():
