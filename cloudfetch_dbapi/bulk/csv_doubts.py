@@ -20,7 +20,6 @@ from .csv_options import Options, spell
 
 _CODES = (Form.DIGIT_CODE, Form.PADDED_FRACTION, Form.WORD_CODE)
 _DATES = (Form.SHORT_YEAR, Form.EITHER_ORDER, Form.ONE_ORDER, Form.NAMED_MONTH, Form.ISO_DATE)
-_TEXT_TYPE = re.compile(r"VARCHAR|TEXT|STRING|B?P?CHAR", re.IGNORECASE)
 _NUMBER_TYPE = re.compile(r".*INT(EGER|\d*)$|DEC|NUMERIC|DOUBLE|FLOAT|REAL", re.IGNORECASE)
 _DATE_TYPE = re.compile(r"DATE|TIMESTAMP", re.IGNORECASE)
 
@@ -66,9 +65,7 @@ class Reading:
 def chosen_types(names: Sequence[str], options: Options) -> list[str | None]:
     """Return the type that the user's options give each column, if any."""
     default = "VARCHAR" if options.get("all_varchar") else None
-    chosen = options.get("columns") or options.get("types") or {}
-    if isinstance(chosen, list | tuple):
-        chosen = dict(zip(names, chosen, strict=False))
+    chosen = options.get("columns") or options.get("types")
     items = chosen.items() if isinstance(chosen, Mapping) else []
     by_name = {str(name).lower(): str(kind) for name, kind in items}
     return [by_name.get(name.lower(), default) for name in names]
@@ -231,34 +228,53 @@ def _formats_for(value: str) -> list[str]:
 
 def check_result(reading: Reading, kind: pa.DataType) -> None:
     """Refuse the type that a column is about to be read as, if it would change a value."""
-    column, name = reading.column, reading.column.name
-    if _is_number(kind) and column.misfit and reading.options.get("thousands"):
-        # DuckDB drops the mark wherever it stands, so that 1,2,3 would be 123.
-        given = spell(thousands=reading.options["thousands"])
-        if reading.options["thousands"] in column.misfit:
-            raise reading.refuse(column.misfit, f"does not fit the CSV option {given}")
-    if pa.types.is_integer(kind) and column.fraction:
-        advice = spell(types={name: "DOUBLE"})
-        raise reading.refuse(column.fraction, f"would be rounded to an integer; set {advice}")
-    wants_double = reading.chosen or (reading.target and pa.types.is_floating(reading.target))
-    if pa.types.is_floating(kind) and column.inexact and not wants_double:
-        places = len(re.sub(r"^.*[.,]|^[^.,]*$", "", column.inexact))
-        exact = spell(types={name: f"DECIMAL(38,{min(38, max(places, 9))})"})
-        raise reading.refuse(
-            column.inexact,
-            f"has more digits than a DOUBLE holds; set the CSV option {exact}, with enough places "
-            f"for every value, or {spell(types={name: 'DOUBLE'})} to round it",
-        )
-    value = column.example(Form.OTHER_NANOSECONDS, Form.ISO_NANOSECONDS)
-    if value and reading.is_open and getattr(kind, "unit", None) == "us":
-        advice = spell(types={name: "TIMESTAMPTZ" if pa.types.is_timestamp(kind) else "TIME"})
-        raise reading.refuse(value, f"has nanoseconds; to drop them, set the CSV option {advice}")
-    if column.marked and _is_number(reading.target) and _TEXT_TYPE.match(reading.chosen or ""):
+    column = reading.column
+    if _is_number(kind):
+        _check_digits_kept(reading, kind)
+    elif pa.types.is_temporal(kind) and not reading.chosen:
+        _check_time_kept(reading, kind)
+    elif column.marked and _is_number(reading.target) and pa.types.is_string(kind):
         raise reading.refuse(
             column.marked,
             "would reach the table as text, to which decimal_separator and thousands do not apply; "
             "leave out all_varchar, or this column's entry in types",
         )
+
+
+def _check_digits_kept(reading: Reading, kind: pa.DataType) -> None:
+    column, thousands = reading.column, reading.options.get("thousands")
+    # DuckDB drops the mark wherever it stands, so that 1,2,3 would be 123.
+    if thousands and column.misfit and thousands in column.misfit:
+        given = spell(thousands=thousands)
+        raise reading.refuse(column.misfit, f"does not fit the CSV option {given}")
+    exact = spell(types={column.name: f"DECIMAL(38,{min(38, column.places):.0f})"})
+    if not pa.types.is_floating(kind):
+        if column.finest and column.places > (scale := getattr(kind, "scale", 0)):
+            advice = f"set {exact}" if reading.target is None else "round it, or widen the column"
+            raise reading.refuse(column.finest, f"would be rounded to {scale} places; {advice}")
+    elif column.inexact and not (reading.chosen or _is_float(reading.target)):
+        raise reading.refuse(
+            column.inexact,
+            f"has more digits than a DOUBLE holds; set the CSV option {exact}, "
+            f"or {spell(types={column.name: 'DOUBLE'})} to round it",
+        )
+
+
+def _check_time_kept(reading: Reading, kind: pa.DataType) -> None:
+    column, zone = reading.column, getattr(kind, "tz", None)
+    nanoseconds = column.example(Form.OTHER_NANOSECONDS, Form.ISO_NANOSECONDS)
+    if pa.types.is_date(kind):
+        value, part, sql_type = column.timed or nanoseconds, "time of day", "DATE"
+    elif pa.types.is_time(kind):
+        value, part, sql_type = nanoseconds, "nanoseconds", "TIME"
+    elif kind.unit == "us" and nanoseconds:
+        value, part, sql_type = nanoseconds, "nanoseconds", "TIMESTAMPTZ" if zone else "TIMESTAMP"
+    else:
+        with_zone = column.example(Form.ISO_ZONED, Form.OTHER_NANOSECONDS)
+        value, part, sql_type = None if zone else with_zone, "time zone", "TIMESTAMP"
+    if value:
+        advice = spell(types={column.name: sql_type})
+        raise reading.refuse(value, f"would lose its {part}; to allow that, set {advice}")
 
 
 def check_options_used(readings: Sequence[Reading], schema: pa.Schema, options: Options) -> None:
@@ -296,6 +312,10 @@ def check_options_used(readings: Sequence[Reading], schema: pa.Schema, options: 
 def _is_number(kind: pa.DataType | None) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     return kind is not None and any(test(kind) for test in tests)
+
+
+def _is_float(kind: pa.DataType | None) -> bool:
+    return kind is not None and pa.types.is_floating(kind)
 
 
 def _is_date(kind: pa.DataType | None) -> bool:

@@ -32,6 +32,8 @@ _THREAD_MEMORY = 32_000_000  # what one of DuckDB's threads needs, besides its b
 _BATCH_ROWS = 2048
 _SURVEY_BYTES = 4 * 2**20  # enough to repay the calls for each column
 _DELIMITERS = ",;\t|"
+_ADDING_COLUMNS = ("filename", "file_row_number", "hive_partitioning", "hive_types")
+_LENIENT = ("null_padding", "ignore_errors", "store_rejects", "strict_mode")
 _LAYOUT_ADVICE = (
     "set the CSV option skip to the number of lines above the header, such as a title; delim if "
     "the delimiter is another; null_padding=true if rows may be short; or strict_mode=false if "
@@ -104,6 +106,8 @@ def _open(
     table: pa.Schema | None,
 ) -> pa.RecordBatchReader:
     names = set(tops[paths[0]].column_names)
+    if isinstance(listed := given.get("types"), list | tuple) and 0 < len(listed) <= len(names):
+        given = {**given, "types": dict(zip(tops[paths[0]].column_names, listed, strict=False))}
     readings: list[Reading] = []
     for path, top in tops.items():
         if differing := sorted(names ^ set(top.column_names)):
@@ -168,7 +172,7 @@ def _delimiter(connection: DuckDBPyConnection, path: Path, top: pa.Table, given:
     """Return the delimiter that DuckDB has found, unless another would do as well."""
     if top.num_columns == 1:
         return ","
-    layout = _text_options(without(given, "filename", "file_row_number", "union_by_name"))
+    layout = _text_options(without(given, *_ADDING_COLUMNS, "union_by_name"))
     if not layout.get("auto_detect", True):
         return ","
     with _translated([path]):
@@ -191,7 +195,7 @@ def _other_delimiter(
 
     first_rows = [str(value) for row in top.slice(0, 1).to_pylist() for value in row.values()]
     text = "".join([*top.column_names, *first_rows])
-    strict = without(given, "null_padding", "ignore_errors", "store_rejects", "strict_mode")
+    strict = without(given, *_ADDING_COLUMNS, *_LENIENT)
     for delimiter in _DELIMITERS:
         if delimiter in text and delimiter not in known:
             with suppress(duckdb.Error):

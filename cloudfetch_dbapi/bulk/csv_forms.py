@@ -17,6 +17,7 @@ _TIME = r"[ T]+\d\d?:\d\d.*"
 _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _ISO_DATE = rf"\d{{4}}{_MARK}\d\d?{_MARK}\d\d?"
 _NANOSECONDS = r"\d\d:\d\d:\d\d\.\d{6}\d*[1-9]0*"
+_PAST_MIDNIGHT = r".*[ T]([0:.]*:[0:.]*[1-9]|0?[1-9]\d?:).*"
 
 
 class Form(Enum):
@@ -28,7 +29,7 @@ class Form(Enum):
     ISO_DATE = _ISO_DATE
     ISO_NANOSECONDS = rf"{_ISO_DATE}[ T]{_NANOSECONDS}"
     OTHER_NANOSECONDS = rf"({_ISO_DATE}[ T])?{_NANOSECONDS}(\D.*)?"
-    ISO_ZONED = rf"{_ISO_DATE}[ T]+\d[\d:.]*[^\d:.].*"
+    ISO_ZONED = rf"{_ISO_DATE}[ T]+\d[\d:.]*(\s*[-+]\d.*|\s*[b-oq-z].*)"  # not AM or PM
     ISO_TIMESTAMP = _ISO_DATE + _TIME
     DIGIT_CODE = r"[-+]?\d+"  # with leading zeros, or too long for any SQL integer
     PADDED_FRACTION = r"[-+]?\d+\.\d*"
@@ -57,7 +58,9 @@ class Column:
     def __init__(self, name: str, decimal: str | None, thousands: str | None) -> None:
         self.name = name
         self.forms: dict[Form, str] = {}
-        self.fraction: str | None = None  # a number that is not whole
+        self.places = 0  # the most decimal places, without zeros at the end
+        self.finest: str | None = None  # a number with that many
+        self.timed: str | None = None  # a timestamp that is not at midnight
         self.inexact: str | None = None  # a number that a DOUBLE would change
         self.marked: str | None = None  # a number that needs the user's marks
         self.misfit: str | None = None  # digits with other marks, or with marks out of place
@@ -83,8 +86,12 @@ class Column:
 
     def _note(self, form: Form, written: pa.Array, plain: pa.Array) -> None:
         self.forms.setdefault(form, written[0].as_py())
-        if form in FRACTIONS and not self.fraction:
-            self.fraction = _first(written, _matches(plain, r"[^e]*(\.\d*[1-9]\d*|[1-9]e-\d+)"))
+        if form in FRACTIONS:
+            places = _decimal_places(plain)
+            if (most := pc.max(places).as_py()) > self.places:
+                self.places, self.finest = most, _first(written, pc.equal(places, most))
+        if form in (*ISO_DATES, *LOCAL_DATES) and not self.timed:
+            self.timed = _first(written, _matches(plain, _PAST_MIDNIGHT))
         if form in PLAIN_NUMBERS and not self.inexact:
             self.inexact = _first_inexact(written, plain)
 
@@ -114,6 +121,17 @@ def _matches(values: pa.Array, pattern: str) -> pa.Array:
 
 def _first(values: pa.Array, chosen: pa.Array) -> str | None:
     return values.filter(chosen)[0].as_py() if chosen.true_count else None
+
+
+def _decimal_places(numbers: pa.Array) -> pa.Array:
+    if _matches(numbers, ".*e.*").true_count:
+        parts = pc.extract_regex(numbers, r"(?i)(?P<digits>[^e]*)e?\+?(?P<exponent>.*)")
+        exponents = pc.replace_substring_regex(parts.field("exponent"), "^$", "0")
+        return pc.subtract(_decimal_places(parts.field("digits")), exponents.cast(pa.float64()))
+    trimmed = pc.ascii_rtrim(numbers, "0")
+    point = pc.find_substring(trimmed, ".")
+    places = pc.subtract(pc.binary_length(trimmed), pc.add(point, 1))
+    return pc.if_else(pc.less(point, 0), 0, places)
 
 
 def _first_inexact(written: pa.Array, plain: pa.Array) -> str | None:

@@ -54,6 +54,8 @@ def _unnamed(top: pa.Table) -> list[int]:
 
 
 def _word_above_numbers(column: pa.ChunkedArray) -> str | None:
+    if not pa.types.is_string(column.type):  # one that an option adds
+        return None
     first, *rest = column.to_pylist() or [None]
     values = [value for value in rest if value is not None]
     is_word = first and not re.search(r"\d", first)

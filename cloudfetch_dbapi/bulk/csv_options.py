@@ -49,6 +49,9 @@ def parse(options: Options) -> dict[str, Any]:
         value = _parse_value(name, value)
         if given.setdefault(name, value) != value:
             raise ProgrammingError(f"the CSV option {name} is given twice, under two of its names")
+    for name in ("dateformat", "timestampformat"):
+        if given.get(name, "").lower() in ("", "auto"):  # these settle nothing
+            given.pop(name, None)
     if given.get("store_rejects"):
         warnings.warn(
             "the CSV option store_rejects drops the lines that do not fit, and the table of "

@@ -149,6 +149,34 @@ def test_a_double_in_one_file_does_not_round_the_integers_of_another(connection,
         connection.load("t", tmp_path / "*.csv", "create")
 
 
+@pytest.mark.parametrize(
+    ("into", "fits", "stored", "too_fine"),
+    [
+        ("DECIMAL(9,2)", "1.500", Decimal("1.5"), "1.005"),
+        ("DECIMAL(9,2)", "1.234e1", Decimal("12.34"), "1e-3"),
+        ("DATE", "2024-01-02 00:00:00", date(2024, 1, 2), "2024-01-02 00:00:01"),
+        ("TIMESTAMP", "2024-01-02 10:00:00", datetime(2024, 1, 2, 10), "2024-01-02 10:00:00+02"),
+        ("TIMESTAMP", "2024-01-02", datetime(2024, 1, 2), "2024-01-02 10:00:00.123456789"),
+    ],
+)
+def test_an_append_rounds_nothing(load, into, fits, stored, too_fine):
+    assert load(fits, into=into, decimal_separator=".") == [stored]
+    with pytest.raises(DataError, match=re.escape(f"'{too_fine}' in column 'v'")):
+        load(fits, too_fine, into=into, decimal_separator=".")
+
+
+def test_a_list_of_types_leaves_the_other_columns_checked(load):
+    assert load("0x1F", types=["VARCHAR"]) == ["0x1F"]
+
+
+def test_columns_that_an_option_adds(connection, query, tmp_path):
+    (path := tmp_path / "n=7" / "a.csv").parent.mkdir()
+    path.write_text("a,b\n1,x|y\n")
+    options = {"hive_partitioning": True, "filename": True}
+    connection.load("t", path, "create", csv_options=options)
+    assert query("SELECT a, b, n, filename FROM t") == [(1, "x|y", 7, str(path))]
+
+
 def test_nanoseconds_are_not_dropped(load):
     with pytest.raises(DataError, match="nanoseconds"):
         load("2024-01-02 10:00:00.123456789Z")
@@ -177,6 +205,9 @@ def test_nanoseconds_are_not_dropped(load):
         ([*["1"] * LATE, "1.5"], {"sample_size": 100}, "rounded"),
         (["1.5"], {"types": ["VARCHAR", "INT"]}, "rounded"),
         (["1.5"], {"columns": {"k": "VARCHAR", "v": "INT"}}, "rounded"),
+        (["0.555"], {"types": {"v": "DECIMAL(9,2)"}}, "rounded to 2 places"),
+        (["01.02.2024"], {"dateformat": "auto"}, "more than one order"),
+        (["25.02.2024 10:30"], {"dateformat": "%d.%m.%Y %H:%M"}, "time of day"),
         (["1,5"], {"all_varchar": "false"}, "decimal_separator"),
     ],
 )
