@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from sqlalchemy import event, exc
+from sqlalchemy import Table, event, exc
 from sqlalchemy.engine import URL, Engine, default
-from sqlalchemy.engine.cursor import CursorFetchStrategy
 
 import cloudfetch_dbapi
 
+from .pandas_reads import ExactFetchStrategy, hide_lossy_type
 from .versions import SQLALCHEMY
 
 AUTOCOMMIT = "AUTOCOMMIT"
@@ -23,7 +23,7 @@ AUTOCOMMIT = "AUTOCOMMIT"
 
 class CloudFetchExecutionContext(default.DefaultExecutionContext):
     # Given its own strategy, SQLAlchemy does not buffer rows ahead, which the driver does already.
-    cursor_fetch_strategy = CursorFetchStrategy()
+    cursor_fetch_strategy = ExactFetchStrategy()
 
     def create_server_side_cursor(self) -> Any:
         return self.create_default_cursor()  # every cursor streams, within `memory_limit`
@@ -157,6 +157,12 @@ class CloudFetchDialect(default.DefaultDialect):
 
     def detect_autocommit_setting(self, dbapi_conn: Any) -> bool:
         return bool(dbapi_conn.autocommit)
+
+
+@event.listens_for(Table, "column_reflect")
+def _on_column_reflect(inspector: Any, table: Table, column: dict[str, Any]) -> None:
+    if isinstance(inspector.dialect, CloudFetchDialect):
+        hide_lossy_type(column)
 
 
 def _authority(url: URL) -> str:

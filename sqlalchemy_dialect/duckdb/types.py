@@ -7,6 +7,7 @@ cost a Python call for every value.
 from __future__ import annotations
 
 import uuid
+from array import array
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -54,12 +55,28 @@ class _Number:
             return None if coltype in ("DOUBLE", "FLOAT") else unless_null(float)
         if str(coltype).startswith("DECIMAL"):
             return None
-        scale = self.scale if self.decimal_return_scale is None else self.decimal_return_scale
-        if scale is None and coltype == "FLOAT":
-            return unless_null(lambda value: Decimal(f"{value:.7g}"))  # all that 32 bits hold
-        if scale is None:
-            return unless_null(lambda value: Decimal(str(value)))
-        return unless_null(lambda value: Decimal(f"{Decimal(str(value)):.{scale}f}"))
+        digits = _float32_digits if coltype == "FLOAT" else str
+        if (places := self.decimal_return_scale) is not None:
+            return unless_null(lambda value: Decimal(f"{Decimal(digits(value)):.{places}f}"))
+        # `scale` must not round: SQLAlchemy gives `a / b` the type of `a`, whatever the result.
+        if (scale := self.scale) is None:
+            return unless_null(lambda value: Decimal(digits(value)))
+        return unless_null(lambda value: _padded(Decimal(digits(value)), scale))
+
+
+def _float32_digits(value: float) -> str:
+    """Return the fewest digits that identify a 32-bit float."""
+    for count in range(6, 9):
+        text = f"{value:.{count}g}"
+        if array("f", [float(text)])[0] == value:
+            return text
+    return f"{value:.9g}"
+
+
+def _padded(number: Decimal, scale: int) -> Decimal:
+    """Return the same number with at least `scale` decimal places."""
+    padded = Decimal(f"{number:.{scale}f}")
+    return padded if padded == number else number
 
 
 class _Numeric(_Number, Numeric):

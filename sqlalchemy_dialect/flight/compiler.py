@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import exc
+from sqlalchemy import exc, types
 from sqlalchemy.sql import compiler
 
 
@@ -29,6 +29,23 @@ class FlightCompiler(compiler.SQLCompiler):
             for word, clause in clauses.items()
             if clause is not None
         )
+
+    def visit_truediv_binary(self, binary: Any, operator: Any, **options: Any) -> str:
+        # SQLAlchemy would cast every divisor to a NUMERIC, which may round it.
+        left, right = self.process(binary.left, **options), self.process(binary.right, **options)
+        if _has_fraction(binary.left) or _has_fraction(binary.right):
+            return f"{left} / {right}"
+        return f"{left} / CAST({right} AS DOUBLE)"  # some servers divide integers as integers
+
+    def visit_floordiv_binary(self, binary: Any, operator: Any, **options: Any) -> str:
+        def sql(side: Any) -> str:  # called for each use, as each one binds its own parameters
+            return self.process(side, **options)
+
+        left, right = binary.left, binary.right
+        if left.type._type_affinity is right.type._type_affinity is types.Integer:
+            # With the remainder taken off, it does not matter how the server divides integers.
+            return f"CAST(({sql(left)} - {sql(left)} % {sql(right)}) / {sql(right)} AS BIGINT)"
+        return f"FLOOR({sql(left)} / {sql(right)})"
 
     def render_literal_value(self, value: Any, type_: Any) -> str:
         convert = type_.dialect_impl(self.dialect).bind_processor(self.dialect)
@@ -58,6 +75,16 @@ class FlightCompiler(compiler.SQLCompiler):
         if self.dialect.backslash_escapes:
             return "'" + text.replace("\\", "\\\\").replace("'", self.dialect.apostrophe) + "'"
         return "'" + text.replace("'", "''") + "'"
+
+
+def _has_fraction(operand: Any) -> bool:
+    return issubclass(operand.type._type_affinity or object, types.Numeric | types.Float)
+
+
+class FlightTypeCompiler(compiler.GenericTypeCompiler):
+    def visit_float(self, type_: Any, **options: Any) -> str:
+        # A Python float has 64 bits, and FLOAT has 32 on most servers.
+        return self.visit_FLOAT(type_, **options) if type_.precision else "DOUBLE"
 
 
 class FlightPreparer(compiler.IdentifierPreparer):

@@ -9,8 +9,8 @@ from sqlalchemy import exc
 from cloudfetch_dbapi import DatabaseError, NotSupportedError
 
 from ..base import CloudFetchDialect
-from .compiler import FlightCompiler, FlightPreparer
-from .types import column_type
+from .compiler import FlightCompiler, FlightPreparer, FlightTypeCompiler
+from .types import ADAPTED, column_type
 
 
 class FlightDialect(CloudFetchDialect):
@@ -19,7 +19,9 @@ class FlightDialect(CloudFetchDialect):
     name = "cloudfetch"
     driver = "flight"
     statement_compiler = FlightCompiler
+    type_compiler: Any = FlightTypeCompiler
     preparer = FlightPreparer
+    colspecs = ADAPTED
 
     supports_statement_cache = True
     supports_sane_rowcount = False

@@ -8,6 +8,15 @@ from typing import Any
 import pyarrow as pa
 from sqlalchemy import types
 
+from ..duckdb import types as common
+
+# Numbers are read as on DuckDB: SQLAlchemy's own types would round some to ten places.
+ADAPTED: dict[Any, Any] = {types.Numeric: common._Numeric, types.Float: common._Float}
+
+
+class UBIGINT(types.BIGINT):
+    """An unsigned 64-bit integer. Standard SQL has no name for it, so it is written as BIGINT."""
+
 
 class Other(types.UserDefinedType):  # type: ignore[type-arg]
     """A type with no standard SQL counterpart. Its values pass through as the driver gives them."""
@@ -25,7 +34,8 @@ _EXACT: dict[pa.DataType, Callable[[], Any]] = {
     pa.bool_(): types.BOOLEAN,
     **dict.fromkeys([pa.int8(), pa.int16(), pa.uint8()], types.SMALLINT),
     **dict.fromkeys([pa.int32(), pa.uint16()], types.INTEGER),
-    **dict.fromkeys([pa.int64(), pa.uint32(), pa.uint64()], types.BIGINT),
+    **dict.fromkeys([pa.int64(), pa.uint32()], types.BIGINT),
+    pa.uint64(): UBIGINT,
     **dict.fromkeys([pa.float16(), pa.float32(), pa.float64()], types.FLOAT),
     **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], types.VARCHAR),
     **dict.fromkeys([pa.binary(), pa.large_binary(), pa.binary_view()], types.BLOB),

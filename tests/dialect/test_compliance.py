@@ -44,6 +44,14 @@ def test_the_suite_passes_on_an_older_sqlalchemy(version):
 
 
 @pytest.mark.servers
+def test_values_are_exact_with_the_pandas_and_sqlalchemy_that_superset_has():
+    old = ["sqlalchemy==1.4.54", "pandas==2.1.4", "numpy<2", "pyarrow==18.1.0"]
+    python = environment("pandas-2.1", *old, "pytest", "adbc-driver-flightsql", "protobuf")
+    file = "tests/dialect/test_exact_values.py"
+    assert passes(python, ROOT, "-p", "no:cacheprovider", file) >= 20
+
+
+@pytest.mark.servers
 @pytest.mark.parametrize("version", OLDER)
 def test_our_own_tests_pass_on_an_older_sqlalchemy(version):
     python = environment(f"sqlalchemy-{version}", *OLDER[version][0])

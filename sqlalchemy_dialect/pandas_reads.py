@@ -1,0 +1,97 @@
+"""Keeping values exact in pandas' own `read_sql` and `read_sql_table`.
+
+pandas changes three kinds of value in silence. It casts every reflected `Integer` to int64, so
+2**64 - 1 becomes -1. It makes floats of integers that have a NULL among them, which rounds those
+beyond 2**53. And before version 3 it makes NaT of a date outside the years 1677 to 2262.
+
+pandas has no hook for a dialect, and other callers must go on getting plain types and `None`. So
+these corrections look at the call stack, and apply only when pandas is the caller.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from datetime import date, datetime, time
+from types import FrameType
+from typing import Any
+
+from sqlalchemy import types
+from sqlalchemy.engine.cursor import CursorFetchStrategy
+
+_BEYOND_INT64 = {"UBIGINT", "HUGEINT", "UHUGEINT", "BIGNUM"}
+_BEYOND_FLOAT = _BEYOND_INT64 | {"BIGINT"}
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+class _Uncast(types.TypeDecorator):  # type: ignore[type-arg]
+    """A type that pandas does not know, so that it picks a dtype that holds the values."""
+
+    impl = types.NullType
+    cache_ok = True
+
+
+class _UncastDate(_Uncast):
+    cache_ok = True
+
+    def process_result_value(self, value: date | None, dialect: Any) -> datetime | None:
+        # pandas infers datetime64 from datetimes, and not from dates.
+        return None if value is None else datetime.combine(value, time())
+
+
+def hide_lossy_type(column: dict[str, Any]) -> None:
+    """Replace a reflected column's type, if `read_sql_table` would lose values by casting to it."""
+    kind = column["type"]
+    is_wide = type(kind).__name__ in _BEYOND_INT64
+    if not (is_wide or isinstance(kind, types.Date | types.DateTime)):
+        return
+    if not _pandas_frame("read_table"):
+        return
+    if is_wide:
+        column["type"] = _Uncast()
+    elif sys.modules["pandas"].__version__.startswith(("1.", "2.")):
+        column["type"] = _UncastDate() if isinstance(kind, types.Date) else _Uncast()
+
+
+class ExactFetchStrategy(CursorFetchStrategy):
+    """Fetches rows from the cursor, and keeps pandas from rounding large integers."""
+
+    __slots__ = ()
+
+    def fetchmany(self, result: Any, dbapi_cursor: Any, size: int | None = None) -> Any:
+        description = dbapi_cursor.description  # the last fetch closes the cursor
+        return _keep_integers(super().fetchmany(result, dbapi_cursor, size), description)
+
+    def fetchall(self, result: Any, dbapi_cursor: Any) -> Any:
+        description = dbapi_cursor.description
+        return _keep_integers(super().fetchall(result, dbapi_cursor), description)
+
+
+def _keep_integers(rows: Any, description: Any) -> Any:
+    """Give pandas `NA` for NULL where floats would round a column. It then keeps the objects."""
+    wide = [index for index, column in enumerate(description or ()) if column[1] in _BEYOND_FLOAT]
+    caller = rows and wide and _pandas_frame("read", "read_query", "_query_iterator")
+    if not caller or caller.f_locals.get("dtype_backend", "numpy") != "numpy":
+        return rows
+    at_risk = [index for index in wide if _would_round([row[index] for row in rows])]
+    if not at_risk:
+        return rows
+    missing = sys.modules["pandas"].NA
+    columns = list(zip(*rows, strict=True))
+    for index in at_risk:
+        columns[index] = tuple(missing if value is None else value for value in columns[index])
+    return list(zip(*columns, strict=True))
+
+
+def _would_round(values: list[int | None]) -> bool:
+    return None in values and any(value and abs(value) > _LARGEST_EXACT_FLOAT for value in values)
+
+
+def _pandas_frame(*functions: str) -> FrameType | None:
+    """Return the frame of one of these functions of `pandas.io.sql`, if it is calling us."""
+    frame = inspect.currentframe() if "pandas" in sys.modules else None
+    while frame:
+        if frame.f_code.co_name in functions and frame.f_globals["__name__"] == "pandas.io.sql":
+            return frame
+        frame = frame.f_back
+    return None
