@@ -283,6 +283,13 @@ def test_sqlalchemy_keeps_its_connection_when_the_endpoint_is_busy():
         engine.dispose()
 
 
+def test_a_busy_endpoint_gets_no_more_than_the_default_retry_timeout(proxied, proxy):
+    cursor = proxied().cursor()
+    proxy.once(lambda request: request.sql, lambda request: Reply(429, b"", {"Retry-After": "40"}))
+    with pytest.raises(cf.OperationalError, match="HTTP 429"):
+        cursor.execute("SELECT 1")
+
+
 @pytest.mark.parametrize(
     ("reply", "sqlstate"),
     [

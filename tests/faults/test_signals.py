@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import cloudfetch_dbapi as cf
+from tests.support.databricks import standard_only
 from tests.support.proxy import STALL
 from tests.support.signals import EXCEPTIONS, interrupted
 
@@ -34,6 +35,15 @@ def test_on_an_embedded_database(kind):
             cursor.execute(SLOW)
         connection.rollback()
         assert connection.cursor().execute("SELECT 1").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize("kind", EXCEPTIONS)
+def test_on_a_server_without_our_extensions(proxied, proxy, kind):
+    proxy.rule = standard_only
+    cursor = proxied(autocommit=True, timeout=60).cursor()
+    with interrupted(kind, when=lambda: any(r.method == "GET" for r in proxy.requests)):
+        cursor.execute(f"CREATE TEMP TABLE t AS {SLOW}")
+    assert cursor.connection.cursor().execute("SELECT 1").fetchall() == [(1,)]
 
 
 @pytest.mark.parametrize("kind", EXCEPTIONS)

@@ -66,7 +66,8 @@ class ApiClient:
         self._base = f"{scheme}://{self.origin}/api/2.0/sql"
         self._http = http
         self._policy = http.policy
-        if not options.has_retry_timeout:
+        # Only for a warehouse: our own endpoint sends Retry-After whenever it is busy.
+        if options.http_path and not options.has_retry_timeout:
             self._policy = replace(http.policy, announced_timeout=_ANNOUNCED_TIMEOUT)
         self._login = make_login(options, f"{scheme}://{self.origin}", http)
         self._headers = {
