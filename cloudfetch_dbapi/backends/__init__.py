@@ -9,7 +9,7 @@ from ..errors import InterfaceError
 from ..net.http import HttpClient
 from ..options import Options
 from .protocol import Backend
-from .statement_api import StatementApiBackend
+from .statement_api import open_statement_api
 
 _GROUP = "cloudfetch.backends"
 
@@ -20,7 +20,7 @@ def open_backend(options: Options, http: HttpClient) -> Backend:
 
 def _find(name: str | None) -> Callable[[Options, HttpClient], Backend]:
     if name is None:
-        return StatementApiBackend
+        return open_statement_api
     if name == "flight":
         try:
             from .flight import FlightBackend

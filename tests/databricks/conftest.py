@@ -15,7 +15,12 @@ def warehouse():
 
 @pytest.fixture
 def cursor(warehouse):
+    """A cursor on a warehouse that offers the published API alone."""
     connection = warehouse.connect()
+    # After a first query the driver knows what is refused, so a test sees only its own requests.
+    connection.cursor().execute("SELECT 1").close()
+    warehouse.requests.clear()
+    warehouse.ran.clear()
     yield connection.cursor()
     connection.close()
 

@@ -134,9 +134,11 @@ def test_a_syntax_error_has_the_sqlstate_from_its_message(warehouse, cursor):
 
 
 @pytest.mark.parametrize("number", [27, 28, 30])
-def test_parameters_are_sent_as_recorded(warehouse, cursor, number):
+def test_parameters_are_sent_as_recorded_but_by_name(warehouse, cursor, number):
     replay(warehouse, cursor, number)
-    assert warehouse.submitted[0]["parameters"] == recording(number)["request"]["parameters"]
+    recorded = recording(number)["request"]["parameters"]
+    named = [{"name": f"p{item.pop('ordinal')}"} | item for item in recorded]
+    assert warehouse.submitted[0]["parameters"] == named
 
 
 def test_an_empty_result_keeps_nested_types(warehouse, cursor):

@@ -26,7 +26,7 @@ def test_it_waits_for_a_warehouse_to_start(warehouse):
     with warehouse.connect() as connection:
         warehouse.fail_first("/statements/s1", RESET, Reply(502))
         assert connection.cursor().execute("SELECT 1").fetchall() == [(1,)]
-    assert len(warehouse.submitted) == 1
+    assert len(warehouse.ran) == 1
 
 
 @pytest.mark.parametrize("sql", ["SELECT 1", WRITE])
@@ -156,6 +156,29 @@ def test_a_success_that_is_not_the_whole_story(warehouse, cursor, flag, kind, me
     warehouse.states[0]["manifest"][flag] = True
     with pytest.raises(kind, match=message):
         cursor.execute("SELECT 1")
+
+
+@pytest.mark.parametrize("reply", [as_json({"a": "INT"}, [["1"]]), as_json({"a": "INT"}, [])])
+def test_closed_with_the_result_is_success(warehouse, cursor, reply):
+    warehouse.states = [reply | in_state("CLOSED")]
+    assert len(cursor.execute("SELECT a").fetchall()) == reply["manifest"]["total_row_count"]
+
+
+def test_closed_without_the_rows_is_no_empty_result(warehouse, cursor):
+    warehouse.states = [as_json({"a": "INT"}, [["1"]]) | in_state("CLOSED") | {"result": {}}]
+    with pytest.raises(OperationalError, match="expired"):
+        cursor.execute("SELECT a")
+
+
+@pytest.mark.parametrize(
+    ("report", "count"), [(CHANGED, 7), (CHANGED | {"result": {}}, -1), ({}, -1)]
+)
+def test_a_write_that_is_closed_has_succeeded(warehouse, cursor, report, count):
+    warehouse.states = [in_state("PENDING"), report | in_state("CLOSED")]
+    assert cursor.execute(WRITE).rowcount == count
+    assert cursor.executemany("DELETE FROM t WHERE a = ?", [[1], [2]]).rowcount == max(
+        2 * count, -1
+    )
 
 
 def test_a_kept_result_is_not_released_and_can_be_attached(warehouse, cursor):

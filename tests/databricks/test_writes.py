@@ -28,9 +28,36 @@ def test_parameters_come_back(standard):
     assert named.fetchall() == [(":b", b"x", b"x", str(UUID(int=0)))]
 
 
-def test_a_negative_value_cannot_start_a_comment(warehouse, cursor):
-    cursor.execute("SELECT 5-?, '-?', raw:field", [-1])
-    assert warehouse.submitted[0]["statement"] == "SELECT 5- ?, '-?', raw:field"
+@pytest.mark.parametrize(
+    ("sql", "sent"),
+    [
+        ("SELECT ?, ?", "SELECT :p1, :p2"),
+        ("SELECT 5-?, '-?', raw:field, ?", "SELECT 5- :p1, '-?', raw:field, :p2"),
+        ("SELECT ?::INT, a::INT, ?:b", "SELECT :p1::INT, a::INT, :p2:b"),
+        ("SELECT 1 WHERE?AND(a)LIMIT?", "SELECT 1 WHERE :p1 AND(a)LIMIT :p2"),
+        ("SELECT a?::INT, '1' ?::INT, ??::INT, ?", "SELECT a?::INT, '1' ?::INT, :p1?::INT, :p2"),
+        (
+            "SELECT `?`, \"?\", 'it\\'s ?', ?, r'\\', ?",
+            "SELECT `?`, \"?\", 'it\\'s ?', :p1, r'\\', :p2",
+        ),
+        ("SELECT /* ? /* ? */ ? */ ? -- ?\n, ?", "SELECT /* ? /* ? */ ? */ :p1 -- ?\n, :p2"),
+        ("SELECT raw :a, raw:['?'], ?, a[?]", "SELECT raw :a, raw:['?'], :p1, a[:p2]"),
+        ("SELECT :p1, :P_2, ?, ?", "SELECT :p1, :P_2, :p__1, :p__2"),
+    ],
+)
+def test_positional_markers_are_named(warehouse, cursor, sql, sent):
+    cursor.execute(sql, [-1, "x"])
+    (request,) = warehouse.ran
+    assert request["statement"] == sent
+    assert [item["value"] for item in request["parameters"]] == ["-1", "x"]
+    assert all(f":{item['name']}" in sent for item in request["parameters"])
+
+
+@pytest.mark.parametrize("sql", ["SELECT ?", "SELECT ?, ?, ?", "SELECT :a, :b", "SELECT '?', ?"])
+def test_the_wrong_number_of_values_sends_nothing(warehouse, cursor, sql):
+    with pytest.raises(ProgrammingError, match="2 values were given"):
+        cursor.execute(sql, [1, 2])
+    assert not warehouse.submitted
 
 
 @pytest.mark.parametrize("value", [[1], {"a": 1}, timedelta(1), 2**64])
@@ -45,7 +72,7 @@ def test_executemany_inserts_many_rows_a_request(standard, proxy):
     standard.execute("CREATE TEMP TABLE t (a INT, b BLOB)")
     assert standard.executemany("INSERT INTO t VALUES (?, ?); -- ?", rows).rowcount == 1000
     assert len(inserts(proxy)) == 8
-    assert max(sql.count("?") for sql in inserts(proxy)) == 256
+    assert max(sql.count(":p") for sql in inserts(proxy)) == 256
     assert standard.execute("FROM t ORDER BY a").fetchall() == rows
     assert standard.executemany("DELETE FROM t WHERE a < ?", [[10], [10], [15]]).rowcount == 15
 

@@ -1,5 +1,5 @@
 """Databricks' Statement Execution API, with our extensions where the server announces them."""
 
-from .backend import StatementApiBackend
+from .backend import open_statement_api
 
-__all__ = ["StatementApiBackend"]
+__all__ = ["open_statement_api"]

@@ -1,68 +1,92 @@
+"""Connecting to a Statement API server, and the backend for our own endpoint."""
+
 from __future__ import annotations
 
 import re
+import uuid
 from contextlib import nullcontext
 from functools import partial
 from urllib.parse import quote
 
 from ...chunks.parameters import encode_parameters
 from ...chunks.query import Query, check_limits
-from ...errors import InterfaceError, NotSupportedError, OperationalError
+from ...errors import NOT_AUTHORIZED, DatabaseError, InterfaceError
 from ...net.http import HttpClient
 from ...options import Options
-from ..protocol import Staging, Statement
-from .client import ApiClient, Json
-from .replies import understood
+from ..protocol import Backend, Staging, Statement
+from .client import ApiClient, Json, was_refused
+from .replies import check_statement_id, understood
 from .staging import EndpointStaging
-from .standard import StandardStatement
+from .standard import StandardBackend
+from .standard_session import StandardSession, session_path
 from .statement import EndpointStatement
 from .transactions import Writes
 
 _WAREHOUSE_START = 60.0  # seconds for which Databricks may hold the request for a session
 
 
-class StatementApiBackend:
-    """The reply that opens the session says whether the server has our extensions."""
+def open_statement_api(options: Options, http: HttpClient) -> Backend:
+    """Connect. The reply to the request for a session says if the server has our extensions."""
+    api, warehouse_id = ApiClient(options, http), _warehouse_id(options.http_path)
+    wanted = {"catalog": options.catalog, "schema": options.schema}
+    namespace = {key: name for key, name in wanted.items() if name}
+    reply = _open_session(api, {"warehouse_id": warehouse_id} | namespace, bool(options.http_path))
+    with understood():
+        if reply is not None and "cloudfetch" in reply:
+            return EndpointBackend(api, options, warehouse_id, reply)
+        session_id = None if reply is None else reply["session_id"]
+    api.drop_extensions()
+    session = StandardSession(api, warehouse_id, namespace, session_id)
+    return StandardBackend(api, session, options.timeout)
 
-    def __init__(self, options: Options, http: HttpClient) -> None:
-        self._api = ApiClient(options, http)
-        self._timeout = options.timeout
-        self._warehouse_id = _warehouse_id(options.http_path)
+
+def _open_session(api: ApiClient, request: Json, is_warehouse: bool) -> Json | None:
+    """Return the server's reply, or None if a warehouse refuses to open sessions."""
+    try:
+        wait = _WAREHOUSE_START if is_warehouse else 0
+        return api.call("POST", "/sessions", request, wait=wait, reachable=False)
+    except DatabaseError as error:
+        if not (is_warehouse and was_refused(error)):
+            raise
+        if error.sqlstate == NOT_AUTHORIZED and _refuses_login(api, error):
+            raise
+    return None
+
+
+def _refuses_login(api: ApiClient, refusal: DatabaseError) -> bool:
+    """Tell whether a 403 means a wrong token, and not a route that is closed to this client."""
+    if "invalid access token" in str(refusal).lower():
+        return True
+    # Asking for a statement that does not exist starts no warehouse, and gets a valid login a 404.
+    error = api.notify("GET", f"/statements/{uuid.uuid4()}")
+    return error is not None and error.sqlstate == NOT_AUTHORIZED
+
+
+class EndpointBackend:
+    """A session on our own endpoint. `opened` is the reply that opened it."""
+
+    def __init__(self, api: ApiClient, options: Options, warehouse_id: str, opened: Json) -> None:
+        self.session_id: str = opened["session_id"]
+        self._api, self._timeout, self._warehouse_id = api, options.timeout, warehouse_id
+        self._session = {"warehouse_id": warehouse_id, "session_id": self.session_id}
+        self._has_transactions: bool = opened["cloudfetch"]["transactions"]
         self._in_transaction = False
         self._writes = Writes()
-        wanted = {"catalog": options.catalog, "schema": options.schema}
-        request = {"warehouse_id": self._warehouse_id} | {k: v for k, v in wanted.items() if v}
-        wait = _WAREHOUSE_START if options.http_path else 0
-        reply = self._api.call("POST", "/sessions", request, wait=wait, reachable=False)
-        with understood():
-            self.session_id: str = reply["session_id"]
-            self._extended = "cloudfetch" in reply
-            self._has_transactions = self._extended and reply["cloudfetch"]["transactions"]
-        self._session = {"warehouse_id": self._warehouse_id, "session_id": self.session_id}
-        if self._extended:
-            self._check_engine(reply["cloudfetch"]["engine"], options.flavour)
-        else:
-            self._api.drop_extensions()
+        self._check_engine(opened["cloudfetch"]["engine"], options.flavour)
 
     def statement(self, query: Query) -> Statement:
-        return self._statement(query, {}, None) if self._extended else self._standard(query)
+        return self._statement(query, {}, None)
 
     def stage(self) -> Staging | None:
-        return EndpointStaging(self._api, self._statement) if self._extended else None
+        return EndpointStaging(self._api, self._statement)
 
     def attach(self, statement_id: str) -> Statement:
-        if not (isinstance(statement_id, str) and re.fullmatch(r"[\w-]+", statement_id, re.ASCII)):
-            raise OperationalError(f"there is no such result: {statement_id!r} is no statement id")
-        if not self._extended:
-            return self._standard(statement_id)
+        check_statement_id(statement_id)
         return EndpointStatement(
             self._api, self.session_id, self._timeout, statement_id=statement_id
         )
 
     def cancel_session(self, session_id: str) -> None:
-        if not self._extended:
-            message = "this server cannot cancel by session: call cancel() on the cursor"
-            raise NotSupportedError(message, sqlstate="0A000")
         self._api.call("POST", f"/sessions/{quote(session_id, safe='')}/cancel", {})
 
     def commit(self) -> None:
@@ -74,11 +98,7 @@ class StatementApiBackend:
         self._end_transaction("ROLLBACK")
 
     def close(self) -> None:
-        path = f"/sessions/{quote(self.session_id, safe='')}?warehouse_id={self._warehouse_id}"
-        self._api.notify("DELETE", path)
-
-    def _standard(self, source: Query | str) -> Statement:
-        return StandardStatement(self._api, self._session, self._writes, self._timeout, source)
+        self._api.notify("DELETE", session_path(self.session_id, self._warehouse_id))
 
     def _statement(self, query: Query, extension: Json, statement_id: str | None) -> Statement:
         request = self._request(query)

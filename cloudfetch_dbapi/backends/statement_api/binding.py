@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -34,17 +33,33 @@ def bind(query: Query) -> list[Bound]:
 
 
 def _standard(sql: str, items: list[Json]) -> Bound:
-    # The API has no binary parameter, so bytes go as hexadecimal text.
+    """The API takes only named markers, and no binary values: bytes go as hexadecimal text."""
+    if not items:
+        return Bound(sql, [])
+    is_positional = "ordinal" in items[0]
+    texts, labels = _split(sql, is_positional)
+    names = {_label(item): str(_label(item)) for item in items}
+    if is_positional:
+        if len(labels) != len(items):
+            message = (
+                f"the statement has {len(labels)} ? markers, but {len(items)} values were given"
+            )
+            raise ProgrammingError(message, sqlstate="07001")
+        prefix = _unused_prefix(sql)
+        names = {ordinal: f"{prefix}{ordinal}" for ordinal in names}
     binary = {_label(item) for item in items if item["type"] == "BASE64"}
-    if items:
-        texts, labels = _split(sql)
-        sql = _join(texts, [_marker(label, label in binary) for label in labels])
-    return Bound(sql, [_standard_item(item) for item in items])
+    markers = [
+        ("unhex(:{})" if label in binary else ":{}").format(names.get(label, label))
+        for label in labels
+    ]
+    parameters = [{"name": names[_label(i)]} | _unlabelled(_standard_item(i)) for i in items]
+    return Bound(_join(texts, markers), parameters)
 
 
-def _marker(label: str | int, is_binary: bool) -> str:
-    marker = "?" if isinstance(label, int) else f":{label}"
-    return f"unhex({marker})" if is_binary else marker
+def _unused_prefix(sql: str) -> str:
+    """Return a start for new markers' names that none of the user's own has."""
+    taken = re.findall(r":p(_*)\d", sql, re.IGNORECASE)
+    return "p" + "_" * max((len(underscores) + 1 for underscores in taken), default=0)
 
 
 def _standard_item(item: Json) -> Json:
@@ -66,22 +81,49 @@ def _label(item: Json) -> str | int:
     return label
 
 
-def _split(sql: str) -> tuple[list[str], list[str | int]]:
-    """Return the text around the markers, and each marker's name or ordinal."""
-    markers = [token for token in tokens(sql) if token["marker"]]
+def _unlabelled(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key not in ("name", "ordinal")}
+
+
+def _split(sql: str, is_positional: bool) -> tuple[list[str], list[str | int]]:
+    """Return the text around the markers of one style, and each marker's name or ordinal."""
+    markers = [marker for marker in _markers(sql) if (marker[0] == "?") == is_positional]
     starts, ends = [0, *(m.end() for m in markers)], [*(m.start() for m in markers), len(sql)]
     texts = [sql[start:end] for start, end in zip(starts, ends, strict=True)]
     return texts, [marker[0][1:] or ordinal for ordinal, marker in enumerate(markers, 1)]
 
 
+def _markers(sql: str) -> Iterator[re.Match[str]]:
+    follows_value = False
+    for token in tokens(sql):
+        # After a value, `?::` is Databricks' operator for `try_cast`.
+        if token["marker"] and not (follows_value and sql.startswith("?::", token.start())):
+            yield token
+        is_joined_word = token[0].isidentifier() and sql.startswith("?", token.end())
+        follows_value = (
+            bool(token["marker"])
+            or token[0][-1] in ")]'\"`"
+            or token[0].isdigit()
+            or is_joined_word
+        )
+
+
 def _join(texts: Sequence[str], markers: Sequence[str]) -> str:
-    # Newer Spark pastes values in as text, which would make `5-?` with -1 a comment.
-    spaced = (text + " " * text.endswith("-") for text in texts[:-1])
-    return "".join(map(operator.add, spaced, markers)) + texts[-1]
+    """Put the markers between the texts, with a space wherever one would run into its neighbour.
+
+    `LIMIT:p1` is a JSON path, and `:p1AND` another name. Newer Spark pastes values in as text,
+    which would make `5-:p1` with -1 a comment.
+    """
+    pieces = [texts[0]]
+    for marker, text in zip(markers, texts[1:], strict=True):
+        if re.match(r"[-\w:)\]`'\"]", pieces[-1][-1:]):
+            pieces.append(" ")
+        pieces += [marker, " " + text if re.match(r"\w", text) else text]
+    return "".join(pieces)
 
 
 def _inserts(head: str, row: str, sets: list[list[Json]]) -> Iterator[Bound]:
-    texts, labels = _split(row)
+    texts, labels = _split(row, is_positional=any(token[0] == "?" for token in _markers(row)))
     row = _join(texts, "?" * len(labels))
     for rows in _groups([_in_marker_order(items, labels) for items in sets]):
         items = [item for values in rows for item in values]
@@ -96,7 +138,7 @@ def _in_marker_order(items: list[Json], labels: list[str | int]) -> list[Json]:
     if len(labels) + 1 in given:
         message = f"a row has {len(given)} values for {len(labels)} parameters"
         raise ProgrammingError(message, sqlstate="07001")
-    return [{k: v for k, v in given[label].items() if k != "name"} for label in labels]
+    return [_unlabelled(given[label]) for label in labels]
 
 
 def _groups(rows: list[list[Json]]) -> Iterator[list[list[Json]]]:

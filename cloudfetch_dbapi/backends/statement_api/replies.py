@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -35,6 +36,11 @@ def understood() -> Iterator[None]:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else "it has the wrong shape"
         message = f"the server's reply does not follow the Statement API: {cause}"
         raise OperationalError(message, sqlstate=IO_FAILED) from None
+
+
+def check_statement_id(statement_id: object) -> None:
+    if not (isinstance(statement_id, str) and re.fullmatch(r"[\w-]+", statement_id, re.ASCII)):
+        raise OperationalError(f"there is no such result: {statement_id!r} is no statement id")
 
 
 def cancelled_error() -> OperationalError:

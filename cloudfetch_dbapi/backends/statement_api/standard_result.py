@@ -143,6 +143,13 @@ class FixedShare:
         return self.data
 
 
+def holds_result(reply: Json) -> bool:
+    """Tell whether a reply has a result's first rows, or says that there are none."""
+    manifest, first = reply.get("manifest"), reply.get("result") or {}
+    has_rows = any(first.get(key) for key in ("data_array", "attachment", "external_links"))
+    return bool(manifest and (has_rows or manifest.get("total_row_count") == 0))
+
+
 def _row_count(chunk: Json) -> int:
     return int(chunk.get("row_count") or len(chunk.get("data_array") or ()))
 

@@ -1,13 +1,14 @@
-"""What `commit` and `rollback` mean on a server that has no transactions."""
+"""What `commit` and `rollback` mean on a server where each statement commits by itself."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from ...chunks.query import Query
 from ...chunks.spark_sql import is_read
-from ...errors import OUTCOME_UNKNOWN, DatabaseError, NotSupportedError
+from ...errors import OUTCOME_UNKNOWN, DatabaseError, Error, NotSupportedError
+from .keywords import autocommit_set_by, begins_transaction, ends_transaction
 
 
 class Writes:
@@ -35,7 +36,60 @@ class Writes:
         pending, self._pending = self._pending, False
         if pending:
             raise NotSupportedError(
-                "this server has no transactions, so what was written since the last commit "
-                "stays written; call commit() after a write, or set autocommit=true",
+                "the driver opens no transactions on this server, so what was written since the "
+                "last commit stays written; call commit() after a write, or set autocommit=true",
                 sqlstate="0A000",
             )
+
+
+class ExplicitTransactions:
+    """Follows the transactions that the user's SQL opens, so that `commit` and `rollback` end them.
+
+    `run` sends a statement, through `watching` like any other.
+    """
+
+    def __init__(self, run: Callable[[str], None]) -> None:
+        self.is_open = False
+        self._run = run
+        self._autocommits = True  # until `SET AUTOCOMMIT = FALSE` makes each statement open one
+        self._outside = Writes()  # made with no transaction open
+
+    @contextmanager
+    def watching(self, query: Query) -> Iterator[None]:
+        if (autocommits := autocommit_set_by(query.sql)) is not None:
+            yield
+            self._autocommits = autocommits
+        elif ends_transaction(query.sql):
+            yield
+            self.is_open = False
+        elif self.is_open or not self._autocommits:
+            self.is_open = True
+            yield
+        elif begins_transaction(query.sql):
+            self.is_open = True  # also if the reply never comes
+            try:
+                yield
+            except DatabaseError as error:
+                self.is_open = error.sqlstate == OUTCOME_UNKNOWN
+                raise
+        else:
+            with self._outside.watching(query):
+                yield
+
+    def commit(self) -> None:
+        self._outside.commit()
+        if not self.is_open:
+            return
+        try:
+            self._run("COMMIT")
+        except DatabaseError as error:
+            # After a failed COMMIT, Databricks refuses every statement until a ROLLBACK.
+            if not (error.sqlstate or "").startswith("08"):
+                with suppress(Error):
+                    self._run("ROLLBACK")
+            raise
+
+    def rollback(self) -> None:
+        if self.is_open:
+            self._run("ROLLBACK")
+        self._outside.rollback()
