@@ -11,12 +11,17 @@ import sqlalchemy as sa
 
 from cloudfetch_dbapi import Error, InterfaceError, OperationalError, connect
 from sqlalchemy_dialect.superset import guard
-from tests.databricks.warehouse import TOKEN, json_reply
+from tests.databricks.warehouse import EVERYTHING, TOKEN, json_reply
 from tests.support import cli
 from tests.support.proxy import RESET, Reply
 
 SECRET = "dose-secret-31"
 PRINCIPAL = {"token": None, "client_id": "app", "client_secret": SECRET}
+
+
+@pytest.fixture(autouse=True)
+def with_sessions(warehouse):
+    warehouse.allow(*EVERYTHING)
 
 
 @pytest.fixture
@@ -134,11 +139,13 @@ def test_a_wrong_secret(issuer):
     assert len(grants(issuer)) == 1
 
 
-def test_a_principal_with_no_rights_asks_for_one_more_token_and_no_more(issuer):
-    issuer.fail_first("/sessions", *[json_reply({"message": "no access"}, 403)] * 3)
+def test_a_principal_with_no_rights_asks_for_one_more_token_a_call(issuer):
+    refusal = json_reply({"message": "no access"}, 403)
+    issuer.fault = lambda request: refusal if "/sql/" in request.url else None
     with pytest.raises(OperationalError, match="no access"):
         issuer.connect(**PRINCIPAL)
-    assert len(grants(issuer)) == 2
+    # One to begin with, one for the session, and one for the published route that is tried next.
+    assert len(grants(issuer)) == 3
 
 
 def test_a_secret_with_only_the_sql_scope(issuer):
