@@ -125,9 +125,12 @@ class CloudFetchDialect(default.DefaultDialect):
             with closing(dbapi_connection.cursor()) as cursor:
                 cursor.execute(self.ping_sql)
             dbapi_connection.rollback()  # or the next user would read the ping's snapshot
-        except cloudfetch_dbapi.Error as error:
-            if SQLALCHEMY < (2, 0) and self.is_disconnect(error, dbapi_connection, None):
-                return False  # 2.0 asks for itself, and tells `handle_error` listeners
+        except cloudfetch_dbapi.Error:
+            # Any failure is a disconnect, as servers have no one way to say that a session has
+            # expired. `is_disconnect` says so of a closed connection.
+            dbapi_connection.close()
+            if SQLALCHEMY < (2, 0):
+                return False  # 2.0 asks `is_disconnect`, and tells `handle_error` listeners
             raise
         return True
 
