@@ -247,7 +247,7 @@ def _check_digits_kept(reading: Reading, kind: pa.DataType) -> None:
     if thousands and column.misfit and thousands in column.misfit:
         given = spell(thousands=thousands)
         raise reading.refuse(column.misfit, f"does not fit the CSV option {given}")
-    exact = spell(types={column.name: f"DECIMAL(38,{min(38, column.places):.0f})"})
+    exact = spell(types={column.name: f"DECIMAL(38,{min(38, column.places)})"})
     if not pa.types.is_floating(kind):
         if column.finest and column.places > (scale := getattr(kind, "scale", 0)):
             advice = f"set {exact}" if reading.target is None else "round it, or widen the column"

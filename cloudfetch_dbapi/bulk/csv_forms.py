@@ -10,6 +10,8 @@ from enum import Enum
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..chunks.parameters import MAX_DECIMAL_DIGITS
+
 _MONTH = r"(0?[1-9]|1[0-2])"
 _MARK = r"[-/. ]"
 _SPACES = " \u00a0\u202f"  # the last two do not break a line
@@ -87,13 +89,20 @@ class Column:
     def _note(self, form: Form, written: pa.Array, plain: pa.Array) -> None:
         self.forms.setdefault(form, written[0].as_py())
         if form in FRACTIONS:
-            places = _decimal_places(plain)
-            if (most := pc.max(places).as_py()) > self.places:
-                self.places, self.finest = most, _first(written, pc.equal(places, most))
+            self._note_places(written, plain)
         if form in (*ISO_DATES, *LOCAL_DATES) and not self.timed:
             self.timed = _first(written, _matches(plain, _PAST_MIDNIGHT))
         if form in PLAIN_NUMBERS and not self.inexact:
             self.inexact = _first_inexact(written, plain)
+
+    def _note_places(self, written: pa.Array, plain: pa.Array) -> None:
+        may_have_more = _matches(plain, rf".*(\.\d{{{self.places}}}\d*[1-9]|e).*")
+        if may_have_more.true_count:
+            places = _decimal_places(plain.filter(may_have_more))
+            most = pc.max(places)
+            if most.as_py() > self.places:
+                self.places = int(min(most.as_py(), MAX_DECIMAL_DIGITS + 1))
+                self.finest = _first(written.filter(may_have_more), pc.equal(places, most))
 
     def _without_marks(self, written: pa.Array) -> pa.Array:
         digits, plain = r"\d*", written
