@@ -6,6 +6,7 @@ import argparse
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -33,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Unwinding cancels the statement, and removes drafts and an embedded database's store.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            arguments.run(arguments)
     except Reported:
         return 1
     except BrokenPipeError:
@@ -48,6 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _show_warning(message: Warning | str, *location: object, **more: object) -> None:
+    report(f"cloudfetch: warning: {message}")
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -48,6 +48,6 @@ def _token(arguments: argparse.Namespace) -> dict[str, str]:
     given = parse_options(arguments.url, {})
     has_login = given.client_id or given.uses_databricks_config
     has_login = has_login or "authorization" in dict(given.headers)
-    inherited = None if has_login else os.environ.get("CLOUDFETCH_TOKEN")
+    inherited = None if has_login or given.host is None else os.environ.get("CLOUDFETCH_TOKEN")
     token = arguments.token or given.token or inherited
     return {"token": token} if token else {}

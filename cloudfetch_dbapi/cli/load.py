@@ -7,7 +7,6 @@ import json
 import shutil
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,12 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     for name in arguments.files:
         check_local(name, "FILE")
     options = _csv_options(arguments.csv) or None
-    with (
-        warnings.catch_warnings(),
-        open_connection(arguments) as connection,
-        _with_stdin(arguments.files) as files,
-    ):
-        warnings.showwarning = lambda message, *_, **__: report(f"cloudfetch: warning: {message}")
+    with open_connection(arguments) as connection, _with_stdin(arguments.files) as files:
         rows = connection.load(arguments.table, files, arguments.mode, csv_options=options)
     report(f"loaded {rows:,} row{'s' * (rows != 1)} into {arguments.table}")
 

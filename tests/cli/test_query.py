@@ -74,6 +74,13 @@ def test_binary_formats_are_refused_on_a_terminal(format):
     assert "not for a terminal" in fail("query", "SELECT 1", "--format", format, **TERMINAL)
 
 
+def test_an_ignored_option_is_one_warning():
+    words = ["query", "--url", "cloudfetch://?tls=true", "SELECT 1"]
+    with child(*words, env={"CLOUDFETCH_TOKEN": "for-a-server"}) as process:
+        [line] = process.communicate()[1].decode().splitlines()
+    assert line.startswith("cloudfetch: warning: option 'tls' is ignored")
+
+
 def test_writes_are_committed(tmp_path):
     env = {"CLOUDFETCH_URL": f"cloudfetch:///{tmp_path}/a.duckdb?autocommit=false"}
     assert succeed("query", "CREATE TABLE t (i INT)", env=env).err == "done\n"
