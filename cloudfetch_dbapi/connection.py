@@ -104,11 +104,14 @@ class Connection:
     def cancel(self, session_id: str | None = None) -> None:
         """Cancel what this connection is running, or what the one with `session_id` is."""
         session = self._open_session()
-        if session_id is not None:
+        if session_id is not None and session_id != self.session_id:
             session.backend.cancel_session(session_id)
             return
         session.stop_jobs()
-        for execution in list(session.executions):
+        executions = list(session.executions)
+        for execution in executions:  # all of them first, because telling the server can fail
+            execution.cancel_fetches()
+        for execution in executions:
             execution.statement.cancel()
 
     def attach(self, statement_id: str) -> Cursor:

@@ -14,7 +14,7 @@ from .batching import in_batches
 from .chunks.query import Parameters, Query
 from .errors import CONNECTION_LOST, Error, InterfaceError, ProgrammingError, outcome_unknown
 from .fetch import frames
-from .fetch.result import Result, Row
+from .fetch.result import ResultSet, Row
 from .fetch.stats import Stats
 from .lifetime import Cleanup
 from .net.stop import Stop
@@ -39,7 +39,7 @@ class Cursor:
         self._connection = connection
         self._execution: Execution | None = None
         self._release: Callable[[], None] | None = None
-        self._result: Result | None = None
+        self._result: ResultSet | None = None
         self._streams = Streams()
         self._job: Stop | None = None  # of the latest `executemany`
         self._rowcount = -1
@@ -56,9 +56,10 @@ class Cursor:
         return self
 
     def __next__(self) -> Row:
-        if (row := self.fetchone()) is None:
-            raise StopIteration
-        return row
+        # As in `fetchone`, nothing can interrupt between taking a row and returning it.
+        for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
+        for row in self._open_result().refill(): return row  # noqa: E701  # fmt: skip
+        raise StopIteration
 
     next = __next__
 
@@ -127,10 +128,11 @@ class Cursor:
         return self
 
     def fetchone(self) -> Row | None:
-        if self._result and (row := next(self._result.ready, None)) is not None:
-            return row
-        rows = self._open_result().rows(1)
-        return rows[0] if rows else None
+        # Python runs signal handlers after a call such as `next`, and a debugger can stop at a new
+        # line. Either could lose a row that has been taken, so a one-line loop takes it.
+        for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
+        for row in self._open_result().refill(): return row  # noqa: E701  # fmt: skip
+        return None
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
         return self._open_result().rows(self._size(size))
@@ -260,7 +262,7 @@ class Cursor:
         if self._closed:
             raise InterfaceError("the cursor is closed")
 
-    def _open_result(self) -> Result:
+    def _open_result(self) -> ResultSet:
         self._check_open()
         if self._result is None:
             raise ProgrammingError("nothing to fetch: the cursor holds no result set")

@@ -12,7 +12,7 @@ from .chunks.parts import LinkPart
 from .chunks.single import SinglePart
 from .errors import InterfaceError
 from .fetch import frames
-from .fetch.result import Result
+from .fetch.result import ResultSet
 from .net.http import HttpClient, origin_of
 from .options import Options, is_loopback
 
@@ -54,7 +54,7 @@ class Partition:
                 result.stop(InterfaceError("the partition has been read"))
                 result.close()
 
-    def _open(self, http: HttpClient) -> Result:
+    def _open(self, http: HttpClient) -> ResultSet:
         source, options = self._share.open(self._options, http), self._options
         if isinstance(source, SinglePart) and isinstance(source.part, LinkPart):
             link = source.part.link or source.part.renew()
@@ -62,4 +62,4 @@ class Partition:
             if is_loopback(origin_of(link.url).host) and not options.proxy:
                 # With no network to wait for, ranges would only double the CPU time of a read.
                 options = replace(options, max_streams=1)
-        return Result(source, options, http)
+        return ResultSet(source, options, http)

@@ -12,7 +12,7 @@ from .backends import open_backend
 from .backends.protocol import Statement
 from .databricks_config import apply_databricks_config
 from .errors import CANCELLED, Error, InterfaceError, OperationalError
-from .fetch.result import Result
+from .fetch.result import ResultSet
 from .net.http import HttpClient
 from .net.stop import Stop, Stopped
 from .options import Options
@@ -81,7 +81,7 @@ class Execution:
 
     def __init__(self, session: Session, statement: Statement) -> None:
         self.statement = statement
-        self.result: Result | None = None
+        self.result: ResultSet | None = None
         self._session = session
         self._resources = ExitStack()
         self._stop_reason: Exception | None = None
@@ -111,20 +111,25 @@ class Execution:
                 self._cancel_briefly()
             raise
         if self.statement.schema:
-            self.result = result = Result(self.statement, session.options, session.http)
+            self.result = result = ResultSet(self.statement, session.options, session.http)
             self._resources.callback(result.close)
             if session.options.progress and result.stats.delivery != "inline":
                 self._show_progress(result)
             if self._stop_reason:
                 result.stop(self._stop_reason)
+            result.start()
             if self._counts_changes:
                 with suppress(Error):  # the write has succeeded, and must not seem to have failed
                     self._changed = result.rows(1)[0][0]
                     result.seek(0)
 
     def cancel(self) -> None:
-        self._stop(OperationalError("the statement was cancelled", sqlstate=CANCELLED))
+        self.cancel_fetches()
         self.statement.cancel()
+
+    def cancel_fetches(self) -> None:
+        """Make every fetch raise, now or later, without telling the server."""
+        self._stop(OperationalError("the statement was cancelled", sqlstate=CANCELLED))
 
     def close(self, reason: Exception | None = None) -> None:
         self._session.executions.discard(self)
@@ -144,7 +149,7 @@ class Execution:
         if self.result:
             self.result.stop(reason)
 
-    def _show_progress(self, result: Result) -> None:
+    def _show_progress(self, result: ResultSet) -> None:
         from .progress import ProgressBar
 
         bar = ProgressBar(self.statement, result.stats)

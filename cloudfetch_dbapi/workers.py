@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Workers:
-    """Runs jobs in the order given, on at most `limit` threads that start when needed."""
+    """A pool of at most `limit` threads, which start when needed and take jobs in order."""
 
     def __init__(self, name: str, limit: int) -> None:
         self._name = f"cloudfetch-{name}"
@@ -30,6 +30,7 @@ class Workers:
         self._closed = False
 
     def submit(self, job: Callable[..., T], *args: object) -> Future[T]:
+        """Queue a job. Its outcome, or its exception, is only in the returned future."""
         future: Future[T] = Future()
         with self._changed:
             if self._closed:

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ..errors import DataError
 from . import frames
-from .result import Result
+from .result import ResultSet
 
 if TYPE_CHECKING:
     import pandas
@@ -26,7 +26,7 @@ _SAMPLE_ROWS = 100
 _CELL = 8  # bytes of an offset or a pointer; it gives a weight to NULLs and booleans
 
 
-def iter_frames(result: Result, max_bytes: int) -> Iterator[pandas.DataFrame]:
+def iter_frames(result: ResultSet, max_bytes: int) -> Iterator[pandas.DataFrame]:
     """Yield the remaining rows. If there are none, yield one empty frame, which has the dtypes."""
     return _Frames(result, max_bytes)
 
@@ -38,7 +38,7 @@ class _TooLarge(Exception):
 class _Frames:
     """Not a generator, which after an error would seem to have ended."""
 
-    def __init__(self, result: Result, max_bytes: int) -> None:
+    def __init__(self, result: ResultSet, max_bytes: int) -> None:
         self._result = result
         self._max_bytes = max_bytes
         self._first_row = result.position

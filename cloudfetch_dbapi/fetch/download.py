@@ -1,4 +1,4 @@
-"""One try at a chunk's bytes: its buffer, and the Range requests that fill it."""
+"""One attempt to download a chunk: its buffer, and the Range requests that fill it."""
 
 from __future__ import annotations
 
@@ -23,18 +23,20 @@ _READ_SIZE = 2**20
 
 
 class RangeIgnored(DamagedChunk):
-    """The store sent the whole chunk for a part of it."""
+    """The error for a store that sends other bytes than the range that was asked for."""
 
 
 @dataclass(eq=False)
-class Span:
-    """The bytes from `start` to `end`, which one stream fetches. No `end` means all of them."""
+class Request:
+    """A request for a chunk's bytes from `start` up to `end`. No `end` means all of them."""
 
     start: int
     end: int | None
     received: int = 0
     faults: int = 0
-    rival: Span | None = None  # another request for the same bytes
+    is_hedged: bool = False  # it is a hedged request, or has had one
+    twin: Request | None = None  # the other request of a hedged pair, while both run
+    is_cancelled: bool = False
     began: float = field(default_factory=time.monotonic)
     stop: Stop = field(default_factory=Stop)
 
@@ -47,8 +49,11 @@ class Span:
         return (self.end or 0) - self.start
 
 
-class Download:
-    """`fetch` runs on a stream's thread; all else is called with the queue's lock held."""
+class ChunkDownload:
+    """One attempt to download a chunk.
+
+    `fetch` runs on a worker thread. Every other method is called with the queue's lock held.
+    """
 
     def __init__(
         self,
@@ -57,115 +62,137 @@ class Download:
         http: HttpClient,
         locked: Callable[[], AbstractContextManager[None]],
         *,
-        ranges: bool,
+        uses_ranges: bool,
     ) -> None:
-        self._links, self._http, self._locked, self._ranges = links, http, locked, ranges
         self.buffer: pa.Buffer | None = None
         self.size = size
-        self.spans: set[Span] = set()
-        self._assigned = 0
+        self.uses_ranges = uses_ranges
+        self._links, self._http, self._locked = links, http, locked
+        self._requests: list[Request] = []  # those that may still write to the buffer
+        self._requested = 0  # bytes
         self._etag: str | None = None
 
     @property
     def is_complete(self) -> bool:
-        return self._assigned == self.size and not self.spans
+        return self._requested == self.size and not self._requests
 
-    def next_span(self, most: int | None) -> Span | None:
-        """Hand out the next bytes. While the size is unknown, one request finds it out."""
-        most = most if self._ranges else None
+    @property
+    def unrequested(self) -> int | None:
+        """The bytes that can be requested now, or None if a request must first find the size."""
         if self.size is None:
-            if self.spans:
-                return None
-            span = Span(0, most)
-        else:
-            if not (left := self.size - self._assigned):
-                return None
-            length = left // max(1, round(left / most)) if most else left
-            span = Span(self._assigned, self._assigned + length)
-            self._assigned += length
-        self.spans.add(span)
-        return span
+            return 0 if self._requests else None
+        return self.size - self._requested
 
-    def raceable_spans(self) -> list[Span]:
-        """A request that met a fault is left to its back-off, which the store may have set."""
-        spans = self.spans if self.size is not None else set()
-        return [s for s in spans if not (s.rival or s.faults) and s.received < s.length]
+    def add_request(self, length: int | None) -> Request:
+        """Make the request for the next `length` bytes. None means the whole chunk."""
+        request = Request(self._requested, None if length is None else self._requested + length)
+        if self.size is not None:
+            self._requested += request.length
+        self._requests.append(request)
+        return request
 
-    def race(self, slow: Span) -> Span:
-        slow.rival = Span(slow.position if self._ranges else 0, slow.end, rival=slow)
-        self.spans.add(slow.rival)
-        return slow.rival
+    def hedgeable_requests(self) -> list[Request]:
+        """Return the requests that may be hedged if they are slow."""
+        if self.size is None:
+            return []
+        # One that met a fault is left to its back-off, which the store may have set.
+        running = (request for request in self._requests if request.received < request.length)
+        return [request for request in running if not (request.is_hedged or request.faults)]
 
-    def stop(self, span: Span) -> None:
+    def add_hedge(self, slow: Request) -> Request:
+        """Make a second request for the bytes that `slow` still lacks."""
+        start = slow.position if self.uses_ranges else 0
+        hedge = Request(min(start, (slow.end or 1) - 1), slow.end, is_hedged=True, twin=slow)
+        slow.is_hedged, slow.twin = True, hedge
+        self._requests.append(hedge)
+        return hedge
+
+    def remove(self, request: Request) -> Request | None:
+        """Forget a request that has ended, and return its twin if that still runs."""
+        if request in self._requests:
+            self._requests.remove(request)
+        if twin := request.twin:
+            request.twin = twin.twin = None
+        return twin
+
+    def cancel(self, request: Request) -> None:
+        request.is_cancelled = True
         # One that is on a socket stays until its thread ends, as it may still write to the buffer.
-        if not span.stop.set():
-            self.spans.discard(span)
+        if not request.stop.set():
+            self.remove(request)
 
-    def fetch(self, span: Span) -> None:
+    def cancel_all(self) -> None:
+        for request in list(self._requests):
+            self.cancel(request)
+
+    def fetch(self, request: Request) -> None:
+        """Fill the request's share of the buffer, resuming after each passing fault."""
         furthest = 0
 
         def on_fault() -> bool:
             nonlocal furthest
-            span.faults += 1
-            progressed, furthest = span.received > furthest, max(furthest, span.received)
+            request.faults += 1
+            progressed, furthest = request.received > furthest, max(furthest, request.received)
             return progressed
 
-        attempt = partial(self._get, span)
-        with_retries(attempt, self._links, self._http.policy, span.stop, on_fault)
+        attempt = partial(self._get, request)
+        with_retries(attempt, self._links, self._http.policy, request.stop, on_fault)
 
-    def _get(self, span: Span, link: Link) -> None:
-        if not self._ranges:
-            span.received = 0
+    def _get(self, request: Request, link: Link) -> None:
+        if not self.uses_ranges:
+            request.received = 0
         headers = dict(link.headers)
-        if span.end is not None and (span.position, span.end) != (0, self.size):
-            headers["Range"] = f"bytes={span.position}-{span.end - 1}"
+        if request.end is not None and (request.position, request.end) != (0, self.size):
+            headers["Range"] = f"bytes={request.position}-{request.end - 1}"
         stall = self._http.policy.stall
         with self._http.request(
-            "GET", link.url, headers, peer="store", stop=span.stop, timeout=stall
+            "GET", link.url, headers, peer="store", stop=request.stop, timeout=stall
         ) as response:
             if response.status == 416:
                 raise DamagedChunk("it is shorter than the server said")
             check_status(response, link)
-            self._receive(span, response)
+            self._receive(request, response)
 
-    def _receive(self, span: Span, response: HTTPResponse) -> None:
-        size = self._whole_size(span, response)
+    def _receive(self, request: Request, response: HTTPResponse) -> None:
+        size = self._whole_size(request, response)
         body = None
         if size is None:  # no Content-Length, as behind some proxies
             body = _read_to_end(response)
             size = len(body)
-        self._check_same_object(span, size, response)
+        self._check_same_object(request, size, response)
         view = memoryview(self.buffer).cast("B")  # type: ignore[arg-type]
         if body is not None:
             view[:] = body
-            span.received = size
-        assert span.end is not None
-        while span.position < span.end:
-            step = view[span.position : min(span.position + _READ_SIZE, span.end)]
+            request.received = size
+        assert request.end is not None
+        while request.position < request.end:
+            step = view[request.position : min(request.position + _READ_SIZE, request.end)]
             if not (count := response.readinto(step)):
                 raise ConnectionError("the body ended early")
-            span.received += count
+            request.received += count
 
-    def _whole_size(self, span: Span, response: HTTPResponse) -> int | None:
+    def _whole_size(self, request: Request, response: HTTPResponse) -> int | None:
         if response.status == 206:
             match = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.getheader("Content-Range", ""))
-            if not match or int(match[1]) != span.position:
+            if not match or int(match[1]) != request.position:
                 raise RangeIgnored("the store sent other bytes than those asked for")
             return int(match[2])
-        if self.size is not None and (span.position, span.end) != (0, self.size):
+        if self.size is not None and (request.position, request.end) != (0, self.size):
             raise RangeIgnored("the store ignores Range")
         return self.size if response.length is None else response.length
 
-    def _check_same_object(self, span: Span, size: int, response: HTTPResponse) -> None:
+    def _check_same_object(self, request: Request, size: int, response: HTTPResponse) -> None:
         if not 0 < size <= MAX_DECODED_SIZE:
             raise DamagedChunk(f"its size, {size:,} bytes, is not from 1 to {MAX_DECODED_SIZE:,}")
         etag = response.getheader("ETag")
         if self.buffer is not None and (size, etag) == (self.size, self._etag):
-            return  # most ranges, which so spare the queue a rescheduling
+            return  # true of most ranges, which then need no lock
         with self._locked():
             if self.size is None:
-                partial_reply = response.status == 206 and span.end is not None
-                self._assigned = span.end = min(size, span.end or size) if partial_reply else size
+                partial_reply = response.status == 206 and request.end is not None
+                self._requested = request.end = (
+                    min(size, request.end or size) if partial_reply else size
+                )
                 self.size = size
             if size != self.size:
                 raise DamagedChunk(f"it has {size:,} bytes, not {self.size:,}")

@@ -1,4 +1,4 @@
-"""How many streams to run, how large their requests are, and when one is too slow."""
+"""Pacing: how many streams to run, how large their requests are, and when to hedge one."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ SMALLEST_RANGE = 2**21  # below this, the wait for the first byte outweighs the 
 IN_FLIGHT = 1 / 3  # of the room, for all requests together, unless they would be too small
 GROWTH = 4.0  # while more streams do not slow each other
 HEADROOM = 2.0  # once they do
-CROWDED = 0.8  # of the best rate
-RACE_FACTOR = 2.5
-RACE_GRACE = 0.15  # seconds; scheduling noise must not start a race
-RACE_BUDGET = 0.05  # of the bytes downloaded
+CONGESTED = 0.8  # of the best rate; below it, the streams slow each other
+HEDGE_FACTOR = 2.5
+HEDGE_GRACE = 0.15  # seconds; scheduling noise must not cause a hedged request
+HEDGE_BUDGET = 0.05  # of the bytes downloaded
 
 
 class Pace:
-    """Follows the measured throughput, one round of requests at a time.
+    """The measured throughput of a transfer, and the settings that follow from it.
 
-    Total throughput, divided by what a stream reaches when it is not crowded, is the number of
-    streams that the link really fills. Running a multiple of that grows fast where each connection
-    is limited on its own, and settles low where they share one bottleneck. It stops at the number
-    that keeps the decoders busy.
+    Total throughput, divided by the best rate of a single stream, is the number of streams that
+    the network really fills. After each round of requests, a multiple of that number is run. This
+    grows fast where each connection is limited on its own, and settles low where they share one
+    bottleneck. It stops at the number that keeps the decoders busy.
     """
 
     def __init__(self, max_streams: int) -> None:
@@ -34,10 +34,11 @@ class Pace:
         self._best_rate = 0.0
         self._usual: tuple[float, float] | None = None  # a request's rate and duration
         self._downloaded = 0
-        self._raced = 0
+        self._hedged = 0
         self._decode_rate = math.inf
 
     def record_decode(self, size: int, seconds: float) -> None:
+        """Note the time that `size` compressed bytes took to decode."""
         rate, last = size / max(seconds, 1e-6), self._decode_rate
         self._decode_rate = rate if last == math.inf else (rate + 3 * last) / 4
 
@@ -47,17 +48,17 @@ class Pace:
         self._round.append((size / max(seconds, 1e-6), seconds, running))
         full = len(self._round) >= max(2, self.streams // 2)
         if full or self._usual is None:
-            rates, durations, crowds = zip(*self._round, strict=True)
+            rates, durations, concurrency = zip(*self._round, strict=True)
             self._usual = median(rates), median(durations)
             if full:
-                self._adjust(median(rates), fmean(crowds))
+                self._adjust(median(rates), fmean(concurrency))
                 self._round.clear()
 
-    def _adjust(self, rate: float, crowd: float) -> None:
-        # An uncrowded round resets the best rate, in case the link itself has become slower.
-        self._best_rate = rate if crowd <= FEWEST_STREAMS else max(self._best_rate, rate)
-        filled = crowd * rate / self._best_rate
-        factor = HEADROOM if rate < CROWDED * self._best_rate else GROWTH
+    def _adjust(self, rate: float, running: float) -> None:
+        # A round with few streams resets the best rate, in case the network has become slower.
+        self._best_rate = rate if running <= FEWEST_STREAMS else max(self._best_rate, rate)
+        filled = running * rate / self._best_rate
+        factor = HEADROOM if rate < CONGESTED * self._best_rate else GROWTH
         wanted = math.ceil(min(factor * filled, DECODERS * self._decode_rate / self._best_rate))
         self.streams = min(max(wanted, FEWEST_STREAMS), self._max_streams)
 
@@ -75,13 +76,19 @@ class Pace:
         request = min(self.range_size(room) or chunk_size, chunk_size)
         return min(room, self.streams * request + DECODERS * chunk_size)
 
-    def patience(self, size: int) -> float | None:
-        """Return the seconds after which to race a request, or None while no race is allowed."""
-        if self._usual is None or self._raced > RACE_BUDGET * self._downloaded:
+    @property
+    def hedge_budget(self) -> float:
+        """The bytes that may still be hedged. While it is negative, no request is."""
+        return HEDGE_BUDGET * self._downloaded - self._hedged
+
+    def hedge_delay(self, size: int) -> float | None:
+        """Return the seconds after which to hedge a request, or None before any has ended."""
+        if self._usual is None:
             return None
         rate, duration = self._usual
         expected = max(duration, size / rate)
-        return max(RACE_FACTOR * expected, expected + RACE_GRACE)
+        return max(HEDGE_FACTOR * expected, expected + HEDGE_GRACE)
 
-    def record_race(self, size: int) -> None:
-        self._raced += size
+    def record_hedge(self, size: int) -> None:
+        """Note a hedged request for `size` bytes."""
+        self._hedged += size

@@ -1,192 +1,438 @@
-"""The download queue: a result's parts in, checked batches out, in order."""
+"""The download queue, which turns a result's parts into checked batches, in order.
+
+One lock guards the slots. Whoever holds it finishes by passing the head's batches on to the reader
+and starting the work that the scheduler asks for.
+
+A fetch never takes that lock and starts no worker, because Ctrl-C can stop the reader's thread
+between any two steps. It only makes changes that are safe to repeat, and wakes the dispatcher: a
+thread that reschedules on the reader's behalf, and when it is time to hedge a request.
+"""
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..chunks.parts import InlinePart, LinkPart, Part, PartSource, StreamPart
-from ..errors import IO_FAILED, OperationalError
+from ..chunks.parts import BatchStream, InlinePart, LinkPart, Part, PartSource, StreamPart
+from ..errors import (
+    IO_FAILED,
+    Error,
+    InterfaceError,
+    InternalError,
+    NotSupportedError,
+    OperationalError,
+)
+from ..lifetime import in_background
 from ..net.http import HttpClient
 from ..net.stop import SIGNAL_TICK
 from ..options import Options
 from ..workers import Workers
-from .pace import Pace
-from .scheduler import Scheduler
-from .slots import Parcel, Shared, Slot, make_slot
+from . import scheduler
+from .log import log_failure
+from .pace import DECODERS, Pace
+from .slots import Job, Shared, Slot, State, make_slot
 from .stats import Stats
 
-LISTED_AHEAD = 32  # parts; asking for more would make the server produce further ahead
+JOIN_TIMEOUT = 1.0  # seconds for which the threads of a stopped queue are waited for
 _DELIVERY = {InlinePart: "inline", LinkPart: "links", StreamPart: "streams"}
 
 
+class WouldBlock(Exception):
+    """The answer of a non-blocking read whose rows have not arrived yet."""
+
+
+class Delivery(NamedTuple):
+    """Batches for the reader, which hold the rows from `start` up to `end`."""
+
+    start: int
+    end: int
+    batches: Sequence[pa.RecordBatch]
+    size: int
+    total_size: int  # of this delivery and all before it
+
+
+class Feed:
+    """What the queues of one result share. A scroll or a failed fetch replaces the queue."""
+
+    def __init__(self, source: PartSource, options: Options, http: HttpClient) -> None:
+        self.source, self.options, self.http = source, options, http
+        self.stats = Stats()
+        # Called on any thread when a read that would have blocked is worth trying again.
+        self.on_readable: Callable[[], object] | None = None
+        self._openers: list[object] = []
+
+    def open_once(self, opener: object, part: StreamPart) -> BatchStream:
+        """Open a stream that can be read only once. Only the first queue that tries may do so."""
+        if opener not in self._openers:
+            self._openers.append(opener)
+        if self._openers[0] is not opener:
+            raise NotSupportedError("the server lets this result be read only once")
+        return part.open()
+
+
 class PartQueue:
-    """Starts at the part that holds `row`. One thread calls `get`; any may call `stop`."""
+    """A result's batches, from the part that holds `first_row` on, fetched ahead of one reader.
 
-    def __init__(
-        self, source: PartSource, row: int, options: Options, http: HttpClient, stats: Stats
-    ) -> None:
-        self._shared = Shared(source, http, stats, Pace(options.max_streams), self._locked)
-        self._scheduler = Scheduler(self._shared, options.memory_limit, options.max_streams)
-        self._memory_limit = options.memory_limit
-        self._lock = threading.RLock()
-        self._readable = threading.Condition(self._lock)
-        self._listable = threading.Condition(self._lock)
-        self._lister = Workers("list", 1)
-        self._slots: deque[Slot] = deque()
-        self._listed_all = False
-        self._listing_error: Exception | None = None
+    `take`, `get` and `abandon` are the reader's, and may be interrupted anywhere. Any thread may
+    call `stop`.
+    """
+
+    def __init__(self, feed: Feed, first_row: int) -> None:
+        self.is_repeatable = True  # until a stream that can be read only once is listed
+        self.end_row: int | None = None  # after the last delivery; None before the first part
+        self._feed, self._first_row = feed, first_row
+
+        # Between the reader and the other threads. Each change to these is one atomic step.
+        self._ready: deque[Delivery] = deque()  # once asked for, the first is with the reader
+        self._freed = 0  # bytes of the deliveries that the reader has moved past
+        self._has_asked = False
+        self._has_news = True  # the dispatcher has not yet heard what the reader last did
+        self._is_started = False
+        self._has_ended = False  # nothing more will be added to `_ready`
+        self._error: Exception | None = None  # raised once `_ready` is empty
         self._stop_reason: Exception | None = None
-        self._first_row = row
-        self._row: int | None = None  # the offset of the next batch
-        self._head_entered = False
-        self._lent = 0
-        self._starving = False
-        self.is_repeatable = True
-        self._start(source.parts(row))
+        self._wake_reader: SimpleQueue[None] = SimpleQueue()
+        self._wake_dispatcher: SimpleQueue[None] = SimpleQueue()
+        self._dispatcher: threading.Thread | None = None
+        self._launching = threading.Lock()
+        self._launched: SimpleQueue[None] = SimpleQueue()
+        self._stopping = threading.RLock()
 
-    def get(self) -> tuple[int, Sequence[pa.RecordBatch]] | None:
-        """Return the next batches and their row offset, or None after the last.
-
-        The batches count against the memory limit until the next call.
-        """
-        with self._lock:
-            self._lent = 0
-            try:
-                while (parcel := self._take()) is None:
-                    if not self._slots and self._listed_all:
-                        self._check_end()
-                        return None
-                    self._wait()
-            finally:
-                self._starving = False
-            offset = self._row or 0
-            self._row = offset + sum(batch.num_rows for batch in parcel.batches)
-            self._lent = parcel.size
-            self._drop_finished()
-            self._reschedule()
-            return offset, parcel.batches
+        self._lock = threading.RLock()  # guards all that follows
+        pace = Pace(feed.options.max_streams)
+        self._shared = Shared(feed.source, feed.http, feed.stats, pace, self._locked)
+        self._slots: deque[Slot] = deque()  # from the head on
+        self._active: list[Slot] = []  # those of them that are not done
+        self._entered: Slot | None = None  # the last head whose row offset was checked
+        self._delivered = 0  # bytes
+        self._parts: Iterator[Part] | None = None
+        self._listed = 0
+        self._is_listing = self._has_listed_all = False
+        self._listing_error: Exception | None = None
+        self._pools: _Pools | None = None  # while the dispatcher runs
+        self._wake_at = math.inf
 
     @property
-    def rows_given(self) -> int:
-        """The offset that the queue has reached: after the last batch, the result's length."""
-        if self._row is None:  # with no part at all, the first row lies at or past the end
-            return min(self._first_row, self._shared.source.row_count or 0)
-        return self._row
+    def is_stopped(self) -> bool:
+        return self._stop_reason is not None
+
+    def list_first_part(self) -> None:
+        """List the part that is at hand after `execute`, so that a small result needs no thread."""
+        # Any other exception may come from a signal handler, and must reach the caller now.
+        first = self._list_part(Error)
+        if first is not None:
+            self._feed.stats.delivery = _DELIVERY[type(first)]
+            if first.row_count is not None and first.row_count == self._feed.source.row_count:
+                self._list_part(Error)
+
+    def start(self) -> None:
+        """Begin to fetch ahead. `take` does so too."""
+        if not (self._is_started or self._has_ended or self._stop_reason):
+            # Starting a `threading.Thread` is many steps, so a bare thread does that.
+            if not in_background(self._launch):
+                raise InterfaceError("cannot start a thread to fetch the result")
+            self._is_started = True
+
+    def take(self, row: int) -> Delivery | None:
+        """Return the first delivery that ends after `row`, or None after the last.
+
+        This never blocks: it raises `WouldBlock`, and the feed's `on_readable` is called later.
+        A delivery stays in the queue, and counts against the memory limit, until a later row is
+        asked for. So a caller that is interrupted asks again, and gets the same delivery.
+        """
+        if not self._advance(row):
+            raise WouldBlock
+        return self._front()
+
+    def get(self, row: int) -> Delivery | None:
+        """Do as `take` does, but wait for the delivery."""
+        while not self._advance(row):
+            with suppress(Empty):
+                self._wake_reader.get(timeout=SIGNAL_TICK)
+        return self._front()
+
+    def abandon(self) -> None:
+        """Have the dispatcher stop the queue, for a reader that will use another."""
+        self._stop_reason = self._stop_reason or InterfaceError("the download queue was replaced")
+        self._ready = deque()
+        _wake(self._wake_dispatcher)
 
     def stop(self, reason: Exception) -> None:
-        """End all work at once. From now on `get` raises `reason`."""
-        with self._lock:
-            self._stop_reason = self._stop_reason or reason
-            while self._slots:
-                self._slots.pop().stop()
-            self._readable.notify_all()
-            self._listable.notify_all()
+        """End all work at once. From now on `take` raises `reason`."""
+        self._stop_reason = self._stop_reason or reason
+        _wake(self._wake_dispatcher)
+        self._stop_slots()
+        self._ready = deque()
+        self._notify_reader()
 
-    def join(self, wait: float) -> None:
-        """Let the threads of a stopped queue end, and wait up to `wait` seconds for them."""
-        self._scheduler.close(wait)
-        self._lister.close(wait)
+    def join(self, timeout: float) -> bool:
+        """Wait for the threads of a stopped queue, and return whether they have ended."""
+        if self._is_started and self._dispatcher is None:
+            try:
+                self._launched.get(timeout=max(0, timeout))
+            except Empty:
+                return False
+        dispatcher = self._dispatcher
+        if dispatcher and timeout > 0 and dispatcher is not threading.current_thread():
+            dispatcher.join(timeout)
+        return not (dispatcher and dispatcher.is_alive())
 
-    def _start(self, parts: Iterator[Part]) -> None:
-        # The first part is at hand after `execute`, and a small result needs no thread at all.
-        first = self._list_one(parts)
-        if first is None:
-            return
-        self._shared.stats.delivery = _DELIVERY[type(first)]
-        if first.row_count is not None and first.row_count == self._shared.source.row_count:
-            self._list_one(parts)
-        if not self._listed_all:
-            self._lister.submit(self._list_rest, parts)
+    # On the reader's thread
 
-    def _list_rest(self, parts: Iterator[Part]) -> None:
-        while True:
-            with self._lock:
-                self._listable.wait_for(lambda: self._stop_reason or self._wants_parts())
-            if self._stop_reason or self._list_one(parts) is None:
-                return
+    def _advance(self, row: int) -> bool:
+        """Free the deliveries before `row`, and return whether there is an answer for it."""
+        has_ended, ready = self._has_ended, self._ready  # in this order, so that none is missed
+        self._has_asked = True
+        while (is_ready := bool(ready)) and ready[0].end <= row:
+            self._has_news = True
+            self._freed = ready[0].total_size
+            ready.popleft()
+        if self._has_news and not has_ended:
+            self.start()
+            _wake(self._wake_dispatcher)
+            self._has_news = False
+        return is_ready or has_ended or self.is_stopped
 
-    def _list_one(self, parts: Iterator[Part]) -> Part | None:
-        part = slot = None
-        try:
-            if (part := next(parts, None)) is not None:
-                slot = make_slot(part, self._shared)
-        except Exception as error:
-            part, self._listing_error = None, error
-        with self._locked():
-            if slot is None:
-                self._listed_all = True
-            elif not self._stop_reason:
-                self._slots.append(slot)
-            if isinstance(part, StreamPart) and not part.repeatable:
-                self.is_repeatable = False
-        return part
-
-    def _wants_parts(self) -> bool:
-        waiting = sum(not slot.started for slot in self._slots)
-        held = sum(slot.held for slot in self._slots)
-        return waiting < LISTED_AHEAD and held < self._memory_limit
-
-    def _take(self) -> Parcel | None:
+    def _front(self) -> Delivery | None:
+        ready = self._ready
         if self._stop_reason:
             raise self._stop_reason
-        self._drop_finished()
-        if not self._slots:
-            return None
-        head = self._slots[0]
-        if not self._head_entered:
-            self._enter(head)
-        if head.parcels:
-            return head.parcels.popleft()
-        if head.error:
-            raise head.error
+        if ready:
+            return ready[0]
+        if self._error:
+            raise self._error
         return None
 
-    def _drop_finished(self) -> None:
-        while self._slots and self._slots[0].finished and not self._slots[0].parcels:
-            self._slots.popleft()
-            self._head_entered = False
+    # The dispatcher
 
-    def _enter(self, head: Slot) -> None:
-        offset = head.row_offset
-        if self._row is None and (offset or 0) <= self._first_row:
-            self._row = offset or 0
-        elif offset not in (None, self._row):
-            due = self._first_row if self._row is None else self._row
-            message = f"the server's next chunk starts at row {offset:,}, where {due:,} was due"
-            raise OperationalError(message, sqlstate=IO_FAILED)
-        self._head_entered = True
+    def _launch(self) -> None:
+        if not self._launching.acquire(blocking=False):
+            return  # `start` was interrupted, and called again
+        try:
+            thread = threading.Thread(target=self._dispatch, name="cloudfetch-queue", daemon=True)
+            thread.start()
+            self._dispatcher = thread
+        except Exception as error:
+            self._crash(error)
+        self._launched.put(None)
 
-    def _wait(self) -> None:
-        self._starving = True
-        self._reschedule()
-        if not (self._slots and self._slots[0].error):
-            race = self._scheduler.next_race(self._slots)
-            self._readable.wait(min(race or SIGNAL_TICK, SIGNAL_TICK))
+    def _dispatch(self) -> None:
+        self._pools = pools = _Pools(self._feed.options.max_streams)
+        self._run(self._reschedule_until_ended)
+        self._run(self._stop_slots)
+        self._parts = None
+        pools.close(JOIN_TIMEOUT)
 
-    def _check_end(self) -> None:
-        if self._listing_error:
-            raise self._listing_error
-        total, rows = self._shared.source.row_count, self.rows_given
-        if total not in (None, rows):
-            message = f"the result ended after {rows:,} rows, but the server counted {total:,}"
-            raise OperationalError(message, sqlstate=IO_FAILED)
+    def _reschedule_until_ended(self) -> None:
+        while not (self._has_ended or self._stop_reason):
+            with self._lock:
+                self._wake_at = wake_at = self._reschedule()
+            timeout = None if wake_at == math.inf else max(0, wake_at - time.monotonic())
+            with suppress(Empty):
+                self._wake_dispatcher.get(timeout=timeout)
+
+    def _stop_slots(self) -> None:
+        with self._stopping:
+            with self._lock:
+                slots, self._slots, self._active = self._slots, deque(), []
+                for slot in slots:
+                    slot.stop()
+            for slot in slots:
+                slot.close()
+
+    # Work on any thread
+
+    def _run(self, job: Job) -> None:
+        try:
+            job()
+        except BaseException as error:
+            self._crash(error)
+
+    def _crash(self, error: BaseException) -> None:
+        """Fail the fetch with an exception that no slot has dealt with."""
+        log_failure("the download queue", error)
+        with self._lock:
+            self._end(_internal_error(error))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        """Hold the lock for a worker's report, and then reschedule."""
         with self._lock:
             yield
-            self._reschedule()
-            self._readable.notify()
+            try:
+                if (wake_at := self._reschedule()) < self._wake_at:
+                    self._wake_at = wake_at
+                    _wake(self._wake_dispatcher)
+            except Exception as error:
+                self._crash(error)  # and not the worker's own job, which would try again
 
-    def _reschedule(self) -> None:
-        if self._stop_reason:
-            return
-        starving = self._starving and not (self._slots and self._slots[0].parcels)
-        self._scheduler.start_work(self._slots, self._lent, starving)
-        if not self._listed_all and self._wants_parts():
-            self._listable.notify()
+    def _list_part(self, caught: type[Exception] = Exception) -> Part | None:
+        part = slot = None
+        try:
+            if self._parts is None:
+                self._parts = iter(self._feed.source.parts(self._first_row))
+            if (part := next(self._parts, None)) is not None:
+                slot = make_slot(self._listed, self._guarded(part), self._shared)
+        except caught as error:
+            if not self._stop_reason:
+                log_failure("listing the parts", error)
+            part, self._listing_error = None, error
+        with self._lock:
+            self._is_listing = False
+            if slot is None:
+                self._has_listed_all = True
+            elif not (self._has_ended or self._stop_reason):
+                self._listed += 1
+                self._shared.produced += sum([output.size for output in slot.outputs])
+                self._slots.append(slot)
+                self._active.append(slot)
+            self._reschedule()
+        return part
+
+    def _guarded(self, part: Part) -> Part:
+        if not isinstance(part, StreamPart) or part.repeatable:
+            return part
+        self.is_repeatable = False
+        return replace(part, open=partial(self._feed.open_once, self, part))
+
+    # With the lock held
+
+    def _reschedule(self) -> float:
+        """Deliver what is ready, and start what can start. Return when to do so again."""
+        if not (self._has_ended or self._stop_reason):
+            self._deliver()
+        if self._has_ended or self._stop_reason or self._pools is None:
+            return math.inf
+        shared, options, ready = self._shared, self._feed.options, len(self._ready)
+        self._active = [slot for slot in self._active if slot.state is not State.DONE]
+        state = scheduler.QueueState(
+            slots=self._active,
+            pace=shared.pace,
+            memory_limit=options.memory_limit,
+            max_streams=options.max_streams,
+            buffered=shared.produced - self._freed,
+            unread=max(0, ready - 1) if self._has_asked else ready,
+            requests=shared.requests,
+            largest_batch=shared.largest_batch,
+            reader_waits=self._has_asked and not ready,
+            can_list=not (self._is_listing or self._has_listed_all),
+        )
+        plan = scheduler.schedule(state, time.monotonic())
+        for action in plan.actions:
+            self._carry_out(action, self._pools)
+        return plan.wake_at
+
+    def _carry_out(self, action: scheduler.Action, pools: _Pools) -> None:
+        match action:
+            case scheduler.ReadBatch(slot, size):
+                pools.network.submit(self._run, slot.begin_read(size))
+            case scheduler.Download(link, length):
+                pools.network.submit(self._run, link.begin_request(length))
+            case scheduler.Hedge(link, slow):
+                pools.network.submit(self._run, link.begin_hedge(slow))
+            case scheduler.Decode(link):
+                pools.decoders.submit(self._run, link.begin_decode())
+            case scheduler.LookUpLink(link):
+                pools.lookups.submit(self._run, link.begin_lookup())
+            case scheduler.ListPart():
+                self._is_listing = True
+                pools.lister.submit(self._run, self._list_part)
+
+    def _deliver(self) -> None:
+        """Pass the head's batches on to the reader, and move on to the next slot if it is done."""
+        while self._slots:
+            head = self._slots[0]
+            if head is not self._entered and (gap := self._enter(head)):
+                self._end(gap)
+                return
+            while head.outputs:
+                output, start = head.outputs.popleft(), self.end_row or 0
+                self.end_row = end = start + output.rows
+                self._delivered += output.size
+                delivery = Delivery(start, end, output.batches, output.size, self._delivered)
+                self._ready.append(delivery)
+                if len(self._ready) <= 1:
+                    self._notify_reader()
+            if head.state is State.FAILED:
+                self._end(head.error)
+            if head.state is not State.DONE:
+                return
+            self._slots.popleft()
+        if self._has_listed_all:
+            self._end(self._listing_error or self._count_error())
+
+    def _enter(self, head: Slot) -> Exception | None:
+        """Begin a new head. Return an error if it does not start where the last one ended."""
+        self._entered, offset = head, head.row_offset
+        if self.end_row is None and (offset or 0) <= self._first_row:
+            self.end_row = offset or 0
+        elif offset not in (None, self.end_row):
+            due = self._first_row if self.end_row is None else self.end_row
+            message = f"the server's next chunk starts at row {offset:,}, where {due:,} was due"
+            return OperationalError(message, sqlstate=IO_FAILED)
+        return None
+
+    def _count_error(self) -> Exception | None:
+        total, rows = self._feed.source.row_count, self.end_row
+        if rows is None:  # with no part at all, the first row lies at or past the end
+            rows = min(self._first_row, total or 0)
+        if total in (None, rows):
+            return None
+        message = f"the result ended after {rows:,} rows, but the server counted {total:,}"
+        return OperationalError(message, sqlstate=IO_FAILED)
+
+    def _end(self, error: Exception | None) -> None:
+        if not self._has_ended:
+            # A caller's loop would take a StopIteration for the end of the rows.
+            self._error = _internal_error(error) if isinstance(error, StopIteration) else error
+            self._has_ended = True
+        _wake(self._wake_dispatcher)
+        self._notify_reader()
+
+    def _notify_reader(self) -> None:
+        _wake(self._wake_reader)
+        try:
+            if on_readable := self._feed.on_readable:
+                on_readable()
+        except Exception as error:  # as when its event loop has closed, so that nobody waits
+            log_failure("the callback for a readable result", error)
+
+
+class _Pools:
+    """The worker threads of one queue, by their job."""
+
+    def __init__(self, max_streams: int) -> None:
+        self.lister = Workers("list", 1)
+        self.lookups = Workers("link", scheduler.LINK_LOOKUPS)
+        self.network = Workers("download", 2 * max_streams)
+        self.decoders = Workers("decode", DECODERS)
+
+    def close(self, timeout: float) -> None:
+        pools = (self.decoders, self.network, self.lookups, self.lister)
+        deadline = time.monotonic() + timeout
+        for pool in pools:
+            pool.close()
+        for pool in pools:
+            pool.close(deadline - time.monotonic())
+
+
+def _wake(sleeper: SimpleQueue[None]) -> None:
+    """Wake the thread that waits on `sleeper`. Unlike setting an `Event`, this is one step."""
+    if sleeper.empty():
+        sleeper.put(None)
+
+
+def _internal_error(cause: BaseException) -> InternalError:
+    error = InternalError(f"the download queue failed: {cause!r}", sqlstate="XX000")
+    error.__cause__ = cause
+    return error

@@ -1,151 +1,223 @@
-"""Decides which work starts next: earliest part first, within the memory limit."""
+"""The scheduler: a pure function that decides which work the download queue starts next.
+
+It starts the earliest parts first, within the memory limit. It changes nothing, takes no lock and
+reads no clock: the queue gives it a state and the time, and carries out the actions.
+"""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 
-from ..workers import Workers
-from .download import Download, Span
-from .pace import DECODERS
-from .slots import LinkSlot, Shared, Slot, StreamSlot
+from .download import Request
+from .pace import DECODERS, Pace
+from .slots import LinkSlot, Slot, State, StreamSlot
 
 DECODED_AHEAD = DECODERS  # chunks; the rest wait compressed
-RACED_AHEAD = DECODED_AHEAD + 2  # a later chunk still has time to catch up
+HEDGED_AHEAD = DECODED_AHEAD + 2  # chunks; a later one still has time to catch up
+LISTED_AHEAD = 32  # parts; asking for more would make the server produce further ahead
 LINK_LOOKUPS = 16
 OPEN_STREAMS = 8
 
 
-class Scheduler:
-    """Every method is called with the queue's lock held, `close` apart."""
+@dataclass(slots=True)
+class QueueState:
+    """What the scheduler knows of a queue."""
 
-    def __init__(self, shared: Shared, memory_limit: int, max_streams: int) -> None:
-        self._shared, self._limit, self._max_streams = shared, memory_limit, max_streams
-        self._network = Workers("download", 2 * max_streams)
-        self._decoders = Workers("decode", DECODERS)
-        self._lookups = Workers("link", LINK_LOOKUPS)
-        self._largest_batch = 0
-        self._held = 0
+    slots: Sequence[Slot]  # those that are not done, in order; the first is the head
+    pace: Pace
+    memory_limit: int
+    max_streams: int
+    buffered: int = 0  # bytes of checked batches that the reader has not yet let go of
+    unread: int = 0  # deliveries that lie between the reader and the head
+    requests: int = 0  # under way
+    largest_batch: int = 0  # bytes, of any stream so far
+    reader_waits: bool = False
+    can_list: bool = False  # there may be more parts, and none is being listed
 
-    def start_work(self, slots: Sequence[Slot], lent: int, starving: bool) -> None:
-        """`lent` bytes are with the reader, and `starving` says that it waits for more."""
-        self._held = lent + sum(slot.held for slot in slots)
-        self._start_decodes(slots, starving)
-        self._start_races(slots)
-        self._start_transfers(slots, starving)
-        self._start_lookups(slots)
 
-    def next_race(self, slots: Sequence[Slot]) -> float | None:
-        """Return the seconds until a request will have become slow enough to race."""
-        now = time.monotonic()
-        return min((due - now for *_, due in self._race_times(slots) if due > now), default=None)
+@dataclass(slots=True)
+class Decode:
+    """The action of decoding a chunk that has arrived."""
 
-    def close(self, wait: float) -> None:
-        deadline = time.monotonic() + wait
-        for workers in (self._decoders, self._network, self._lookups):
-            workers.close(deadline - time.monotonic())
+    slot: LinkSlot
 
-    def _start_decodes(self, slots: Sequence[Slot], starving: bool) -> None:
-        for place, slot in zip(range(DECODED_AHEAD), slots, strict=False):
-            if not isinstance(slot, LinkSlot) or slot.finished or slot.decoding:
+
+@dataclass(slots=True)
+class Download:
+    """The action of requesting the next `length` bytes of a chunk. None means all of them."""
+
+    slot: LinkSlot
+    length: int | None
+
+
+@dataclass(slots=True)
+class Hedge:
+    """The action of sending a second request for the bytes that a slow one still lacks."""
+
+    slot: LinkSlot
+    slow: Request
+
+
+@dataclass(slots=True)
+class LookUpLink:
+    """The action of asking the server for a chunk's link before its download needs it."""
+
+    slot: LinkSlot
+
+
+@dataclass(slots=True)
+class ReadBatch:
+    """The action of reading a stream's next batch, with `size` bytes reserved for it."""
+
+    slot: StreamSlot
+    size: int
+
+
+@dataclass(slots=True)
+class ListPart:
+    """The action of asking the backend for the next part."""
+
+
+Action = Decode | Download | Hedge | LookUpLink | ReadBatch | ListPart
+
+
+@dataclass(slots=True)
+class Plan:
+    """The actions to take now, and the time at which a request will be slow enough to hedge."""
+
+    actions: list[Action] = field(default_factory=list)
+    wake_at: float = math.inf
+
+
+def schedule(state: QueueState, now: float) -> Plan:
+    """Return the work to start at the time `now`."""
+    planner = _Planner(state)
+    if planner.links:
+        planner.add_decodes()
+        planner.add_hedges(now)
+    planner.add_transfers()
+    planner.add_preparations()
+    return planner.plan
+
+
+class _Planner:
+    """A plan in the making, with the memory and the requests that it has spent so far."""
+
+    def __init__(self, state: QueueState) -> None:
+        self.plan = Plan()
+        self.links = [slot for slot in state.slots if isinstance(slot, LinkSlot)]
+        self._state, self._pace, self._limit = state, state.pace, state.memory_limit
+        self._held = state.buffered + sum([slot.reserved for slot in state.slots])
+        self._requests = state.requests
+        self._started: set[Slot] = set()
+
+    def add_decodes(self) -> None:
+        for slot in self._links_within(DECODED_AHEAD):
+            if slot.state is State.DECODING:
                 continue
-            urgent = place == 0 and starving
-            if not urgent and self._held + slot.decoded_size > self._limit:
-                return
-            if slot.download and slot.download.is_complete:
-                slot.decoding = True
-                self._held += slot.decoded_size
-                self._decoders.submit(slot.run_decode, slot.download)
-            else:
+            has_room = self._is_urgent(slot) or self._held + slot.decoded_size <= self._limit
+            if not has_room or slot.state is not State.DOWNLOADED:
                 return  # a later chunk must not take the room of this one
+            self._held += slot.decoded_size
+            self.plan.actions.append(Decode(slot))
 
-    def _start_transfers(self, slots: Sequence[Slot], starving: bool) -> None:
-        downloads = [slot for slot in slots if isinstance(slot, LinkSlot) and not slot.finished]
-        compressed = sum(slot.stored_size for slot in downloads if slot.started)
-        pending = sum(slot.stored_size for slot in downloads if not slot.has_arrived)
-        streams = 0
-        for place, slot in enumerate(slots):
-            urgent = place == 0 and starving
-            if slot.error:
-                return
-            if isinstance(slot, StreamSlot) and not slot.finished:
-                streams += 1
-                if streams > min(OPEN_STREAMS, self._max_streams):
+    def add_hedges(self, now: float) -> None:
+        budget = self._pace.hedge_budget
+        for slot in self._links_within(HEDGED_AHEAD):
+            for request in slot.hedgeable_requests:
+                delay = self._pace.hedge_delay(request.length)
+                if delay is None or budget < 0:
                     return
-                self._start_read(slot, place, urgent)
-                self._shared.stats.streams = max(self._shared.stats.streams, streams)
+                if (due := request.began + delay) > now:
+                    self.plan.wake_at = min(self.plan.wake_at, due)
+                elif self._requests < self._state.max_streams:
+                    self._requests += 1
+                    budget -= request.length - request.received
+                    self.plan.actions.append(Hedge(slot, request))
+
+    def add_transfers(self) -> None:
+        """Start downloads and reads in order, up to the first part that has to wait."""
+        compressed = pending = streams = 0
+        for link in self.links:
+            if link.state is not State.WAITING:
+                compressed += link.stored_size
+            if link.state in (State.WAITING, State.DOWNLOADING):
+                pending += link.stored_size
+        for slot in self._state.slots:
+            if slot.state is State.FAILED:
+                return
+            if isinstance(slot, StreamSlot):
+                streams += 1
+                if streams > min(OPEN_STREAMS, self._state.max_streams):
+                    return
+                if not self._add_read(slot) and slot.state is State.WAITING:
+                    return
             elif isinstance(slot, LinkSlot):
                 room = self._download_room(slot)
-                if not slot.started:
-                    fits = self._fits(slot, compressed, room)
-                    if not (self._has_idle_stream() and (urgent or fits)):
+                if slot.state is State.WAITING:
+                    if not self._may_start(slot, compressed, room):
                         return
-                    slot.start()
+                    self._started.add(slot)
                     compressed += slot.stored_size
                     self._held += slot.stored_size
-                self._start_requests(slot, min(room, pending))
-            if not slot.started:
-                return
+                self._add_requests(slot, min(room, pending))
+
+    def add_preparations(self) -> None:
+        """Look up the links that are needed next, and list more parts."""
+        waiting = [slot for slot in self._state.slots if slot.state is State.WAITING]
+        waiting = [slot for slot in waiting if slot not in self._started]
+        links = (slot for slot in waiting if isinstance(slot, LinkSlot))
+        self.plan.actions += [
+            LookUpLink(slot) for slot in islice(links, LINK_LOOKUPS) if slot.needs_link
+        ]
+        if self._state.can_list and len(waiting) < LISTED_AHEAD and self._held < self._limit:
+            self.plan.actions.append(ListPart())
+
+    def _links_within(self, distance: int) -> list[LinkSlot]:
+        """Return the link slots among the next `distance` things that the reader will need."""
+        end = self._state.slots[0].index - self._state.unread + distance
+        return [slot for slot in self.links[:distance] if slot.index < end]
+
+    def _is_urgent(self, slot: Slot) -> bool:
+        """Whether the reader waits for this slot, which then gets room whatever its size."""
+        return self._state.reader_waits and slot is self._state.slots[0]
 
     def _download_room(self, slot: LinkSlot) -> int:
         """Return the share of the limit for compressed bytes. The rest is kept for decoding."""
         wanted = min(self._limit // 2, (DECODED_AHEAD + 1) * slot.decoded_size)
         return self._limit - max(wanted, slot.decoded_size)
 
-    def _fits(self, slot: LinkSlot, compressed: int, room: int) -> bool:
+    def _may_start(self, slot: LinkSlot, compressed: int, room: int) -> bool:
+        if self._requests >= self._pace.streams:
+            return False
         size = slot.stored_size
-        window = self._shared.pace.window(room, size)
-        return compressed + size <= window and self._held + size <= self._limit
+        fits_window = compressed + size <= self._pace.window(room, size)
+        return self._is_urgent(slot) or (fits_window and self._held + size <= self._limit)
 
-    def _has_idle_stream(self) -> bool:
-        return self._shared.requests < self._shared.pace.streams
+    def _add_requests(self, slot: LinkSlot, room: int) -> None:
+        most = self._pace.range_size(room) if slot.uses_ranges else None
+        left = slot.unrequested
+        while left != 0 and self._requests < self._pace.streams:
+            if left is None:  # the size is unknown, so one request finds it out
+                length, left = most, 0
+            else:
+                length = left // max(1, round(left / most)) if most else left
+                left -= length
+            self._requests += 1
+            self.plan.actions.append(Download(slot, length))
 
-    def _start_requests(self, slot: LinkSlot, room: int) -> None:
-        most = self._shared.pace.range_size(room)
-        while slot.download and self._has_idle_stream():
-            if (span := slot.download.next_span(most)) is None:
-                return
-            self._request(slot, slot.download, span)
-
-    def _request(self, slot: LinkSlot, download: Download, span: Span) -> None:
-        shared = self._shared
-        shared.requests += 1
-        shared.stats.streams = max(shared.stats.streams, shared.requests)
-        self._network.submit(slot.run_request, download, span)
-
-    def _start_races(self, slots: Sequence[Slot]) -> None:
-        now = time.monotonic()
-        for slot, download, span, due in self._race_times(slots):
-            if due <= now and self._shared.requests < self._max_streams:
-                rival = download.race(span)
-                self._shared.pace.record_race(rival.length)
-                self._shared.stats.races += 1
-                self._request(slot, download, rival)
-
-    def _race_times(
-        self, slots: Sequence[Slot]
-    ) -> Iterator[tuple[LinkSlot, Download, Span, float]]:
-        for _, slot in zip(range(RACED_AHEAD), slots, strict=False):
-            if not isinstance(slot, LinkSlot) or not (download := slot.download):
-                continue
-            for span in download.raceable_spans():
-                if (patience := self._shared.pace.patience(span.length)) is not None:
-                    yield slot, download, span, span.began + patience
-
-    def _start_read(self, slot: StreamSlot, place: int, urgent: bool) -> None:
-        self._largest_batch = max(self._largest_batch, slot.largest_batch)
-        size = self._largest_batch or self._limit // (2 * OPEN_STREAMS)
+    def _add_read(self, slot: StreamSlot) -> bool:
+        if slot.state is State.READING:
+            return False
+        size = self._state.largest_batch or self._limit // (2 * OPEN_STREAMS)
         # Later streams leave a quarter of the limit to the one at the head.
-        limit = self._limit if place == 0 else self._limit * 3 // 4
-        if slot.reserved is None and (urgent or self._held + size <= limit):
-            slot.started, slot.reserved = True, size
-            self._held += size
-            self._network.submit(slot.run_read)
-
-    def _start_lookups(self, slots: Sequence[Slot]) -> None:
-        waiting = (slot for slot in slots if isinstance(slot, LinkSlot) and not slot.started)
-        for _, slot in zip(range(LINK_LOOKUPS), waiting, strict=False):
-            if slot.needs_link:
-                slot.needs_link = False
-                # A failure here is left for the download to meet again, and report.
-                self._lookups.submit(slot.links.current)
+        limit = self._limit if slot is self._state.slots[0] else self._limit * 3 // 4
+        if self._held + size > limit and not self._is_urgent(slot):
+            return False
+        self._started.add(slot)
+        self._held += size
+        self.plan.actions.append(ReadBatch(slot, size))
+        return True

@@ -1,16 +1,19 @@
-"""A part's place in the download queue: the memory it holds, and the work that makes it batches.
+"""Slots: each is one part's place in the download queue, and turns that part into batches.
 
-The queue decides when work starts. Methods named `run_*` are that work, and take the queue's lock
-only to report; every other method is called with the lock held.
+Only a slot changes its own state; docs/architecture.md has the diagram. A method named `begin_*`
+carries out one of the scheduler's actions, and returns the job for a worker thread. Jobs take the
+queue's lock only to report. Every other method is called with the lock held.
 """
 
 from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 
 import pyarrow as pa
 
@@ -27,14 +30,41 @@ from ..chunks.parts import (
 )
 from ..errors import IO_FAILED, LIMIT_EXCEEDED, OperationalError
 from ..net.http import HttpClient
-from ..net.stop import Stopped
-from .download import Download, RangeIgnored, Span
+from .download import ChunkDownload, RangeIgnored, Request
 from .links import LinkKeeper
+from .log import cause_of, log_failure, logger
 from .pace import Pace
 from .stats import Stats
 from .validate import validate
 
+Job = Callable[[], None]
+
 _USUAL_CHUNK_SIZE = 21_000_000
+
+
+class State(Enum):
+    """The stage that a slot has reached."""
+
+    WAITING = auto()  # listed, and not yet started
+    DOWNLOADING = auto()
+    DOWNLOADED = auto()  # the compressed chunk waits for room to be decoded
+    DECODING = auto()
+    READING = auto()  # a batch of a stream is being read
+    PAUSED = auto()  # an open stream waits for room for its next batch
+    DONE = auto()
+    FAILED = auto()
+    STOPPED = auto()
+
+
+# Where a slot may go next, besides FAILED and STOPPED. The states left out are final.
+_NEXT_STATES = {
+    State.WAITING: (State.DOWNLOADING, State.READING, State.DONE),
+    State.DOWNLOADING: (State.DOWNLOADED, State.DOWNLOADING),
+    State.DOWNLOADED: (State.DECODING,),
+    State.DECODING: (State.DONE, State.DOWNLOADING),
+    State.READING: (State.PAUSED, State.DONE),
+    State.PAUSED: (State.READING,),
+}
 
 
 @dataclass
@@ -47,40 +77,78 @@ class Shared:
     pace: Pace
     locked: Callable[[], AbstractContextManager[None]]  # the queue reschedules on leaving it
     requests: int = 0  # under way
-    ranges: bool = True  # until the store ignores one
+    open_streams: int = 0
+    produced: int = 0  # bytes of all the checked batches so far
+    largest_batch: int = 0  # bytes, of any stream so far
+    uses_ranges: bool = True  # until the store ignores one
     # What the latest chunk measured, as the estimate for one whose sizes are not given.
     stored_size: int | None = None
     decoded_size: int = _USUAL_CHUNK_SIZE
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """Batches that are handed over, and freed, together."""
+class Output:
+    """Checked batches that are handed over, and freed, together."""
 
-    batches: Sequence[pa.RecordBatch]
-    size: int
+    __slots__ = ("batches", "rows", "size")
 
-    @classmethod
-    def of(cls, batches: Sequence[pa.RecordBatch]) -> Parcel:
-        return cls(batches, sum(batch.get_total_buffer_size() for batch in batches))
+    def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
+        self.batches = batches
+        self.rows: int = sum([batch.num_rows for batch in batches])
+        self.size: int = sum([batch.get_total_buffer_size() for batch in batches])
 
 
 class Slot:
-    def __init__(self, part: Part, shared: Shared) -> None:
+    """One part's place in the queue: its state, the memory it has reserved, and its output."""
+
+    def __init__(self, index: int, part: Part, shared: Shared) -> None:
+        self.index = index  # among the parts that the queue has listed
         self.row_offset, self.row_count = part.row_offset, part.row_count
-        self.parcels: deque[Parcel] = deque()
-        self.started = False
-        self.finished = False  # no more parcels will come
+        self.outputs: deque[Output] = deque()  # the queue empties it once the slot is the head
         self.error: Exception | None = None
+        self._state = State.WAITING
         self._shared = shared
 
+    def __str__(self) -> str:
+        if self.row_offset is None:
+            return f"part {self.index}"
+        return f"the part at row {self.row_offset}"
+
     @property
-    def held(self) -> int:
-        """The bytes that the slot holds, or has reserved for work under way."""
-        return sum(parcel.size for parcel in self.parcels)
+    def state(self) -> State:
+        return self._state
+
+    @property
+    def reserved(self) -> int:
+        """The bytes set aside for work under way. Its outputs are not among them."""
+        return 0
 
     def stop(self) -> None:
-        self.parcels.clear()
+        """End the slot's work and drop its batches. `close` must follow."""
+        self.outputs.clear()
+        if self._state in _NEXT_STATES:
+            self._move_to(State.STOPPED)
+
+    def close(self) -> None:
+        """Release what may block or raise on release. This is called without the lock."""
+
+    def _move_to(self, state: State) -> None:
+        allowed = _NEXT_STATES.get(self._state)
+        if not allowed or not (state in allowed or state in (State.FAILED, State.STOPPED)):
+            raise RuntimeError(f"a slot cannot go from {self._state.name} to {state.name}")
+        self._state = state
+
+    def _emit(self, output: Output) -> None:
+        if output.rows:
+            self.outputs.append(output)
+            self._shared.produced += output.size
+
+    def _fail(self, error: Exception) -> None:
+        log_failure(str(self), error)
+        if isinstance(error, DamagedChunk):
+            where = "" if self.row_offset is None else f" that starts at row {self.row_offset:,}"
+            error = OperationalError(f"the chunk{where} is damaged: {error}", sqlstate=IO_FAILED)
+        self.error = error
+        self._move_to(State.FAILED)
 
     def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         validate(batch)
@@ -90,122 +158,198 @@ class Slot:
         if self.row_count not in (None, rows):
             raise DamagedChunk(f"it has {rows:,} rows, not {self.row_count:,}")
 
-    def _fail(self, error: Exception) -> None:
-        if isinstance(error, DamagedChunk):
-            where = "" if self.row_offset is None else f" that starts at row {self.row_offset:,}"
-            error = OperationalError(f"the chunk{where} is damaged: {error}", sqlstate=IO_FAILED)
-        self.error = self.error or error
-
 
 class InlineSlot(Slot):
-    def __init__(self, part: InlinePart, shared: Shared) -> None:
-        super().__init__(part, shared)
-        self.started = True
+    """The slot of batches that came with the server's reply. It is done as soon as it is made."""
+
+    def __init__(self, index: int, part: InlinePart, shared: Shared) -> None:
+        super().__init__(index, part, shared)
         try:
-            batches = [self._checked(batch) for batch in part.batches]
-            self._check_count(sum(batch.num_rows for batch in batches))
+            output = Output([self._checked(batch) for batch in part.batches])
+            self._check_count(output.rows)
         except DamagedChunk as error:
             self._fail(error)
         else:
-            self.parcels.append(Parcel.of(batches))
-            self.finished = True
+            if output.rows:
+                self.outputs.append(output)
+            self._move_to(State.DONE)
 
 
 class LinkSlot(Slot):
-    def __init__(self, part: LinkPart, shared: Shared) -> None:
-        super().__init__(part, shared)
-        self._part = part
-        self.links = LinkKeeper(part.link, part.renew)
+    """The slot of a chunk in a store, which it downloads and then decodes."""
+
+    def __init__(self, index: int, part: LinkPart, shared: Shared) -> None:
+        super().__init__(index, part, shared)
         self.needs_link = part.link is None
-        self.download: Download | None = None
-        self.decoding = False
+        self._part = part
+        self._links = LinkKeeper(part.link, part.renew, str(self))
+        self._download: ChunkDownload | None = None
         self._attempts = 0
+        self._began = 0.0
+        if (largest := max(part.stored_size or 0, part.decoded_size or 0)) > codec.MAX_DECODED_SIZE:
+            limit = f"{codec.MAX_DECODED_SIZE:,}"
+            message = f"a chunk of {largest:,} bytes is over the limit of {limit}"
+            self._fail(OperationalError(message, sqlstate=LIMIT_EXCEEDED))
 
     @property
     def stored_size(self) -> int:
-        exact = self.download.size if self.download else self._part.stored_size
+        """The chunk's compressed bytes, or an estimate while they are unknown."""
+        exact = self._download.size if self._download else self._part.stored_size
         return exact or self._shared.stored_size or self.decoded_size
 
     @property
     def decoded_size(self) -> int:
+        """An estimate of the chunk's bytes once it is decoded."""
         return self._part.decoded_size or self._shared.decoded_size
 
     @property
-    def held(self) -> int:
-        if self.download is None:
-            return super().held
-        return self.stored_size + (self.decoded_size if self.decoding else 0)
+    def reserved(self) -> int:
+        if self._download is None:
+            return 0
+        return self.stored_size + (self.decoded_size if self._state is State.DECODING else 0)
 
     @property
-    def has_arrived(self) -> bool:
-        return self.finished or (self.download is not None and self.download.is_complete)
+    def uses_ranges(self) -> bool:
+        return self._download.uses_ranges if self._download else self._shared.uses_ranges
 
-    def start(self) -> None:
-        shared, size = self._shared, self._part.stored_size
-        self.started = True
-        self._attempts += 1
-        if (largest := max(size or 0, self._part.decoded_size or 0)) > codec.MAX_DECODED_SIZE:
-            limit = f"{codec.MAX_DECODED_SIZE:,}"
-            message = f"a chunk of {largest:,} bytes is over the limit of {limit}"
-            self._fail(OperationalError(message, sqlstate=LIMIT_EXCEEDED))
-        else:
-            self.download = Download(
-                self.links, size or None, shared.http, shared.locked, ranges=shared.ranges
-            )
+    @property
+    def unrequested(self) -> int | None:
+        """The bytes that can be requested now, or None if a request must first find the size."""
+        return self._download.unrequested if self._download else self._part.stored_size or None
+
+    @property
+    def hedgeable_requests(self) -> list[Request]:
+        return self._download.hedgeable_requests() if self._download else []
 
     def stop(self) -> None:
         super().stop()
-        download, self.download, self.decoding = self.download, None, False
-        for span in download.spans if download else ():
-            span.stop.set()
+        self._drop_download()
 
-    def run_request(self, download: Download, span: Span) -> None:
+    def begin_lookup(self) -> Job:
+        self.needs_link = False
+        return self._look_up_link
+
+    def begin_request(self, length: int | None) -> Job:
+        if self._state is State.WAITING:
+            self._began = time.monotonic()
+            self._start_attempt()
+        assert self._download is not None
+        return self._request_job(self._download, self._download.add_request(length))
+
+    def begin_hedge(self, slow: Request) -> Job:
+        assert self._download is not None
+        hedge = self._download.add_hedge(slow)
+        self._shared.pace.record_hedge(hedge.length)
+        self._shared.stats.races += 1
+        message = "%s: hedging a request that has %d of its %d bytes after %.3f s"
+        logger.info(message, self, slow.received, slow.length, hedge.began - slow.began)
+        return self._request_job(self._download, hedge)
+
+    def begin_decode(self) -> Job:
+        assert self._download is not None
+        self._move_to(State.DECODING)
+        return partial(self._run_decode, self._download)
+
+    def _look_up_link(self) -> None:
+        try:
+            self._links.current()
+        except Exception as error:  # the download asks again, and reports a failure that lasts
+            logger.info("%s: looking up its link failed: %s", self, cause_of(error))
+
+    def _start_attempt(self) -> None:
+        shared, size = self._shared, self._part.stored_size or None
+        self._move_to(State.DOWNLOADING)
+        self._attempts += 1
+        self._download = ChunkDownload(
+            self._links, size, shared.http, shared.locked, uses_ranges=shared.uses_ranges
+        )
+
+    def _drop_download(self) -> None:
+        download, self._download = self._download, None
+        if download:
+            download.cancel_all()
+
+    def _attempt_failed(self, error: Exception) -> None:
+        self._drop_download()
+        if isinstance(error, DamagedChunk) and self._attempts < self._shared.http.policy.attempts:
+            message = "%s: downloading it again after attempt %d, at %.3f s: %s"
+            seconds = time.monotonic() - self._began
+            logger.info(message, self, self._attempts, seconds, cause_of(error))
+            self._shared.stats.retries += 1
+            self._start_attempt()
+        else:
+            self._fail(error)
+
+    def _request_job(self, download: ChunkDownload, request: Request) -> Job:
+        shared = self._shared
+        shared.requests += 1
+        shared.stats.streams = max(shared.stats.streams, shared.requests)
+        return partial(self._run_request, download, request)
+
+    def _run_request(self, download: ChunkDownload, request: Request) -> None:
         error: Exception | None = None
         try:
-            download.fetch(span)
+            download.fetch(request)
         except Exception as caught:
             error = caught
         shared = self._shared
         with shared.locked():
-            shared.stats.bytes += span.received
-            shared.stats.retries += span.faults
-            download.spans.discard(span)
+            shared.stats.bytes += request.received
+            shared.stats.retries += request.faults
             if error is None:
-                self._request_succeeded(download, span)
-            elif download is self.download and not isinstance(error, Stopped):
-                self._attempt_failed(error)
+                self._request_succeeded(download, request)
+            else:
+                self._request_failed(download, request, error)
             shared.requests -= 1
+            is_current = download is self._download and self._state is State.DOWNLOADING
+            if is_current and download.is_complete:
+                self._move_to(State.DOWNLOADED)
 
-    def _request_succeeded(self, download: Download, span: Span) -> None:
+    def _request_succeeded(self, download: ChunkDownload, request: Request) -> None:
         shared = self._shared
         shared.stored_size = download.size
-        if not span.faults:
-            shared.pace.record(span.received, time.monotonic() - span.began, shared.requests)
-        if rival := span.rival:
-            download.stop(rival)
-            span.rival = None
+        if not request.faults:
+            shared.pace.record(request.received, time.monotonic() - request.began, shared.requests)
+        if twin := download.remove(request):
+            download.cancel(twin)
 
-    def run_decode(self, download: Download) -> None:
-        outcome: Parcel | Exception
+    def _request_failed(self, download: ChunkDownload, request: Request, error: Exception) -> None:
+        twin = download.remove(request)
+        if request.is_cancelled:
+            return
+        if isinstance(error, RangeIgnored):
+            self._shared.uses_ranges = False
+        if twin:
+            message = "%s: one request of a hedged pair failed, and the other goes on: %s"
+            logger.info(message, self, cause_of(error))
+        else:
+            self._attempt_failed(error)
+
+    def _run_decode(self, download: ChunkDownload) -> None:
+        outcome: Output | Exception
         began = time.monotonic()
         try:
             outcome = self._decode(download.buffer)
         except Exception as error:
             outcome = error
         download.buffer, seconds = None, time.monotonic() - began
-        with self._shared.locked():
-            if download is not self.download:
+        shared, size = self._shared, download.size or 0
+        with shared.locked():
+            if self._state is State.STOPPED:
                 return
             if isinstance(outcome, Exception):
                 self._attempt_failed(outcome)
                 return
-            self.download, self.decoding, self.finished = None, False, True
-            self.parcels.append(outcome)
-            self._shared.decoded_size = outcome.size
-            self._shared.pace.record_decode(download.size or 0, seconds)
-            self._shared.stats.chunks += 1
+            shared.decoded_size = outcome.size
+            shared.pace.record_decode(size, seconds)
+            shared.stats.chunks += 1
+            message = "%s: %d rows in %d bytes, ready after %.3f s, of which decoding took %.3f s"
+            logger.debug(message, self, outcome.rows, size, time.monotonic() - self._began, seconds)
+            self._download = None
+            self._emit(outcome)
+            self._move_to(State.DONE)
 
-    def _decode(self, data: pa.Buffer) -> Parcel:
+    def _decode(self, data: pa.Buffer) -> Output:
         part = self._part
         batches = codec.decode(
             data, expected_checksum=part.checksum, decoded_size=part.decoded_size
@@ -213,85 +357,102 @@ class LinkSlot(Slot):
         if part.may_be_padded and part.row_count is not None:
             batches = first_rows(batches, part.row_count)
         self._check_count(sum(batch.num_rows for batch in batches))
-        return Parcel.of([self._checked(batch) for batch in batches])
-
-    def _attempt_failed(self, error: Exception) -> None:
-        self.stop()
-        if isinstance(error, RangeIgnored):
-            self._shared.ranges = False
-        if isinstance(error, DamagedChunk) and self._attempts < self._shared.http.policy.attempts:
-            self._shared.stats.retries += 1
-            self.start()
-        else:
-            self._fail(error)
+        return Output([self._checked(batch) for batch in batches])
 
 
 class StreamSlot(Slot):
-    """Reads one batch each time the queue finds room for it."""
+    """The slot of a stream, from which it reads one batch each time the queue finds room."""
 
-    def __init__(self, part: StreamPart, shared: Shared) -> None:
-        super().__init__(part, shared)
+    def __init__(self, index: int, part: StreamPart, shared: Shared) -> None:
+        super().__init__(index, part, shared)
         self._open = part.open
-        self._stream: BatchStream | None = None
-        self._next: Callable[[], pa.RecordBatch | None] | None = None
+        self._stream: BatchStream | None = None  # while it is open
+        self._batches: Iterator[pa.RecordBatch] | None = None
         self._rows = 0
-        self._stopped = False
-        self.reserved: int | None = None  # the bytes set aside for the read under way
-        self.largest_batch = 0
+        self._read_size = 0
+        self._began = 0.0
 
     @property
-    def held(self) -> int:
-        return super().held + (self.reserved or 0)
+    def reserved(self) -> int:
+        return self._read_size if self._state is State.READING else 0
 
-    def stop(self) -> None:
-        super().stop()
-        self._stopped = True
-        self._close()
+    def begin_read(self, size: int) -> Job:
+        if self._state is State.WAITING:
+            shared, self._began = self._shared, time.monotonic()
+            shared.open_streams += 1
+            shared.stats.streams = max(shared.stats.streams, shared.open_streams)
+        self._move_to(State.READING)
+        self._read_size = size
+        return self._run_read
 
-    def run_read(self) -> None:
-        outcome: Parcel | Exception | None
+    def close(self) -> None:
+        if error := self._close_stream():
+            logger.info("%s: closing its stream failed: %s", self, cause_of(error))
+
+    def _run_read(self) -> None:
         try:
-            outcome = self._read()
+            output = self._read()
         except Exception as error:
-            outcome = error
-        with self._shared.locked():
-            self.reserved = None
-            if isinstance(outcome, Parcel) and not self._stopped:
-                self.parcels.append(outcome)
-                self.largest_batch = max(self.largest_batch, outcome.size)
-                self._shared.stats.bytes += outcome.size
-                return
-            self._close()
-            if isinstance(outcome, Exception):
-                self._fail(outcome)
-            else:
-                self.finished = True
-                self._shared.stats.chunks += 1
+            self.close()
+            self._end(error)
+            return
+        if output is None:
+            # Some streams report only on closing that they were cut short.
+            self._end(self._close_stream())
+            return
+        shared = self._shared
+        with shared.locked():
+            if self._state is State.READING:
+                shared.largest_batch = max(shared.largest_batch, output.size)
+                shared.stats.bytes += output.size
+                self._emit(output)
+                self._move_to(State.PAUSED)
 
-    def _read(self) -> Parcel | None:
-        if self._next is None:
+    def _read(self) -> Output | None:
+        if self._batches is None:
+            if self._state is State.STOPPED:
+                return None
             stream = self._open()
             with self._shared.locked():
                 self._stream = stream
-                if self._stopped:
-                    return None
-            batches = iter(stream)
-            self._next = lambda: next(batches, None)
-        if (batch := self._next()) is None:
+                if self._state is not State.READING:
+                    return None  # it was stopped meanwhile
+            self._batches = iter(stream)
+        if (batch := next(self._batches, None)) is None:
             self._check_count(self._rows)
             return None
         self._rows += batch.num_rows
-        return Parcel.of([self._checked(batch)])
+        return Output([self._checked(batch)])
 
-    def _close(self) -> None:
-        stream, self._stream = self._stream, None
-        if stream is not None:
-            stream.close()
+    def _end(self, error: Exception | None) -> None:
+        with self._shared.locked():
+            self._shared.open_streams -= 1
+            if self._state is State.STOPPED:
+                return
+            if error:
+                self._fail(error)
+                return
+            self._shared.stats.chunks += 1
+            seconds = time.monotonic() - self._began
+            logger.debug("%s: %d rows from its stream in %.3f s", self, self._rows, seconds)
+            self._move_to(State.DONE)
+
+    def _close_stream(self) -> Exception | None:
+        """Close the stream, once, and return what that raised."""
+        with self._shared.locked():
+            stream, self._stream = self._stream, None
+        try:
+            if stream is not None:
+                stream.close()
+        except Exception as error:
+            return error
+        return None
 
 
-def make_slot(part: Part, shared: Shared) -> Slot:
+def make_slot(index: int, part: Part, shared: Shared) -> Slot:
+    """Return the kind of slot that `part` needs."""
     if isinstance(part, InlinePart):
-        return InlineSlot(part, shared)
+        return InlineSlot(index, part, shared)
     if isinstance(part, LinkPart):
-        return LinkSlot(part, shared)
-    return StreamSlot(part, shared)
+        return LinkSlot(index, part, shared)
+    return StreamSlot(index, part, shared)

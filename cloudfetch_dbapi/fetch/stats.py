@@ -1,3 +1,5 @@
+"""The counters behind `cursor.stats`."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -5,11 +7,11 @@ from dataclasses import dataclass
 
 @dataclass
 class Stats:
-    """How a result has travelled so far."""
+    """Counters that show how a result has been delivered so far."""
 
     delivery: str = "inline"  # "inline", "links" or "streams"
     chunks: int = 0  # downloaded and checked
     bytes: int = 0  # received from the store, or from streams
     retries: int = 0  # requests made again after a fault
-    races: int = 0  # second requests for bytes that were slow to come
+    races: int = 0  # hedged requests: second requests for bytes that were slow to come
     streams: int = 0  # the most that ran at once

@@ -1,8 +1,9 @@
-"""One request to a presigned link, carried through faults. Downloads and uploads share it."""
+"""Retries for a request to a presigned link. Downloads and uploads share them."""
 
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable
 from http.client import HTTPResponse
 
@@ -12,13 +13,15 @@ from ..net.http import origin_of
 from ..net.retry import Retries, RetryPolicy, Transient, is_transient, parse_retry_after
 from ..net.stop import Stop
 from .links import LinkKeeper
+from .log import logger
 
 
 class Refused(Transient):
-    """The store turned the link down. Stores do not reliably say why, so it is renewed."""
+    """A store's refusal of a link. Stores do not reliably say why, so the link is renewed."""
 
 
 def check_status(response: HTTPResponse, link: Link) -> None:
+    """Raise `Transient` or `Refused` unless the store's response is a success."""
     if 200 <= response.status < 300:
         return
     # Only the code is quoted: a store's message can repeat the signature.
@@ -41,10 +44,12 @@ def with_retries(
     retries = Retries(policy, stop, IO_FAILED)
     refusals = 0
     while True:
-        link = links.current()
+        link, began = links.current(), time.monotonic()
         try:
             return attempt(link)
         except Transient as fault:
+            seconds = time.monotonic() - began
+            logger.info("%s: a request failed after %.3f s: %s", links.name, seconds, fault)
             if on_fault():
                 retries.reset()
                 refusals = 0

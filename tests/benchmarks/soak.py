@@ -1,11 +1,13 @@
-"""Long runs: extracts under random faults, then many clients at once. Every row is checked."""
+"""Long runs: extracts under faults and interrupts, then many clients. Every row is checked."""
 
 import argparse
 import multiprocessing
 import random
 import tempfile
 import time
-from contextlib import closing
+from collections import Counter
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -16,40 +18,67 @@ import pyarrow.compute as pc
 import cloudfetch_dbapi
 from tests.support import eventually, servers
 from tests.support.chaos import Chaos
+from tests.support.interrupts import despite_interrupts, random_lines
+from tests.support.parts import cursor_on, driver_threads, numbers, random_source
 from tests.support.proxy import FaultProxy
 
 SQL = "SELECT i, i * 2654435761 AS k, i::VARCHAR AS s FROM range(?, ?) t(i)"
 MOST_ROWS = 200_000
-NUMBERS = pa.array(range(MOST_ROWS))
+MOST_SPLIT_ROWS = 1_500_000  # for chunks that are large enough to be split into ranges
+NUMBERS = pa.array(range(MOST_SPLIT_ROWS))
 
 
-def extract(connection, pick):
-    """Read a random range of rows in a random way, check each, and return how many there were."""
-    first, count = pick.randrange(10**9), int(MOST_ROWS * pick.random() ** 2)
+def extract(connection, pick, most_rows=MOST_ROWS, lines=lambda pick: [], totals=None):
+    """Read a random range of rows in a random way, check each, and return how many there were.
+
+    `lines` gives the lines at which each fetch is interrupted.
+    """
+    first, count = pick.randrange(10**9), int(most_rows * pick.random() ** 2)
     with connection.cursor() as cursor:
         cursor.execute(SQL, [first, first + count])
-        head = cursor.fetchmany(pick.randrange(5000))
+        head = despite_interrupts(partial(cursor.fetchmany, pick.randrange(5000)), lines(pick))
         assert head == [(i, i * 2654435761, str(i)) for i in range(first, first + len(head))]
         i = pc.add(NUMBERS[len(head) : count], first)
         expected = pa.table({"i": i, "k": pc.multiply(i, 2654435761), "s": i.cast(pa.string())})
-        assert cursor.fetchall_arrow().equals(expected)
+        assert despite_interrupts(cursor.fetchall_arrow, lines(pick)).equals(expected)
         assert cursor.rowcount == count
+        if totals is not None:
+            totals["hedged requests"] += cursor.stats.races
     connection.commit()
     return count
 
 
-def under_faults(url, extracts):
-    pick, rows = random.Random(1), 0
+def under_faults(url, extracts, most_rows):
+    pick, rows, totals = random.Random(1), 0, Counter()
     with FaultProxy() as proxy:
         proxy.rule = chaos = Chaos(1, share=0.1)
         with closing(cloudfetch_dbapi.connect(url, proxy=proxy.url)) as connection:
             for _ in range(extracts):
-                rows += extract(connection, pick)
+                rows += extract(connection, pick, most_rows, random_lines, totals)
+                totals["Range requests"] += sum("Range" in get.headers for get in proxy.gets())
                 proxy.requests.clear()
     print(
         f"{extracts:,} extracts, {rows:,} rows, all right, through {chaos.faults.total():,} faults:"
     )
-    print(dict(chaos.faults), flush=True)
+    print(dict(chaos.faults), dict(totals), flush=True)
+
+
+def uncounted_streams(results):
+    """Read results of streams with no total, through interrupts and scrolls past the end."""
+    pick, rows = random.Random(1), 0
+    for _ in range(results):
+        count, fetched = pick.randrange(20_000), []
+        source = random_source(pick, count, repeatable=pick.random() < 0.5)
+        with cursor_on(source, memory_limit=pick.choice([1, "20kB", "256MB"])) as cursor:
+            fetch = partial(cursor.fetchmany, pick.randrange(100, 5000))
+            while some := despite_interrupts(fetch, random_lines(pick)):
+                fetched += some
+                if pick.random() < 0.1:
+                    with suppress(IndexError):
+                        cursor.scroll(10**7)
+        assert fetched == numbers(0, count)
+        rows += count
+    print(f"{results:,} results of streams with no total, {rows:,} rows, all right", flush=True)
 
 
 def client(url, seed, seconds):
@@ -83,10 +112,14 @@ def main():
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--seconds", type=int, default=300)
     arguments = parser.parse_args()
+    uncounted_streams(arguments.extracts)
+    with servers.serve("--chunk-size", "12MB") as endpoint:
+        under_faults(endpoint.url, arguments.extracts // 5, MOST_SPLIT_ROWS)
     with tempfile.TemporaryDirectory() as store:
         flags = ["--store", store, "--inline-threshold", "100kB", "--chunk-size", "300kB"]
         with servers.serve(*flags) as endpoint:
-            under_faults(endpoint.url, arguments.extracts)
+            under_faults(endpoint.url, arguments.extracts, MOST_ROWS)
+            eventually(lambda: not driver_threads())
             many_clients(endpoint, arguments.clients, arguments.seconds)
             eventually(lambda: not list(Path(store).rglob("*.chunk")))
             assert "Traceback" not in endpoint.log, endpoint.log.partition("Traceback")[2][:3000]

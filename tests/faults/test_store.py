@@ -2,14 +2,17 @@
 
 import threading
 import time
+from contextlib import ExitStack, closing
 
 import pyarrow as pa
 import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
+from cloudfetch_dbapi.fetch.pace import Pace
 from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE
+from tests.support.data import plain_duckdb
 from tests.support.proxy import RESET, STALL, Reply
 
 
@@ -206,17 +209,17 @@ def test_rows_keep_their_order_when_the_first_chunk_comes_last(proxied, proxy):
     assert proxied().cursor().execute(BIG).fetchall() == COMPLETE
 
 
-def test_a_straggler_is_raced(proxied, proxy):
-    raced = threading.Event()
+def test_a_slow_request_is_hedged(proxied, proxy):
+    hedged = threading.Event()
 
     def rule(request):
         if request.chunk == 6 and request is proxy.gets(6)[0]:
-            raced.wait(30)
+            hedged.wait(30)
 
     proxy.rule = rule
     cursor = proxied(retry_timeout=300).cursor().execute(BIG)
     assert cursor.fetchall() == COMPLETE
-    raced.set()
+    hedged.set()
     assert len(proxy.gets(6)) == 2
     assert (cursor.stats.races > 0, cursor.stats.retries) == (True, 0)
 
@@ -239,3 +242,67 @@ def test_connections_are_reused(proxied, proxy):
     proxied(max_streams=1).cursor().execute(BIG, keep=True).fetchall()
     assert len(proxy.gets()) >= 10
     assert proxy.connections <= 2
+
+
+# Two chunks or so that do not compress, each large enough to be split into ranges.
+LARGE = "SELECT hash(i) AS h FROM range(1300000) t(i) ORDER BY i"
+
+
+@pytest.fixture(scope="module")
+def large():
+    """The URL of an endpoint, the id of a result that it keeps, and that result's rows."""
+    with servers.serve("--chunk-size", "7MB") as endpoint, cf.connect(endpoint.url) as connection:
+        cursor = connection.cursor().execute(LARGE, keep=True)
+        yield endpoint.url, cursor.statement_id, plain_duckdb().sql(LARGE).to_arrow_table()["h"]
+
+
+@pytest.fixture
+def split(large, proxy):
+    """Opens a cursor on the large result through `proxy`."""
+    with ExitStack() as connections:
+
+        def attach(**options):
+            connection = cf.connect(large[0], proxy=proxy.url, **options)
+            return connections.enter_context(closing(connection)).attach(large[1])
+
+        yield attach
+
+
+def is_later_range(request):
+    return not request.headers.get("Range", "bytes=0-").startswith("bytes=0-")
+
+
+RANGE_FAULTS = {name: fault for name, fault in FAULTS.items() if name != "lost rows"} | {
+    "416": lambda request: Reply(416),
+    "cut": altered(cut_at=1_000_000),
+    "new ETag": altered(headers=lambda reply: reply.headers | {"etag": f'"{time.time_ns()}"'}),
+    "other bytes": altered(headers=lambda reply: reply.headers | {"content-range": "bytes 1-2/3"}),
+    "ignored Range": lambda request: request.headers.pop("Range") and None,
+}
+
+
+@pytest.mark.parametrize("fault", RANGE_FAULTS)
+def test_a_passing_fault_in_one_range_is_hidden(split, large, proxy, fault):
+    proxy.once(is_later_range, RANGE_FAULTS[fault])
+    cursor = split(retry_timeout=9)
+    assert cursor.fetchall_arrow()["h"].equals(large[2])
+    assert any(map(is_later_range, proxy.gets()))
+    assert cursor.stats.retries + cursor.stats.races > 0
+
+
+@pytest.mark.parametrize("fault", ["403", "500", "reset", "no body", "flipped bit", "416"])
+def test_a_lasting_fault_in_later_ranges_is_an_error_that_loses_no_row(split, large, proxy, fault):
+    proxy.rule = lambda request: RANGE_FAULTS[fault](request) if is_later_range(request) else None
+    cursor = split(retry_timeout=1.5)
+    with pytest.raises(cf.OperationalError):
+        cursor.fetchall_arrow()
+    proxy.rule = lambda request: None
+    assert cursor.fetchall_arrow()["h"].equals(large[2])
+
+
+def test_a_range_that_stalls_in_its_body_is_hedged(split, large, proxy, monkeypatch):
+    monkeypatch.setattr(Pace, "hedge_budget", 10**9)  # a busy machine causes other hedges too
+    proxy.once(is_later_range, altered(stall_at=2**20))
+    cursor = split(retry_timeout=3000)
+    assert cursor.fetchall_arrow()["h"].equals(large[2])
+    assert (cursor.stats.races > 0, cursor.stats.retries) == (True, 0)

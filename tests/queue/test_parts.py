@@ -4,7 +4,6 @@ import itertools
 import threading
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
 
 import lz4.frame
@@ -13,50 +12,12 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
-from cloudfetch_dbapi.chunks.parts import InlinePart, Link, LinkPart, StreamPart
-from cloudfetch_dbapi.fetch.result import Result
+from cloudfetch_dbapi.chunks.parts import InlinePart, StreamPart
+from cloudfetch_dbapi.fetch.result import ResultSet
 from cloudfetch_dbapi.net.http import HttpClient
 from cloudfetch_dbapi.options import parse_options
 from tests.support import eventually
-from tests.support.proxy import Reply
-
-SCHEMA = pa.schema({"i": pa.int64()})
-
-
-def batch(start, stop):
-    return pa.record_batch([pa.array(range(start, stop), pa.int64())], SCHEMA)
-
-
-def bare(*batches):
-    return codec.encode(SCHEMA, batches, compress=False).data.to_pybytes()
-
-
-@dataclass
-class Source:
-    items: list
-    row_count: int | None = None
-    schema: pa.Schema = field(default_factory=lambda: SCHEMA)
-
-    def parts(self, row):
-        yield from self.items
-
-    def conform(self, batch):
-        return codec.require_schema(batch, SCHEMA)
-
-
-@dataclass
-class Stream:
-    batches: object
-    read: int = 0
-    closed: bool = False
-
-    def __iter__(self):
-        for item in self.batches:
-            self.read += 1
-            yield item
-
-    def close(self):
-        self.closed = True
+from tests.support.parts import Source, Store, Stream, bare, batch, stream_part
 
 
 @pytest.fixture
@@ -66,7 +27,7 @@ def read(proxy):
         def open_result(parts, **given):
             options = parse_options("cloudfetch://127.0.0.1", {"proxy": proxy.url, **given})
             http = HttpClient(options)
-            result = Result(Source(parts), options, http)
+            result = ResultSet(Source(parts), options, http)
             stack.callback(http.close)
             stack.callback(result.close)
             stack.callback(result.stop, cf.InterfaceError())
@@ -78,24 +39,8 @@ def read(proxy):
 @pytest.fixture
 def linked(proxy):
     """Makes a part of some bytes, which the proxy itself then serves."""
-    bodies = []
-
-    def serve(request):
-        body = bodies[request.chunk]
-        if "Range" not in request.headers:
-            return Reply(200, body)
-        first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
-        piece = body[first : last + 1]
-        headers = {"Content-Range": f"bytes {first}-{first + len(piece) - 1}/{len(body)}"}
-        return Reply(206, piece, headers)
-
-    def part(body, renew=None, **sizes):
-        link = Link(f"{proxy.url}/{len(bodies)}.chunk?signature=s")
-        bodies.append(body)
-        return LinkPart(renew=lambda: (renew and renew()) or link, **sizes)
-
-    proxy.rule = serve
-    return part
+    proxy.rule = store = Store(proxy.url)
+    return store.part
 
 
 def values(result):
@@ -215,3 +160,41 @@ def test_links_are_looked_up_ahead_and_in_parallel(read, linked):
     together = threading.Barrier(8, timeout=30)
     parts = [linked(bare(batch(i, i + 1)), lambda: together.wait() * 0) for i in range(8)]
     assert values(read(parts, max_streams=1)) == list(range(8))
+
+
+def test_a_poll_never_blocks_and_calls_back_when_there_is_more(read):
+    gate, readable = threading.Semaphore(0), threading.Event()
+
+    def gated():
+        for start in range(0, 30, 10):
+            assert gate.acquire(timeout=30)
+            yield batch(start, start + 10)
+        assert gate.acquire(timeout=30)
+
+    def let_through(steps, count):
+        readable.clear()
+        assert not result.poll(count, readable.set)
+        gate.release(steps)
+        while True:
+            assert readable.wait(30)
+            readable.clear()
+            if result.poll(count, readable.set):
+                return
+
+    result = read([stream_part(gated())])
+    let_through(2, 15)
+    assert (result.position, len(result.rows(15))) == (0, 15)
+    assert result.poll(5, readable.set)
+    let_through(2, None)
+    assert values(result) == list(range(15, 30))
+
+
+def test_a_stop_calls_back_and_fails_the_next_poll(read):
+    gate, readable = threading.Event(), threading.Event()
+    result = read([StreamPart(open=lambda: gate.wait(30) and Stream([]))])
+    assert not result.poll(1, readable.set)
+    result.stop(cf.OperationalError("stopped"))
+    gate.set()
+    assert readable.is_set()
+    with pytest.raises(cf.OperationalError, match="stopped"):
+        result.poll(1, readable.set)

@@ -33,13 +33,14 @@ def test_streams_are_few_where_one_fills_the_link(link_rate):
     assert settled(link_rate, link_rate) <= 7
 
 
-def test_races_stop_at_their_budget():
+def test_hedged_requests_have_a_delay_and_a_budget():
     pace = Pace(8)
     for _ in range(100):
         pace.record(1_000_000, 0.1, 8)
-    assert 0.2 < pace.patience(1_000_000) < 1
-    pace.record_race(6_000_000)
-    assert pace.patience(1_000_000) is None
+    assert 0.2 < pace.hedge_delay(1_000_000) < 1
+    assert pace.hedge_budget == 5_000_000
+    pace.record_hedge(6_000_000)
+    assert pace.hedge_budget < 0
 
 
 def test_by_default_a_lasting_fault_is_an_error_within_30_seconds():

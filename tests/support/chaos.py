@@ -1,6 +1,7 @@
 """Random faults, for the property test and the long runs."""
 
 import random
+import time
 from collections import Counter
 
 from .proxy import RESET, Reply
@@ -17,10 +18,14 @@ class Chaos:
         if self._random.random() >= self._share:
             return None
         kinds = ["reset", "lost reply", "cut", "429", "500", "503"]
-        kinds += ["403", "flipped bit", "ignored Range", "new ETag"] if request.is_store else []
+        kinds += (
+            ["403", "flipped bit", "ignored Range", "new ETag", "slow"] if request.is_store else []
+        )
         self.faults[kind := self._random.choice(kinds)] += 1
         if kind == "reset" or kind.isdecimal():
             return RESET if kind == "reset" else Reply(int(kind))
+        if kind == "slow":  # for longer than the hedge delay of a quick store
+            time.sleep(0.3)
         if kind == "ignored Range":
             request.headers.pop("Range", None)
         reply = request.forward()
