@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import entry_points
 
 from ..errors import InterfaceError
@@ -15,7 +16,11 @@ _GROUP = "cloudfetch.backends"
 
 
 def open_backend(options: Options, http: HttpClient) -> Backend:
-    return _find(options.backend)(options, http)
+    backend = _find(options.backend)
+    if options.token_function and options.backend not in (None, "flight"):
+        # A backend from another package may know nothing of functions, and read only `token`.
+        options = replace(options, token=options.fresh_token())
+    return backend(options, http)
 
 
 def _find(name: str | None) -> Callable[[Options, HttpClient], Backend]:

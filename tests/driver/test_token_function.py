@@ -4,11 +4,12 @@ import pickle
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 
-from cloudfetch_dbapi import InterfaceError, OperationalError, connect
+from cloudfetch_dbapi import InterfaceError, OperationalError, backends, connect, kit
 from cloudfetch_dbapi.options import parse_options
 from cloudfetch_dbapi.tokens import TokenCache
 
@@ -105,3 +106,20 @@ def test_a_token_is_reused_for_a_minute(monkeypatch):
     for later, expected in [(0, "a"), (59, "a"), (61, "b")]:
         monkeypatch.setattr(time, "time", lambda later=later: now + later)
         assert cache.get() == expected
+
+
+def test_another_package_reads_text_and_can_ask_for_more(monkeypatch):
+    seen = []
+
+    class Backend(kit.BaseBackend):
+        def __init__(self, options, http):
+            seen.extend([options.token, options.fresh_token()])
+
+        def statement(self, query):
+            raise NotImplementedError
+
+    monkeypatch.setattr(backends, "_find", lambda name: Backend)
+    for token in [iter("ab").__next__, "c"]:
+        with closing(connect("cloudfetch+other://127.0.0.1", token=token)):
+            pass
+    assert seen == ["a", "b", "c", "c"]
