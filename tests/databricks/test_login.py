@@ -266,7 +266,7 @@ def test_a_profile_in_sqlalchemy_and_on_the_command_line(issuer, profiles):
     dialect = sa.create_engine(url).dialect
     arguments, options = dialect.create_connect_args(sa.engine.make_url(url))
     dialect.connect(*arguments, **options).close()
-    ran = cli.succeed("query", "--url", url, "SELECT 1")
+    ran = cli.succeed("query", "--url", url, "SELECT 1", env={"CLOUDFETCH_TOKEN": "another"})
     assert ran.out == "a\n1\n"
 
 
