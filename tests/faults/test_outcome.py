@@ -246,6 +246,27 @@ def test_a_restart_before_the_commit_is_a_rollback(endpoint):
     assert rows(endpoint.connect()) == []
 
 
+def test_a_restart_during_a_write_in_a_transaction_is_a_rollback(endpoint, proxy):
+    connection = endpoint.connect(proxy=proxy.url, retry_timeout=180)
+    proxy.once(lambda r: r.sql == INSERT, lambda r: finish(r) and (endpoint.restart() or RESET))
+    assert_rolled_back(connection.cursor().execute, INSERT)
+    assert_rolled_back(connection.commit)
+    assert rows(endpoint.connect()) == []
+
+
+def test_without_transactions_a_lost_session_undoes_no_write(proxied, proxy):
+    def as_spark_does(reply):
+        reply["cloudfetch"]["transactions"] = False
+
+    proxy.once(lambda request: True, lambda request: request.forward().edit_json(as_spark_does))
+    connection = proxied()
+    ended = b'{"sql_state": "08006", "message": "ended; any open transaction was rolled back"}'
+    proxy.rule = from_request(INSERT, lambda request: RESET, lambda request: Reply(404, ended))
+    assert_unknown(connection.cursor().execute, INSERT)
+    with pytest.raises(cf.NotSupportedError, match="stays written"):
+        connection.rollback()
+
+
 def test_an_executemany_that_has_stored_some_batches(endpoint):
     def parameters():
         for i in range(150_000):

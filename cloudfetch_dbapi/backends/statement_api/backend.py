@@ -111,6 +111,7 @@ class EndpointBackend:
             statement_id=statement_id,
             on_transaction=self._note_transaction,
             watch=nullcontext if self._has_transactions else partial(self._writes.watching, query),
+            has_transactions=self._has_transactions,
         )
 
     def _check_engine(self, engine: str, flavour: str) -> None:
