@@ -1,45 +1,152 @@
-"""Fitting the data's columns to the table, in Arrow types that every engine reads."""
+"""Fitting a source's columns to the table, and its batches to one schema."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..chunks.parameters import MAX_DECIMAL_DIGITS
-from ..errors import DataError, NotSupportedError, ProgrammingError
+from ..chunks.fields import sql_type
+from ..errors import DataError, ProgrammingError
+from . import tables
+from .casts import Unfit, check_intervals, converting, exact
 from .sources import Source
+from .targets import prepare
+from .widening import declarable, plain, wider
 
-_PLAINER = {
-    pa.string_view(): pa.large_string(),  # a slice of a view or a dictionary carries all its data
-    pa.binary_view(): pa.large_binary(),
-    pa.float16(): pa.float32(),
-    pa.date64(): pa.date32(),
-}
-_EXTENSIONS = ("arrow.uuid", "arrow.json", "arrow.bool8", "arrow.fixed_shape_tensor")
+# Types that travel as text or bytes, so that only their name tells them from those.
+_DISGUISED = re.compile(r"\b(UUID|JSON|VARIANT|BIT|BIGNUM|GEOMETRY|TIME WITH TIME ZONE)\b")
 
 
-def fit(source: Source, columns: pa.Schema | None) -> Source:
-    """Give the data the names of the table's `columns`, or make it fit for a new table."""
-    _check_names(source.schema.names)
-    fields = [_plain_field(field, field.name, is_new=columns is None) for field in source.schema]
-    integers = []
-    if columns is not None:
-        targets = [_match(field.name, columns) for field in fields]
-        fields = [f.with_name(target.name) for f, target in zip(fields, targets, strict=True)]
-        integers = [target.name for target in targets if pa.types.is_integer(target.type)]
-    schema = pa.schema(field.with_nullable(True) for field in fields)
+class Fitted:
+    """A source's batches as they are sent. `schema` widens when a batch needs that.
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        for batch in source.batches:
-            fitted = _convert(batch, source.schema, schema)
-            for name in integers:
-                _refuse_fractions(name, fitted[name])
-            yield fitted
+    `columns` are those of the table, or None for a new one. `reads_type_names` tells whether the
+    server gives a column the SQL type that its field names.
+    """
 
-    return Source(schema, batches(), source.row_count)
+    def __init__(self, source: Source, columns: pa.Schema | None, reads_type_names: bool) -> None:
+        _check_names(source.schema.names)
+        self._source = source
+        self._refuses_variant_text = columns is not None and not reads_type_names
+        self._columns = [
+            _Column(field, None if columns is None else _match(field.name, columns), source)
+            for field in source.schema
+        ]
+        self.schema = self._current_schema()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        """Yield each batch in the schema as it is by then."""
+        names = self._source.schema.names
+        for batch in self._source.batches:
+            if batch.schema.names != names:
+                if sorted(batch.schema.names) != sorted(names):
+                    message = f"the data's columns change from {names} to {batch.schema.names}"
+                    raise DataError(message, sqlstate="22000")
+                batch = batch.select(names)
+            before = [column.field for column in self._columns]
+            arrays = list(map(_Column.take, self._columns, batch.schema, batch.columns))
+            if any(c.field is not old for c, old in zip(self._columns, before, strict=True)):
+                self.schema = self._current_schema()
+            yield self._batch(arrays)
+
+    def widen(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Give an earlier batch the present schema."""
+        return self._batch(batch.columns)
+
+    def _current_schema(self) -> pa.Schema:
+        for column in self._columns:
+            if self._refuses_variant_text and column.is_variant_text:
+                raise DataError(
+                    f"column {column.field.name!r} cannot be loaded: this server would store its "
+                    "nested or mixed values in the VARIANT as text",
+                    sqlstate="22000",
+                )
+        return pa.schema(column.sent_field() for column in self._columns)
+
+    def _batch(self, arrays: list[pa.Array]) -> pa.RecordBatch:
+        converted = []
+        for array, field in zip(arrays, self.schema, strict=True):
+            if array.type != field.type:
+                with converting(field.name):
+                    array = exact(array, field.type)
+            converted.append(array)
+        return pa.RecordBatch.from_arrays(converted, schema=self.schema)
+
+
+class _Column:
+    """One column of the data. `field` has a type that holds all its values so far."""
+
+    def __init__(self, given: pa.Field, target: pa.Field | None, source: Source) -> None:
+        self._name = given.name if target is None else target.name
+        self._target = target
+        # The engine writes JSON much faster, but it would see the fields that widening adds.
+        if target is not None and sql_type(target) == "JSON" and source.is_uniform:
+            self._target = pa.field(target.name, pa.null())
+        self._has_values = False
+        with converting(self._name):
+            empty = pa.nulls(0, plain(given.type, self._name))
+            self.field, _ = self._prepared(given, empty)
+
+    @property
+    def is_variant_text(self) -> bool:
+        """Whether the values are JSON text that stands for those of a VARIANT column."""
+        return (
+            self._target is not None and sql_type(self._target) == sql_type(self.field) == "VARIANT"
+        )
+
+    def sent_field(self) -> pa.Field:
+        with converting(self._name):
+            is_new = self._target is None
+            return self.field.with_type(declarable(self.field.type)) if is_new else self.field
+
+    def take(self, given: pa.Field, array: pa.Array) -> pa.Array:
+        """Return a batch's values in the type of `field`, after widening that if need be."""
+        with converting(self._name):
+            if array.null_count == len(array) and not pa.types.is_union(array.type):
+                return pa.nulls(len(array), self.field.type)
+            field, array = self._prepared(given, array)
+            try:
+                array = self._joined(field, array)
+            except Unfit:
+                if self._has_values:
+                    raise
+                self.field = field  # the type of NULLs says nothing: pandas makes them floats
+            self._has_values = True
+            return array
+
+    def _prepared(self, given: pa.Field, array: pa.Array) -> tuple[pa.Field, pa.Array]:
+        array = exact(array, kind := plain(array.type, self._name))
+        check_intervals(array)
+        if self._target is not None:
+            array = prepare(array, self._target)
+        metadata = given.metadata if array.type == kind else None
+        return pa.field(self._name, array.type, metadata=metadata), array
+
+    def _joined(self, field: pa.Field, array: pa.Array) -> pa.Array:
+        known = self.field.type
+        if _disguise(field) != _disguise(self.field):
+            raise Unfit(
+                f"it mixes {sql_type(self.field) or known} and {sql_type(field) or field.type}"
+            )
+        if field.type == known:
+            return array
+        kind = wider(known, field.type, None if self._target is None else self._target.type)
+        if self._target is None and kind != known:
+            with suppress(Unfit, pa.ArrowException):  # 2.0 needs no wider type than 1
+                return exact(array, known)
+        array = exact(array, kind)
+        if kind != known:
+            self.field = pa.field(self._name, kind)
+        return array
+
+
+def _disguise(field: pa.Field) -> str | None:
+    name = sql_type(field)
+    return name if name and _DISGUISED.search(name) else None
 
 
 def _check_names(names: list[str]) -> None:
@@ -54,102 +161,9 @@ def _check_names(names: list[str]) -> None:
 
 
 def _match(name: str, columns: pa.Schema) -> pa.Field:
-    if found := [field for field in columns if field.name.lower() == name.lower()]:
-        return next((field for field in found if field.name == name), found[0])
+    if (found := tables.find_column(columns, name)) is not None:
+        return found
     raise ProgrammingError(
         f"the table has no column {name!r}; its columns are {', '.join(columns.names)}",
         sqlstate="42703",
     )
-
-
-def _plain_field(field: pa.Field, column: str, is_new: bool) -> pa.Field:
-    return field.with_type(_plain(field.type, column, is_new))
-
-
-def _plain(kind: pa.DataType, column: str, is_new: bool) -> pa.DataType:
-    def child(field: pa.Field) -> pa.Field:
-        return _plain_field(field, column, is_new)
-
-    if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name in _EXTENSIONS:
-            return kind
-        raise _no_sql_type(column, kind)
-    if pa.types.is_null(kind) and is_new:  # a column of the type NULL could never take a value
-        return pa.string()
-    if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type, column, is_new)
-    if pa.types.is_decimal(kind):
-        if kind.precision > MAX_DECIMAL_DIGITS or not 0 <= kind.scale <= kind.precision:
-            raise _no_sql_type(column, kind)
-        return pa.decimal128(kind.precision, kind.scale)
-    if pa.types.is_struct(kind):
-        return pa.struct(map(child, kind))
-    if pa.types.is_map(kind):
-        return pa.map_(child(kind.key_field), child(kind.item_field), kind.keys_sorted)
-    if pa.types.is_large_list(kind):
-        return pa.large_list(child(kind.value_field))
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(child(kind.value_field), getattr(kind, "list_size", -1))
-    if kind == pa.duration("ns"):  # SQL has microseconds, and the cast refuses to drop the rest
-        return pa.duration("us")
-    return _PLAINER.get(kind, kind)
-
-
-def _no_sql_type(column: str, kind: pa.DataType) -> NotSupportedError:
-    return NotSupportedError(
-        f"column {column!r} has the type {kind}, which SQL lacks; convert it first",
-        sqlstate="0A000",
-    )
-
-
-def _convert(batch: pa.RecordBatch, declared: pa.Schema, schema: pa.Schema) -> pa.RecordBatch:
-    if batch.schema.names != (names := declared.names):
-        if sorted(batch.schema.names) != sorted(names):
-            raise DataError(f"the data's columns change from {names} to {batch.schema.names}")
-        batch = batch.select(names)
-    arrays = list(map(_cast, batch.columns, schema))
-    for field, first, given, cast in zip(
-        batch.schema, declared, batch.columns, arrays, strict=True
-    ):
-        if field.type != first.type and _was_changed(given, cast):
-            raise DataError(f"column {field.name!r} changes from {first.type} to {field.type}")
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def _was_changed(given: pa.Array, cast: pa.Array) -> bool:
-    """Arrow's safe cast still narrows a float, drops a time of day and reads 007 as 7."""
-    try:
-        differs = pc.not_equal(cast.cast(given.type), given)
-        return bool(pc.and_(differs, pc.equal(given, given)).true_count)  # NaN is unequal to itself
-    except pa.ArrowNotImplementedError:  # nested values, and those of the type NULL
-        return False
-    except pa.ArrowInvalid:
-        return True
-
-
-def _cast(array: pa.Array, field: pa.Field) -> pa.Array:
-    try:
-        if array.type == field.type:
-            return array
-        if pa.types.is_dictionary(array.type):  # the values first: a view cannot be decoded
-            return _cast(array.dictionary, field).take(array.indices)
-        return array.cast(field.type)
-    except pa.ArrowException as error:
-        message = f"column {field.name!r} cannot be loaded as {field.type}: {error}"
-        raise DataError(message, sqlstate="22000") from None
-
-
-def _refuse_fractions(name: str, array: pa.Array) -> None:
-    """An engine would round them, or cut them off, to fit an integer column."""
-    if pa.types.is_floating(array.type):
-        has_fraction = pc.not_equal(array, pc.trunc(array))
-    elif pa.types.is_decimal(array.type) or array.type in (pa.string(), pa.large_string()):
-        has_fraction = pc.match_substring_regex(array.cast(pa.string()), r"\.\d*[1-9]|[1-9]E-")
-    else:
-        return
-    if has_fraction.true_count:
-        raise DataError(
-            f"column {name!r} of the table holds integers, but the data has "
-            f"{array.filter(has_fraction)[0].as_py()}",
-            sqlstate="22003",
-        )

@@ -11,11 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from ..chunks.query import LoadTarget
-from ..errors import DataError, Error, NotSupportedError
+from ..errors import Error, NotSupportedError
 from ..net.stop import Stop
 from ..session import Session
+from .casts import converting
 from .sources import Source
 from .tables import quote, run_sql
+from .targets import python_values
 
 _MOST_PARAMETERS = 256  # Databricks' limit for a statement, the lowest of any server we know
 _TYPES = {
@@ -124,10 +126,8 @@ def _values(batch: pa.RecordBatch) -> list[Any]:
     return [value for row in zip(*columns, strict=True) for value in row]
 
 
-def _column(name: str, array: pa.Array) -> Any:
-    try:
+def _column(name: str, array: pa.Array) -> list[Any]:
+    with converting(name):
         if pa.types.is_timestamp(array.type):  # other servers bind no nanoseconds
             array = array.cast(pa.timestamp("us", array.type.tz))
-        return array.to_pylist()
-    except (ValueError, OverflowError) as error:
-        raise DataError(f"column {name!r} cannot be sent as parameters: {error}") from None
+        return python_values(array)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import date, datetime, time
-from decimal import Decimal
+from itertools import chain
 from typing import TYPE_CHECKING, Any
-from uuid import UUID
 
 import pyarrow as pa
 
-from ..chunks.fields import sql_type, typed_field
+from ..chunks.fields import typed_field
 from ..errors import DataError
+from . import objects, tables
+from .casts import converting
 
 if TYPE_CHECKING:
     import pandas
@@ -20,6 +19,11 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 2**17
 _SAMPLE_ROWS = 1000
+_HUGE_INTEGERS = ("Int128", "UInt128")
+
+# The schema, the batches, and whether every batch has that schema's types.
+Converted = tuple[pa.Schema, Iterator[pa.RecordBatch], bool]
+_Column = tuple[pa.Field, pa.Array | pa.ChunkedArray]
 
 
 def rows_in(size: int, sample_rows: int, sample_size: float) -> int:
@@ -27,73 +31,87 @@ def rows_in(size: int, sample_rows: int, sample_size: float) -> int:
     return max(1, min(_MOST_ROWS, int(size * sample_rows / max(1, sample_size))))
 
 
-def from_polars(frame: polars.DataFrame, size: int) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def from_polars(frame: polars.DataFrame, size: int, table: pa.Schema | None) -> Converted:
+    """`table` has the columns of the table, if it exists."""
     for name, kind in frame.schema.items():
         if kind.is_object():  # its Arrow form is the objects' addresses
             raise DataError(f"column {name!r} holds Python objects; convert it to a polars type")
-    slices = frame.iter_slices(rows_in(size, len(frame), frame.estimated_size()))
-    batches = (batch for piece in slices for batch in piece.to_arrow().to_batches())
-    return frame.clear().to_arrow().schema, batches
+    step = rows_in(size, len(frame), frame.estimated_size())
+    pieces = (frame.slice(start, step) for start in range(0, len(frame) or 1, step))
+    if not any(map(_has_huge_integers, frame.dtypes)):
+        return _streamed((piece.to_arrow() for piece in pieces), is_uniform=True)
+    converted = (_table([_polars_column(column, table) for column in piece]) for piece in pieces)
+    return _streamed(converted, is_uniform=False)
 
 
-def from_pandas(frame: pandas.DataFrame, size: int) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    """An index level is a column if it has a name that no column has."""
+def _has_huge_integers(kind: Any) -> bool:
+    members = [field.dtype for field in getattr(kind, "fields", [])]
+    members += [getattr(kind, part) for part in ("inner", "key", "value") if hasattr(kind, part)]
+    return str(kind) in _HUGE_INTEGERS or any(map(_has_huge_integers, members))
+
+
+def _polars_column(column: polars.Series, table: pa.Schema | None) -> _Column:
+    """Convert a column that may hold 128-bit integers, which Arrow lacks."""
+    name = column.name
+    with converting(name):
+        if not _has_huge_integers(column.dtype):
+            array = column.to_arrow()
+            return pa.field(name, array.type), array
+        if table is not None or str(column.dtype) not in _HUGE_INTEGERS:
+            return objects.to_column(name, column.to_list(), tables.find_column(table, name))
+        # As in a result, the bits of a HUGEINT travel as a decimal, even if it has 39 digits.
+        bits = [n if n is None else n.to_bytes(16, "little", signed=True) for n in column]
+        array = pa.array(bits, pa.binary(16)).view(pa.decimal128(38, 0))
+        return typed_field(name, array.type, "HUGEINT"), array
+
+
+def from_pandas(frame: pandas.DataFrame, size: int, table: pa.Schema | None) -> Converted:
+    """`table` has the columns of the table, if it exists.
+
+    An index level is a column if it has a name that no column has.
+    """
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = [frame.index.get_level_values(name).to_series() for name in levels]
     columns += [column for _, column in frame.items()]
-    schema = pa.schema(map(_field, columns))
+    has_objects = list(map(_has_objects, columns))
     sample = frame.iloc[:: max(1, len(frame) // _SAMPLE_ROWS)]
     step = rows_in(size, len(sample), sample.memory_usage(deep=True).sum())
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        for start in range(0, len(frame), step):
-            pieces = (column.iloc[start : start + step] for column in columns)
-            arrays = list(map(_array, pieces, schema))
-            yield from pa.Table.from_arrays(arrays, schema=schema).to_batches()
+    def piece(start: int) -> pa.Table:
+        slices = (column.iloc[start : start + step] for column in columns)
+        pairs = zip(slices, has_objects, strict=True)
+        return _table([_pandas_column(*pair, table) for pair in pairs])
 
-    return schema, batches()
+    return _streamed(map(piece, range(0, len(frame) or 1, step)), is_uniform=not any(has_objects))
 
 
-def _field(column: pandas.Series[Any]) -> pa.Field:
+def _has_objects(column: pandas.Series[Any]) -> bool:
+    """Tell whether a column holds Python objects other than text."""
+    from pandas.api.types import infer_dtype
+
+    values = getattr(column.dtype, "categories", column)
+    return bool(values.dtype == object) and infer_dtype(values, skipna=True) != "string"
+
+
+def _pandas_column(
+    column: pandas.Series[Any], has_objects: bool, table: pa.Schema | None
+) -> _Column:
     name = str(column.name)
-    with _converting(name):
-        if column.dtype != object:
-            return pa.field(name, pa.array(column.iloc[:0], from_pandas=True).type)
-        values = column.dropna().to_numpy()
-        kinds = set(map(type, values))
-        if kinds == {UUID}:
-            return typed_field(name, pa.string(), "UUID")
-        if kinds == {int} and not -(2**63) <= values.min() <= values.max() < 2**63:
-            return pa.field(name, pa.decimal128(38, 0))
-        _refuse_mixture(values, kinds)
-        kind = pa.infer_type(values, from_pandas=True) if kinds else pa.null()
-        if pa.types.is_timestamp(kind) and any(getattr(v, "nanosecond", 0) for v in values):
-            kind = pa.timestamp("ns", kind.tz)
-        return pa.field(name, kind)
+    with converting(name):
+        if has_objects:
+            values = column.to_numpy(dtype=object, copy=True)
+            values[column.isna().to_numpy()] = None
+            return objects.to_column(name, values.tolist(), tables.find_column(table, name))
+        array = pa.array(column, pa.string() if column.dtype == object else None, from_pandas=True)
+        return pa.field(name, array.type), array
 
 
-def _refuse_mixture(values: Any, kinds: set[type]) -> None:
-    """pyarrow would convert these without a word, and change them."""
-    families = (str, bytes, bool, datetime, date, Decimal, float)
-    found = {next((f for f in families if issubclass(kind, f)), None) for kind in kinds}
-    if len(found) > 1 and found not in ({None, float}, {None, Decimal}):  # ints among them
-        raise ValueError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
-    if found == {datetime} and len({value.utcoffset() is None for value in values}) > 1:
-        raise ValueError("it mixes values with and without a time zone")
-    if kinds == {time} and any(value.tzinfo for value in values):
-        raise ValueError("Arrow has no time of day with a time zone; convert it to str")
+def _table(columns: list[_Column]) -> pa.Table:
+    schema = pa.schema(field for field, _ in columns)
+    return pa.Table.from_arrays([array for _, array in columns], schema=schema)
 
 
-def _array(column: pandas.Series[Any], field: pa.Field) -> pa.Array | pa.ChunkedArray:
-    with _converting(field.name):
-        if sql_type(field) == "UUID":
-            column = column.map(str, na_action="ignore")
-        return pa.array(column, field.type if column.dtype == object else None, from_pandas=True)
-
-
-@contextmanager
-def _converting(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
-        raise DataError(f"column {name!r} cannot be loaded: {error}", sqlstate="22000") from None
+def _streamed(pieces: Iterator[pa.Table], is_uniform: bool) -> Converted:
+    first = next(pieces)
+    batches = (batch for piece in chain([first], pieces) for batch in piece.to_batches())
+    return first.schema, batches, is_uniform

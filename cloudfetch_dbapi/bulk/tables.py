@@ -46,6 +46,12 @@ def columns_of(session: Session, table: Sequence[str], autocommit: bool) -> pa.S
     return run_sql(session, sql, (), autocommit).schema
 
 
+def find_column(columns: pa.Schema | None, name: str) -> pa.Field | None:
+    """Return the column of this name, or else one whose name differs only in letter case."""
+    found = [field for field in columns or [] if field.name.lower() == name.lower()]
+    return next((field for field in found if field.name == name), found[0] if found else None)
+
+
 def run_sql(session: Session, sql: str, parameters: Parameters, autocommit: bool) -> Statement:
     return run(session, session.backend.statement(Query(sql, [parameters], autocommit)))
 

@@ -22,6 +22,7 @@ from ..net.http import HttpClient
 from ..net.stop import Stop
 from ..options import Options
 from ..workers import Workers
+from .spool import Spool
 
 _LARGEST_CHUNK = 8_000_000  # a chunk is one request, so small ones keep every stream busy
 _COPIES = 3  # of a chunk while it is encoded: its batches, their stream and the LZ4 frame
@@ -37,8 +38,15 @@ class Upload:
     """Chunks in flight take up to half of `memory_limit`. The rest is for reading the source."""
 
     def __init__(
-        self, staging: Staging, schema: pa.Schema, options: Options, http: HttpClient, stop: Stop
+        self,
+        staging: Staging,
+        schema: pa.Schema,
+        options: Options,
+        http: HttpClient,
+        stop: Stop,
+        spool: Spool | None = None,
     ) -> None:
+        self._spool = spool  # takes a copy of every chunk
         self._staging, self._schema, self._http, self._stop = staging, schema, http, stop
         self._chunk_size = chunk_size(options)
         self._budget = options.memory_limit // 2
@@ -99,6 +107,8 @@ class Upload:
         batches.clear()
         # A copy, because the codec's buffer keeps the room of the uncompressed chunk.
         data = encoded.data.to_pybytes()
+        if self._spool is not None:
+            self._spool.put(index, data)
         name, checksum = staged_name(index), codec.checksum(data, self._algorithm)
         chunk = StoredChunk(name, rows, len(data), encoded.decoded_size, checksum)
         with self._changed:

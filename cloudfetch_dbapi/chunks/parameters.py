@@ -189,6 +189,19 @@ _COPIES: list[tuple[Any, Callable[[Any], object]]] = [
 ]
 
 
+PLAIN_TYPES = frozenset(_ENCODERS)
+
+
+def plain_value(value: object) -> Any:
+    """Return a value as one of the `PLAIN_TYPES`, as it is bound, or raise `TypeError`."""
+    try:
+        while type(value) not in PLAIN_TYPES:
+            value = _plain(value)
+    except _Unsupported as error:
+        raise TypeError(f"SQL has no type for a {error}") from None
+    return value
+
+
 def _plain(value: Any) -> object:
     """Return the value in a more basic type."""
     pandas, numpy = sys.modules.get("pandas"), sys.modules.get("numpy")

@@ -60,6 +60,13 @@ def test_the_old_table_stays_until_the_new_one_is_whole(connection, query):
     assert (query("SHOW TABLES"), query("SELECT count(a) FROM t")) == ([("t",)], [(300,)])
 
 
+def test_values_are_checked_and_widened_before_the_first_insert(connection, query):
+    connection.load("t", [pa.table({"a": [1]}), pa.table({"a": [2.5]})], "create")
+    with pytest.raises(DataError, match="column 'a'"):
+        connection.load("t", [DATA.select(["a"]), pa.table({"a": [2**53 + 1]})])
+    assert query("FROM t") == [(1,), (2.5,)]
+
+
 def test_a_flight_sql_server():
     with FlightServer() as server, cloudfetch_dbapi.connect(server.url) as connection:
         for mode in ("create", "replace", "append"):

@@ -49,7 +49,7 @@ def test_anything_else_is_refused(connection, data):
         connection.load("t", data, "create")
 
 
-@pytest.mark.parametrize("later", [{"a": [1], "b": [2]}, {"a": [1.5]}, {"a": ["007"]}])
+@pytest.mark.parametrize("later", [{"a": [1], "b": [2]}, {"a": [True]}, {"a": ["007"]}])
 def test_a_later_piece_that_does_not_fit_the_first(connection, later):
     with pytest.raises(DataError, match="'a'"):
         connection.load("t", [pa.table({"a": [1]}), pa.table(later)], "create")

@@ -1,0 +1,60 @@
+"""A load's chunks in a temporary file, for when they must be read again as wider types."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO
+
+import pyarrow as pa
+
+from ..chunks import codec
+from ..errors import IO_FAILED, OperationalError
+
+
+class Spool:
+    """Most loads never read it back, so a full disk is an error only for those that do."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._spans: dict[int, tuple[int, int]] = {}  # each chunk's position and size
+        self._failure: OSError | None = None
+        self._lock = threading.Lock()
+
+    def put(self, index: int, chunk: bytes) -> None:
+        """Keep an encoded chunk. Any thread may call this, in any order."""
+        with self._lock:
+            if self._failure:
+                return
+            try:
+                self._file = self._file or tempfile.TemporaryFile(prefix="cloudfetch-")  # noqa: SIM115
+                self._spans[index] = (self._file.seek(0, os.SEEK_END), len(chunk))
+                self._file.write(chunk)
+                self._file.flush()
+            except OSError as error:
+                self._failure = error
+                self.close()
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        self.put(len(self._spans), codec.encode(batch.schema, [batch]).data.to_pybytes())
+        self._check()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        self._check()
+        for _, (position, size) in sorted(self._spans.items()):
+            assert self._file is not None
+            self._file.seek(position)
+            yield from codec.decode(pa.py_buffer(self._file.read(size)))
+
+    def close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):  # closing tries again to write what did not fit
+                self._file.close()
+
+    def _check(self) -> None:
+        if self._failure:
+            message = f"cannot keep the data in a temporary file: {self._failure}"
+            raise OperationalError(message, sqlstate=IO_FAILED)
