@@ -24,7 +24,7 @@ def test_rows_go_in_batched_inserts(connection, query, proxy):
     assert connection.load("t", DATA, "create") == 300
     assert connection.load("t", DATA.select([1, 0])) == 300
     statements = [request.sql for request in proxy.requests if request.sql]
-    assert [sql.count("?") for sql in statements if "INSERT" in sql] == [256, 256, 88] * 2
+    assert [sql.count(":") for sql in statements if "INSERT" in sql] == [256, 256, 88] * 2
     assert "PUT" not in [request.method for request in proxy.requests]
     assert query("FROM t") == [tuple(row.values()) for row in DATA.to_pylist()] * 2
 
