@@ -49,6 +49,8 @@ def check_use(values: Mapping[str, Any], backend: str | None, *, embedded: bool)
     for name in ignored:
         if name in given:
             _warn(f"option {name!r} is ignored: {reason}")
+    if "key_file" in given and "cert_file" not in given:
+        _warn("option 'key_file' is ignored: there is no cert_file")
     for name in _BLANK_IS_DEFAULT:
         if values.get(name) == "":
             _warn(f"option {name!r} is ignored: it is blank")

@@ -101,6 +101,24 @@ def test_tls(secure, cursor_on):
     assert cursor_on(secure.url, **secure.options).execute(SQL).fetchall() == ROWS
 
 
+@pytest.mark.parametrize("name", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_the_environment_adds_an_authority(secure, cursor_on, monkeypatch, name):
+    monkeypatch.setenv(name, str(secure.options.pop("ca_file")))
+    assert cursor_on(secure.url, **secure.options).execute(SQL).fetchall() == ROWS
+
+
+def test_a_client_certificate(started, cursor_on, tmp_path):
+    authority, ca_file, cert_file = trustme.CA(), tmp_path / "ca.pem", tmp_path / "client.pem"
+    authority.cert_pem.write_to_path(ca_file)
+    authority.issue_cert("client.example").private_key_and_cert_chain_pem.write_to_path(cert_file)
+    certificate = authority.issue_cert("127.0.0.1")
+    server = started(FlightServer(certificate=certificate, clients_ca=authority))
+    with pytest.raises(OperationalError):
+        cursor_on(server.url, tls=True, ca_file=ca_file).execute(SQL)
+    cursor = cursor_on(server.url, tls=True, ca_file=ca_file, cert_file=cert_file)
+    assert cursor.execute(SQL).fetchall() == ROWS
+
+
 def test_an_untrusted_certificate_gets_no_login(secure):
     with pytest.raises(OperationalError, match="ca_file"):
         connect(secure.url, **secure.options | {"ca_file": None})

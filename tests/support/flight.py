@@ -108,7 +108,7 @@ class AnyHandshake(flight.ServerAuthHandler):
 class Node(flight.FlightServerBase):
     """A host that redeems the tickets of `main`. `password` is `user:password`."""
 
-    def __init__(self, main, *, token=None, password=None, certificate=None):
+    def __init__(self, main, *, token=None, password=None, certificate=None, clients_ca=None):
         self.main, self.door, self.served = main, Door(token, password), []
         scheme = "grpc+tls" if certificate else "grpc"
         pair = certificate and (
@@ -119,6 +119,8 @@ class Node(flight.FlightServerBase):
             f"{scheme}://127.0.0.1:0",
             auth_handler=AnyHandshake(),
             tls_certificates=[pair] if pair else None,
+            verify_client=bool(clients_ca),
+            root_certificates=clients_ca and clients_ca.cert_pem.bytes(),
             middleware={"door": self.door},
         )
         self.location = f"{scheme}://127.0.0.1:{self.port}"

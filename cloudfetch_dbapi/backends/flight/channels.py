@@ -10,15 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-import certifi
 import pyarrow as pa
 from pyarrow import flight
 
 from ...errors import NOT_AUTHORIZED, InterfaceError, OperationalError
+from ...net import tls
 from ...net.retry import RetryPolicy
 from ...options import DEFAULT_PORT, Options, is_loopback
 from ...tokens import TokenCache
@@ -170,12 +169,13 @@ class Channels:
 
     @cached_property
     def certificates(self) -> str:
-        """The public CAs, and the user's."""
-        paths = filter(None, [certifi.where(), self.options.ca_file])
-        try:
-            return "\n".join(Path(path).read_text("ascii", "ignore") for path in paths)
-        except OSError as error:
-            raise InterfaceError(f"cannot load ca_file {self.options.ca_file!r}: {error}") from None
+        """The authorities to trust, as PEM text."""
+        return tls.authorities_pem(self.options)
+
+    @cached_property
+    def identity(self) -> tuple[str, str] | None:
+        """The client's certificate chain and key, as PEM text."""
+        return tls.client_certificate_pem(self.options)
 
     def _secrets(self) -> Iterator[str]:
         """Yield what a server's message must not show. It is read only once a call has failed."""
@@ -193,9 +193,12 @@ class Channels:
         _refuse_forked()
         with self._lock:
             if address not in self._clients:
+                chain, key = (address.tls and self.identity) or (None, None)
                 self._clients[address] = flight.FlightClient(
                     address.uri,
                     tls_root_certs=self.certificates if address.tls else None,
+                    cert_chain=chain,
+                    private_key=key,
                     generic_options=[
                         ("grpc.enable_http_proxy", not is_loopback(address.host)),
                         ("grpc.keepalive_time_ms", _KEEPALIVE_MS),

@@ -116,6 +116,9 @@ class Control:
         }
         if self.channels.home.tls:
             settings[_Option.TLS_ROOT_CERTS.value] = self.channels.certificates
+            if identity := self.channels.identity:
+                settings[_Option.MTLS_CERT_CHAIN.value] = identity[0]
+                settings[_Option.MTLS_PRIVATE_KEY.value] = identity[1]
         with self.channels.translating(self.channels.home):
             database = flightsql.connect(self.channels.home.uri, settings)
             connection = adbc.AdbcConnection(database)
