@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from superset.errors import SupersetErrorType
 from superset.sql.parse import SQLGLOT_DIALECTS
 
 from ..superset.endpoint import EndpointSpec
-from ..superset.grains import every_grain
+from ..superset.grains import date_trunc, every_grain
+from ..superset.grammars import CloudFetchDuckDB
 from ..superset.messages import error_types
 
 # SQL Lab parses and rewrites every statement, and the generic dialect would change its meaning.
-SQLGLOT_DIALECTS.setdefault("cloudfetch", SQLGLOT_DIALECTS["duckdb"])
+SQLGLOT_DIALECTS.setdefault("cloudfetch", CloudFetchDuckDB)
+
+_ZONED_TYPES = ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ", "TIMESTAMPTZ_NS")
+# Superset draws an instant in UTC, and a plain cast would use the endpoint's zone. The SQL tests
+# the type, because Superset does not know that of a custom expression.
+_IN_UTC = (
+    f"CASE WHEN TYPEOF({{col}}) IN {_ZONED_TYPES}"
+    " THEN MAKE_TIMESTAMP(EPOCH_US(CAST({col} AS TIMESTAMPTZ))) ELSE CAST({col} AS TIMESTAMP) END"
+)
 
 
 class CloudFetchEngineSpec(EndpointSpec):
@@ -22,9 +33,7 @@ class CloudFetchEngineSpec(EndpointSpec):
     catalogs_sql = "SELECT database_name FROM duckdb_databases() WHERE NOT internal"
     functions_sql = "SELECT DISTINCT function_name FROM duckdb_functions()"
 
-    _time_grain_expressions = every_grain(
-        "DATE_TRUNC('{unit}', {time})", "CAST({col} AS TIMESTAMP)"
-    )
+    _time_grain_expressions = every_grain(date_trunc, _IN_UTC)
     custom_errors = error_types(
         {
             r"Parser Error": SupersetErrorType.SYNTAX_ERROR,
@@ -37,6 +46,12 @@ class CloudFetchEngineSpec(EndpointSpec):
             r"Table with name .* does not exist": SupersetErrorType.TABLE_DOES_NOT_EXIST_ERROR,
         }
     )
+
+    @classmethod
+    def timestamp_literal(cls, column_type: str, in_utc: datetime) -> str:
+        if column_type in _ZONED_TYPES:
+            return f"TIMESTAMPTZ '{in_utc}+00:00'"
+        return super().timestamp_literal(column_type, in_utc)
 
     @classmethod
     def epoch_to_dttm(cls) -> str:

@@ -8,9 +8,9 @@ from sqlalchemy.dialects import plugins
 from sqlalchemy.engine import URL, CreateEnginePlugin, Dialect, Engine
 from superset.sql.parse import SQLGLOT_DIALECTS
 
-from ..superset.as_written import AsWritten
 from ..superset.base import DriverSpec
-from ..superset.grains import whole_units
+from ..superset.grains import date_trunc, whole_units
+from ..superset.grammars import AnyFlavour
 
 if TYPE_CHECKING:
     from superset.models.core import Database
@@ -28,7 +28,7 @@ class ConnectAtOnce(CreateEnginePlugin):
 
 
 plugins.register("cloudfetch_connect", __name__, ConnectAtOnce.__name__)
-SQLGLOT_DIALECTS.setdefault("cloudfetch_flight", AsWritten)
+SQLGLOT_DIALECTS.setdefault("cloudfetch_flight", AnyFlavour)
 
 
 class CloudFetchFlightEngineSpec(DriverSpec):
@@ -40,7 +40,7 @@ class CloudFetchFlightEngineSpec(DriverSpec):
     engine_name = "Cloud Fetch (Flight SQL)"
     sqlalchemy_uri_placeholder = "cloudfetch+flight://token:SECRET@host:port"
 
-    _time_grain_expressions = whole_units("DATE_TRUNC('{unit}', {time})")
+    _time_grain_expressions = whole_units(date_trunc)
 
     @staticmethod
     def update_params_from_encrypted_extra(database: Database, params: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import types
@@ -60,6 +60,7 @@ class DriverSpec(BaseEngineSpec):
 
     @classmethod
     def get_cancel_query_id(cls, cursor: Cursor, query: Query) -> str:
+        stopping.restore_early_stop(query)
         stopping.watch(cursor, query)
         return cursor.connection.session_id or ""  # None would tell Superset that Stop cannot work
 
@@ -80,8 +81,14 @@ class DriverSpec(BaseEngineSpec):
         if isinstance(kind, types.Date):
             return f"DATE '{dttm.date()}'"
         if isinstance(kind, types.DateTime):
-            return f"TIMESTAMP '{dttm}'"
+            in_utc = dttm.astimezone(timezone.utc).replace(tzinfo=None) if dttm.tzinfo else dttm
+            return cls.timestamp_literal(target_type.upper(), in_utc)
         return None  # Superset then writes an epoch or a string, as the column needs
+
+    @classmethod
+    def timestamp_literal(cls, column_type: str, in_utc: datetime) -> str:
+        """Return SQL for a time on a chart's axis, to be compared with a column of this type."""
+        return f"TIMESTAMP '{in_utc}'"
 
     @classmethod
     def get_dbapi_exception_mapping(cls) -> dict[type[Exception], type[Exception]]:

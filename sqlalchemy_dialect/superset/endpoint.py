@@ -5,6 +5,12 @@ from __future__ import annotations
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from sqlalchemy.exc import DBAPIError
+from superset.exceptions import SupersetErrorException
+
+import cloudfetch_dbapi
+
+from . import outage
 from .base import DriverSpec
 from .upload import upload
 
@@ -36,6 +42,7 @@ class EndpointSpec(DriverSpec):
         catalog: str | None = None,
         schema: str | None = None,
     ) -> tuple[URL, dict[str, Any]]:
+        outage.raise_if_held()
         # In place, because Superset drops the dictionary that this returns.
         given = {**uri.query, **connect_args}
         if catalog:
@@ -49,7 +56,11 @@ class EndpointSpec(DriverSpec):
     @classmethod
     def get_default_catalog(cls, database: Database) -> str | None:
         given = {**database.url_object.query, **database.connect_args}
-        return given.get("catalog") or _names(database, cls.current_catalog_sql)[0]
+        try:
+            return given.get("catalog") or _names(database, cls.current_catalog_sql)[0]
+        except (DBAPIError, cloudfetch_dbapi.Error) as error:
+            outage.hold_or_raise(SupersetErrorException(cls.extract_errors(error)[0]))
+            return None
 
     @classmethod
     def get_catalog_names(cls, database: Database, inspector: Inspector) -> set[str]:

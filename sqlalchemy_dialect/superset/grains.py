@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from superset.constants import TimeGrain
 
 Grains = dict[str | None, str]
+Truncate = Callable[[str, str], str]  # from a unit and the SQL of a time to the SQL of its start
 
 _UNITS = {
     TimeGrain.SECOND: "second",
@@ -35,19 +38,24 @@ _WEEKS = {
 }
 
 
-def whole_units(truncate: str, time: str = "{col}") -> Grains:
-    """`truncate` is SQL with the fields `{unit}` and `{time}`, and `time` is SQL with `{col}`."""
-    grains = {grain: truncate.format(unit=unit, time=time) for grain, unit in _UNITS.items()}
+def date_trunc(unit: str, time: str) -> str:
+    return f"DATE_TRUNC('{unit}', {time})"
+
+
+def whole_units(truncate: Truncate, time: str = "{col}") -> Grains:
+    """Return the grains from a second to a year. `time` is SQL with the field `{col}`."""
+    grains = {grain: truncate(unit, time) for grain, unit in _UNITS.items()}
     return {None: "{col}", **grains}
 
 
-def every_grain(truncate: str, time: str) -> Grains:
+def every_grain(truncate: Truncate, time: str) -> Grains:
+    """Return `whole_units`, steps such as five minutes, and weeks that start on other days."""
     grains = whole_units(truncate, time)
     for grain, (size, unit, larger) in _STEPS.items():
-        start = truncate.format(unit=larger, time=time)
+        start = truncate(larger, time)
         steps = f"CAST(FLOOR({unit}({time}) / {size}) AS INT)"
         grains[grain] = f"({start} + INTERVAL '{size}' {unit} * {steps})"
     for grain, (early, label) in _WEEKS.items():
-        monday = truncate.format(unit="week", time=f"{time} + INTERVAL '{early}' DAY")
+        monday = truncate("week", f"{time} + INTERVAL '{early}' DAY")
         grains[grain] = f"({monday} + INTERVAL '{label}' DAY)"
     return grains

@@ -2,6 +2,7 @@
 
 Stop cancels the query's session from another connection. The worker also watches the query's
 status, for a Stop that overtakes its statement, and for servers that cannot cancel by session.
+A query that is still in Celery's queue is only marked, and its worker then skips it.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 from superset import db
 from superset.common.db_query_status import QueryStatus
-from superset.constants import QUERY_CANCEL_KEY
+from superset.constants import QUERY_CANCEL_KEY, QUERY_EARLY_CANCEL_KEY
 
 from cloudfetch_dbapi import Cursor, Error
 
@@ -29,7 +30,19 @@ def mark_stopped(query: Query) -> None:
 
     The worker also reads the status when its statement ends, to tell Stop from a failure.
     """
-    if QUERY_CANCEL_KEY in query.extra:  # until then nothing watches, and Superset tries again
+    if QUERY_CANCEL_KEY not in query.extra:  # no worker has connected yet
+        query.set_extra_json_key(QUERY_EARLY_CANCEL_KEY, True)
+    query.status = QueryStatus.STOPPED
+    db.session.commit()
+
+
+def restore_early_stop(query: Query) -> None:
+    """Mark a query as stopped again, if it was stopped before its worker took it.
+
+    A worker sets the status to RUNNING whatever it was, but reads it again before each statement.
+    """
+    db.session.refresh(query, ["extra_json"])
+    if query.extra.get(QUERY_EARLY_CANCEL_KEY):
         query.status = QueryStatus.STOPPED
         db.session.commit()
 

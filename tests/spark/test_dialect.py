@@ -207,6 +207,16 @@ def test_pandas(engine, table, method):
     pd.testing.assert_frame_equal(found, frame, check_names=False, check_dtype=False)
 
 
+def test_numbers_are_not_rounded_by_their_types(engine, table):
+    columns = {"a": sa.Numeric(10, 2), "f": sa.Float, "n": sa.BigInteger}
+    t = create(engine, table, *(sa.Column(name, kind) for name, kind in columns.items()))
+    with engine.begin() as db:
+        db.execute(t.insert(), [{"a": 1, "f": 300.0, "n": n} for n in (2**53 + 1, None)])
+        row = db.execute(sa.select(t.c.a / Decimal("300.00"), t.c.a / t.c.f)).first()
+    assert [float(value) for value in row] == pytest.approx([1 / 300] * 2, rel=1e-5)
+    assert pd.read_sql_table(table, engine).n.dropna().tolist() == [2**53 + 1]
+
+
 def test_through_the_standard_api_as_on_databricks(local, proxy, table):
     proxy.rule = standard_only
     engine = sa.create_engine(f"{local.url}?http_path=/sql/1.0/warehouses/a&proxy={proxy.url}")

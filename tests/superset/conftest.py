@@ -41,7 +41,8 @@ def duckdb(client):
 
 @pytest.fixture(scope="package", name="spark")
 def spark_endpoint(client):
-    settings = {"spark.sql.session.timeZone": "UTC", "spark.sql.shuffle.partitions": 2}
+    # Not UTC, so that a chart which depends on the session's zone is wrong.
+    settings = {"spark.sql.session.timeZone": "America/New_York", "spark.sql.shuffle.partitions": 2}
     with spark.serve_spark(settings=settings) as served:
         yield Endpoint(client, served, "spark_catalog", "default")
 

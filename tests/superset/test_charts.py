@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -83,13 +84,47 @@ def test_each_kind_of_time_column_takes_a_grain_and_a_range(events, column):
     assert counts == Counter(map(GRAINS["P1M"], inside))
 
 
-def test_periods_follow_the_endpoints_clock_on_the_day_that_it_changes(client):
-    with serve(env={"TZ": "America/New_York"}) as served:
-        sql = "SELECT unnest(['2024-03-10 04:30Z', '2024-03-10 10:30Z']::TIMESTAMPTZ[]) AS moment"
-        dataset = Database(client, served.url).dataset("new_york", sql=sql)
-        periods = {datetime(2024, 3, 9, 18): 1, datetime(2024, 3, 10, 6): 1}
-        assert dataset.counts("moment", "PT6H") == periods
-        assert dataset.counts("moment", "P1D", "2024-03-10 : ") == {datetime(2024, 3, 10): 1}
+# In UTC. New York's clocks skip 02:30 on 10 March, and show 01:30 twice on 3 November.
+CLOCK_CHANGES = [
+    *(datetime(2024, 3, 10, hour, 30) for hour in (2, 4, 6, 7)),
+    *(datetime(2024, 11, 3, hour, 30) for hour in (5, 6)),
+]
+
+
+@pytest.fixture(scope="module", params=["duckdb", "spark"])
+def new_york(request, client):
+    """A table, and a query, on an endpoint in New York. Each holds CLOCK_CHANGES, twice."""
+    with ExitStack() as stack:
+        if request.param == "spark":
+            database, schema = request.getfixturevalue("spark").database, "default"
+            zoned, naive = "TIMESTAMP", "TIMESTAMP_NTZ"
+        else:
+            served = stack.enter_context(serve(env={"TZ": "America/New_York"}))
+            database, schema = Database(client, served.url), "main"
+            zoned, naive = "TIMESTAMPTZ", "TIMESTAMP"
+        name = f"new_york_{request.param}"
+        rows = ", ".join(f"({zoned} '{at}+00:00', {naive} '{at}')" for at in CLOCK_CHANGES)
+        database.execute(f"CREATE TABLE {name} AS SELECT * FROM (VALUES {rows}) t(zoned, naive)")
+        query = database.dataset(f"{name}_query", schema=schema, sql=f"SELECT * FROM {name}")
+        yield database.dataset(name, schema=schema), query
+
+
+@pytest.mark.parametrize("column", ["zoned", "naive", "coalesce(zoned, zoned)"])
+def test_the_endpoints_zone_does_not_move_a_chart(new_york, column):
+    table, _ = new_york
+    assert table.counts(column, None) == Counter(CLOCK_CHANGES)
+    for grain in ("PT1H", "PT6H", "P1D"):
+        assert table.counts(column, grain) == Counter(map(GRAINS[grain], CLOCK_CHANGES))
+
+
+@pytest.mark.parametrize("column", ["zoned", "naive"])
+def test_the_endpoints_zone_does_not_move_a_filter(new_york, column):
+    during = "2024-03-10T02:30:00 : 2024-03-10T06:30:00"
+    clicked = CLOCK_CHANGES[-1].replace(tzinfo=timezone.utc).timestamp() * 1000
+    point = {"col": column, "op": "==", "val": clicked}
+    for dataset in new_york:
+        assert dataset.counts(column, None, during) == Counter(CLOCK_CHANGES[:2])
+        assert dataset.chart_data(metrics=["count"], filters=[point]) == [(1,)]
 
 
 def test_a_filter_keeps_its_text(events):

@@ -11,6 +11,7 @@ import pytest
 from tests.support import eventually
 from tests.support.databricks import standard_only
 from tests.support.proxy import FaultProxy
+from tests.support.servers import serve
 from tests.support.superset import Database, Refused
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
@@ -49,11 +50,61 @@ def test_a_failed_script_leaves_nothing(duckdb):
     assert "half" not in duckdb.database.names("tables", schema_name="main")
 
 
-def test_a_script_may_commit_a_write_that_superset_does_not_know(duckdb):
-    duckdb.run("CREATE TABLE remarked (n INT)")
-    duckdb.database.execute("COMMENT ON TABLE remarked IS 'kept'; COMMIT")
-    metadata = duckdb.database.get("table_metadata", name="remarked", schema="main")
-    assert metadata["comment"] == "kept"
+# A write that Superset does not know, and a query that counts 1 once it is stored.
+HIDDEN_WRITES = {
+    "CREATE TYPE mood AS ENUM ('ok')": "duckdb_types() WHERE type_name = 'mood'",
+    "/* why */ drop type old_mood": (
+        "range(1) WHERE 'old_mood' NOT IN (SELECT type_name FROM duckdb_types())"
+    ),
+    "CREATE MACRO rows_of(n) AS TABLE FROM range(n)": (
+        "duckdb_functions() WHERE function_name = 'rows_of'"
+    ),
+    "COMMENT ON TABLE hidden IS 'kept'": "duckdb_tables() WHERE comment = 'kept'",
+    "EXPLAIN ANALYZE INSERT INTO hidden VALUES (1)": "hidden WHERE n = 1",
+    "PREPARE p AS INSERT INTO hidden VALUES ($1); EXECUTE p(2)": "hidden WHERE n = 2",
+    "PREPARE p AS WITH s AS (SELECT 3) INSERT INTO hidden FROM s; EXECUTE p": "hidden WHERE n = 3",
+    "COPY FROM DATABASE original TO replica": "duckdb_tables() WHERE database_name = 'replica'",
+}
+
+
+@pytest.fixture
+def no_dml(client, duckdb):
+    duckdb.run("CREATE OR REPLACE TABLE hidden (n INT)")
+    duckdb.run("CREATE OR REPLACE TYPE old_mood AS ENUM ('ok')")
+    duckdb.run("ATTACH ':memory:' AS original; ATTACH ':memory:' AS replica")
+    duckdb.run("CREATE TABLE original.copied (n INT)")
+    yield Database(client, duckdb.served.url, allow_dml=False)
+    duckdb.run("DETACH original; DETACH replica")
+
+
+@pytest.mark.parametrize("sql", HIDDEN_WRITES)
+def test_every_write_is_committed_if_allowed_and_else_refused(duckdb, no_dml, sql):
+    stored = f"SELECT count(*) FROM {HIDDEN_WRITES[sql]}"
+    with pytest.raises(Refused, match="DML_NOT_ALLOWED_ERROR"):
+        no_dml.execute(f"{sql}; COMMIT")
+    assert duckdb.run(stored) == [(0,)]
+    duckdb.database.execute(sql)
+    assert duckdb.run(stored) == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "EXPLAIN INSERT INTO hidden VALUES (9)",
+        "EXPLAIN ANALYZE SELECT 'DROP' AS comment",
+        "PREPARE p AS SELECT 1; EXECUTE p",
+        "CALL pragma_table_info('hidden')",
+        "WITH t AS (SELECT 1 AS merge) SELECT merge FROM t; -- the end",
+    ],
+)
+def test_a_read_is_not_taken_for_a_write(no_dml, sql):
+    assert no_dml.rows(sql)
+
+
+def test_a_failed_script_undoes_a_write_that_superset_does_not_know(duckdb):
+    with pytest.raises(Refused, match="nonesuch"):
+        duckdb.database.execute("CREATE TYPE undone AS ENUM ('a'); SELECT nonesuch")
+    assert duckdb.run("FROM duckdb_types() WHERE type_name = 'undone'") == []
 
 
 def test_duckdb_sql_keeps_its_meaning(duckdb):
@@ -71,6 +122,22 @@ def test_spark_sql_keeps_its_meaning(spark):
         " FROM VALUES (NULL), (1) t(`a b`) ORDER BY `a b` NULLS LAST"
     )
     assert rows == [(1, "text", "it's", 2), (None, "text", "it's", 2)]
+
+
+def test_spark_is_sent_its_functions_as_written(spark):
+    rows = spark.database.rows(
+        """SELECT date_add(DATE '2024-01-01', 1) AS a, get_json_object('{"b": 2}', '$.b') AS b,"""
+        " to_char(7, '000') AS c, 1.25BD AS d, typeof(parse_json('1')) AS e,"
+        " datediff(DATE '2024-01-03', DATE '2024-01-01') IN (SELECT 2) AS f"
+    )
+    assert rows == [("2024-01-02", "2", "007", Decimal("1.25"), "variant", True)]
+
+
+def test_a_path_into_a_variant_runs_on_spark(spark):
+    document = '{"store": {"bicycle": "red", "a b": [4, 5]}}'
+    spark.run(f"CREATE VIEW documents AS SELECT parse_json('{document}') AS raw")
+    sql = "SELECT raw:store.bicycle::string AS a, raw:store['a b'][1]::int AS b FROM documents"
+    assert spark.database.rows(sql) == [("red", 5)]
 
 
 NUMBER, TEXT, TEMPORAL, BOOLEAN = range(4)  # Superset's generic types
@@ -217,3 +284,40 @@ def test_stop_ends_the_query_from_another_connection(client, endpoint):
 def test_stop_works_on_a_server_without_our_extensions(client, spark):
     urls = stop_an_endless_query(client, spark, standard_only)
     assert not any(re.search(r"/sessions/\w+/cancel", url) for url in urls)
+
+
+def test_a_query_that_is_stopped_in_celerys_queue_never_runs(client, duckdb):
+    duckdb.run("CREATE TABLE queued (n INT)")
+    database = Database(client, duckdb.served.url, allow_run_async=True)
+    names = [uuid.uuid4().hex[:10] for _ in range(2)]
+    stopped, last = (
+        database.execute(f"INSERT INTO queued VALUES ({n})", client_id=name, runAsync=True)
+        for n, name in enumerate(names)
+    )
+
+    def status(reply):
+        return client.get(f"query/{reply['query']['queryId']}")["result"]["status"]
+
+    client.post("query/stop", client_id=names[0])
+    with client.celery_worker() as worker:
+        worker.wait_for(lambda: status(last) == "success", 600)
+    assert status(stopped) == "stopped"
+    assert duckdb.run("FROM queued") == [(1,)]
+
+
+def test_an_endpoint_that_is_down_is_reported_as_that(client):
+    with serve() as served:
+        database = Database(client, f"{served.url}?retry_timeout=1")
+        dataset = database.dataset("before_the_outage", sql="SELECT 1 AS n")
+    for where in ({}, {"catalog": "memory", "schema": "main"}):
+        with pytest.raises(Refused) as caught:
+            database.execute("SELECT 1", **where)
+        assert caught.value.error["error_type"] == "CONNECTION_HOST_DOWN_ERROR"
+        assert caught.value.error["message"].startswith("cannot reach the endpoint")
+    for ask in (
+        lambda: database.names("tables", schema_name="main"),
+        lambda: database.get("table_metadata", name="t", schema="main"),
+        lambda: dataset.chart_data(columns=["n"]),
+    ):
+        with pytest.raises(Refused, match="cannot reach the endpoint"):
+            ask()

@@ -19,6 +19,8 @@ from .tools import environment, unavailable
 
 # Superset 6.1.0 does not start without the three after it.
 PACKAGES = ["apache-superset==6.1.0", "rich", "cachetools", "flask-caching==2.3.1"]
+# With a later Celery, its worker does not start.
+_CELERY = ["celery==5.5.3", "kombu<5.6"]
 USER = PASSWORD = "admin"
 
 _CONFIG = """
@@ -26,12 +28,20 @@ SECRET_KEY = "only-for-tests-0123456789-0123456789-0123456789"
 SQLALCHEMY_DATABASE_URI = "sqlite:///{folder}/superset.db?check_same_thread=false&timeout=60"
 SSL_CERT_PATH = "{folder}"
 TALISMAN_ENABLED = WTF_CSRF_ENABLED = RATELIMIT_ENABLED = False
+
+from cachelib import FileSystemCache
+
+RESULTS_BACKEND = FileSystemCache("{folder}/results")
+
+class CELERY_CONFIG:
+    broker_url = "sqla+sqlite:///{folder}/broker.db"
+    imports = ["superset.sql_lab"]
 """
 
 
 def python():
     """Return the Python of Superset's environment, which has this project in it."""
-    return environment("superset", *PACKAGES, "adbc-driver-flightsql", "protobuf")
+    return environment("superset", *PACKAGES, *_CELERY, "adbc-driver-flightsql", "protobuf")
 
 
 def playwright_python():
@@ -64,7 +74,7 @@ def superset():
         flags = ["--bind", f"127.0.0.1:{port}", "--threads", 8, "--timeout", 600]
         with running([programs / "gunicorn", *flags, "superset.app:create_app()"], env) as process:
             process.wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 600)
-            yield Client(f"http://127.0.0.1:{port}", process)
+            yield Client(f"http://127.0.0.1:{port}", process, env)
 
 
 def _initialize(programs, metadata, env):
@@ -94,12 +104,17 @@ class Refused(Exception):
 class Client:
     """Superset's REST API, as its own pages call it."""
 
-    def __init__(self, url, process):
-        self.url, self.process = url, process
+    def __init__(self, url, process, env):
+        self.url, self.process, self._env = url, process, env
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self._headers = {}
         login = self.post("security/login", username=USER, password=PASSWORD, provider="db")
         self._headers = {"Authorization": f"Bearer {login['access_token']}"}
+
+    def celery_worker(self):
+        """Run a worker, which takes this Superset's queued queries one at a time, in order."""
+        app = "--app=superset.tasks.celery_app:app"
+        return running([python().parent / "celery", app, "worker", "--pool=solo"], self._env)
 
     def get(self, path, **query):
         return self._call("GET", f"{path}?{urlencode(query)}")
@@ -188,12 +203,12 @@ class Dataset:
         reply = self.client.post("chart/data", datasource=source, queries=[query], force=True)
         return [tuple(row.values()) for row in reply["result"][0]["data"]]
 
-    def counts(self, column, grain, during="No filter"):
+    def counts(self, column, grain, during=None):
         """Return the data of a time series chart: the number of rows in each period."""
         axis = {"columnType": "BASE_AXIS", "sqlExpression": column, "label": column}
         rows = self.chart_data(
             columns=[{**axis, "expressionType": "SQL", "timeGrain": grain}],
             metrics=["count"],
-            filters=[{"col": column, "op": "TEMPORAL_RANGE", "val": during}],
+            filters=[{"col": column, "op": "TEMPORAL_RANGE", "val": during}] if during else [],
         )
         return {datetime(1970, 1, 1) + timedelta(milliseconds=int(ms)): n for ms, n in rows}

@@ -1,0 +1,88 @@
+"""The sqlglot dialects with which Superset parses our engines' SQL, and prints it again."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, ClassVar
+
+from sqlglot import Dialect, exp, tokens
+from sqlglot.dialects import Databricks, DuckDB
+from sqlglot.tokens import TokenType
+
+from .as_written import AsWrittenGenerator, AsWrittenParser
+from .writes import WriteMarkingParser
+
+
+class AnyFlavour(Dialect):
+    """The SQL of a Flight server, whose flavour is unknown."""
+
+    class Tokenizer(tokens.Tokenizer):
+        IDENTIFIERS: ClassVar = ['"', "`"]
+
+    class Parser(WriteMarkingParser, AsWrittenParser):
+        pass
+
+    class Generator(AsWrittenGenerator):
+        pass
+
+
+class _DuckDBParser(WriteMarkingParser, DuckDB.Parser):
+    pass
+
+
+class _DuckDBGenerator(AsWrittenGenerator, DuckDB.Generator):
+    pass
+
+
+class _SparkParser(WriteMarkingParser, AsWrittenParser, Databricks.Parser):
+    DESCRIBE_STYLES = Databricks.Parser.DESCRIBE_STYLES | {"DETAIL", "QUERY"}
+
+    def _parse_colon_as_variant_extract(self, this: Any) -> Any:
+        """Parse `raw:a.b[0]`. sqlglot's own method refuses some paths, and requotes others."""
+        if not (this and self._next and self._match(TokenType.COLON)):
+            return this
+        first = self._curr
+        if first.token_type != TokenType.L_BRACKET:
+            self._advance()
+        while self._next:
+            if self._match(TokenType.DOT):
+                self._advance()
+            elif self._match(TokenType.L_BRACKET):
+                self._advance()  # a position, a quoted name or a star
+                if not self._match(TokenType.R_BRACKET):
+                    self.raise_error("Expected ]")
+            else:
+                break
+        path = exp.Var(this=self.sql[first.start : self._prev.end + 1])
+        return self._parse_column_ops(exp.JSONExtract(this=this, expression=path))
+
+    def _parse_version(self) -> Any:
+        """Parse `t@v3` too, which is short for `t VERSION AS OF 3`."""
+        version = self._next and re.fullmatch(r"[vV](\d+)", self._next.text)
+        if version and self._match(TokenType.PARAMETER):
+            self._advance()
+            number = exp.Literal.number(version[1])
+            return exp.Version(this="VERSION", kind="AS OF", expression=number)
+        return super()._parse_version()
+
+
+class _SparkGenerator(AsWrittenGenerator, Databricks.Generator):
+    pass
+
+
+class CloudFetchDuckDB(DuckDB):
+    """DuckDB's SQL."""
+
+
+class CloudFetchSpark(Databricks):
+    """The SQL of Spark and of Databricks, which share a URL scheme.
+
+    Databricks' grammar includes Spark's. Expressions are printed as written, so neither server is
+    sent what only the other understands.
+    """
+
+
+# Not in the class bodies: sqlglot strips features, such as printing SORT BY, from the parser and
+# the generator of any dialect whose name it does not know.
+CloudFetchDuckDB.parser_class, CloudFetchDuckDB.generator_class = _DuckDBParser, _DuckDBGenerator
+CloudFetchSpark.parser_class, CloudFetchSpark.generator_class = _SparkParser, _SparkGenerator
