@@ -6,6 +6,7 @@ cost a Python call for every value.
 
 from __future__ import annotations
 
+import math
 import uuid
 from array import array
 from collections.abc import Callable
@@ -61,7 +62,7 @@ class _Number:
         # `scale` must not round: SQLAlchemy gives `a / b` the type of `a`, whatever the result.
         if (scale := self.scale) is None:
             return unless_null(lambda value: Decimal(digits(value)))
-        return unless_null(lambda value: _padded(Decimal(digits(value)), scale))
+        return unless_null(lambda value: _at_scale(Decimal(digits(value)), scale))
 
 
 def _float32_digits(value: float) -> str:
@@ -73,10 +74,10 @@ def _float32_digits(value: float) -> str:
     return f"{value:.9g}"
 
 
-def _padded(number: Decimal, scale: int) -> Decimal:
-    """Return the same number with at least `scale` decimal places."""
-    padded = Decimal(f"{number:.{scale}f}")
-    return padded if padded == number else number
+def _at_scale(number: Decimal, scale: int) -> Decimal:
+    """Return the number with `scale` places, if that drops no more than a double's own error."""
+    scaled = Decimal(f"{number:.{scale}f}")
+    return scaled if math.isclose(scaled, number, rel_tol=2**-51) else number
 
 
 class _Numeric(_Number, Numeric):

@@ -59,6 +59,7 @@ def test_a_result_is_not_rounded_to_its_operands_scale(either):
             result = db.scalar(select(expression))
             assert float(result) == pytest.approx(value, rel=1e-15, abs=0), expression
         assert db.scalar(select(t.a / t.b)) == Decimal(str(1 / 300))
+        assert repr(db.scalar(select(t.a * Decimal("0.3") / Decimal("0.1")))) == "Decimal('3.00')"
         assert repr(db.scalar(select(t.b / t.a))) == "Decimal('300.00')"
 
 
