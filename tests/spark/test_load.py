@@ -138,3 +138,18 @@ def test_a_damaged_chunk_is_refused_and_staged_files_are_removed(served, bucket,
         connection.load(table, numbers(), mode="create")
     store = open_store(bucket.url, bucket.options)
     eventually(lambda: not any("staged-" in item.key for item in store.list("default")))
+
+
+def test_the_table_decides_nested_types(connection, run, table):
+    kinds = "s STRUCT<a: INT, b: INT, l: ARRAY<DATE>>, m MAP<STRING, DECIMAL(9, 2)>"
+    run(f"CREATE TABLE {table} ({kinds})")
+    pieces = [{"s": [{"a": 1}], "m": [{"x": 1}]}, {"s": [{"b": 3, "a": 2}], "m": [{"y": 0.5}]}]
+    connection.load(table, map(pa.table, pieces))
+    with pytest.raises(DataError, match="column 'm'"):
+        connection.load(table, pa.table({"m": [{"x": 1.005}]}))
+    assert run(f"SELECT * FROM {table} ORDER BY s.a") == [
+        ({"a": 1, "b": None, "l": None}, {"x": 1}),
+        ({"a": 2, "b": 3, "l": None}, {"y": Decimal("0.5")}),
+    ]
+    connection.load(table, [pa.table({"n": [1]}), pa.table({"n": [2.5]})], mode="replace")
+    assert run(f"SELECT * FROM {table} ORDER BY n") == [(1,), (2.5,)]
