@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cloudfetch_dbapi import InterfaceError, connect
+from cloudfetch_dbapi import InterfaceError, OperationalError, connect
 from cloudfetch_dbapi._paths import local_path
 
 
@@ -42,3 +42,14 @@ def test_a_path_is_kept(path):
 def test_a_connection_takes_no_url_for_a_file(rest):
     with pytest.raises(InterfaceError, match="not a URL"):
         connect(f"cloudfetch://{rest}")
+
+
+@pytest.mark.parametrize("data", ["s3://b/x.csv", Path("s3://b/x.csv"), ["s3://b/*.csv"]])
+def test_a_load_takes_no_url_for_a_file(tmp_path, monkeypatch, data):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s3:" / "b").mkdir(parents=True)
+    (tmp_path / "s3:" / "b" / "x.csv").write_text("a\n1\n")
+    with connect() as connection:
+        with pytest.raises(OperationalError, match="not a URL"):
+            connection.load("t", data, "create")
+        assert connection.load("t", "./s3:/b/x.csv", "create") == 1

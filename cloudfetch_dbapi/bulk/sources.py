@@ -16,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .._paths import local_path
 from ..errors import IO_FAILED, DataError, OperationalError, ProgrammingError
 from ..options import Options
 from . import csv_files, frames, hive
@@ -127,6 +128,10 @@ def _paths(data: Any) -> list[Path]:
 
 
 def _expand(name: str) -> list[Path]:
+    try:
+        local_path(name)
+    except ValueError as error:
+        raise OperationalError(f"cannot load a file: {error}", sqlstate=IO_FAILED) from None
     found = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
     if not found:
         raise OperationalError(f"there is no file {name!r}", sqlstate=IO_FAILED)
