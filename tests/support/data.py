@@ -7,10 +7,9 @@ from pathlib import Path
 
 import duckdb
 
-from . import ROOT, TOOLS
-from .tools import unavailable
+from . import TOOLS
 
-WIDE_SQL = ROOT.parent / "shared" / "wide.sql"
+WIDE_SQL = Path(__file__).with_name("wide.sql")
 
 
 def plain_duckdb(database=":memory:", **options):
@@ -18,8 +17,6 @@ def plain_duckdb(database=":memory:", **options):
 
 
 def wide_query(rows):
-    if not WIDE_SQL.exists():
-        unavailable("the wide extract's query, ../shared/wide.sql, is absent")
     return WIDE_SQL.read_text().replace("{rows}", str(rows))
 
 
