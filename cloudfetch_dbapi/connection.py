@@ -6,11 +6,11 @@ from types import TracebackType
 from typing import Any, Literal
 
 from . import errors
-from .backends.protocol import HasMetadata, Metadata
+from ._session import Session
+from ._util.lifetime import Cleanup, in_background, in_collector
+from .contract.backend import HasMetadata, Metadata
 from .cursor import Cursor
-from .lifetime import Cleanup, in_background, in_collector
 from .options import Options, parse_options
-from .session import Session
 
 
 def connect(url: str = "cloudfetch://", **options: Any) -> Connection:
@@ -129,7 +129,7 @@ class Connection:
         csv_options: Mapping[str, Any] | None = None,
     ) -> int:
         """Write Arrow data, a DataFrame or files to a table, and return the number of rows."""
-        from .bulk.load import load
+        from .load.load import load
 
         return load(self._open_session(), table, data, mode, csv_options, self._autocommit)
 

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pyarrow as pa
 
-from . import units
-from ._streams import Streams
-from .backends.protocol import Backend, Statement
-from .batching import in_batches
-from .chunks.query import Parameters, Query
+from ._session import Execution
+from ._util import units
+from ._util.cancel import Stop
+from ._util.lifetime import Cleanup
+from .contract.backend import Backend, Statement
+from .contract.query import Parameters, Query
+from .contract.stats import Stats
+from .convert import frames
 from .errors import CONNECTION_LOST, Error, InterfaceError, ProgrammingError, outcome_unknown
-from .fetch import frames
+from .fetch.arrow_streams import Streams
 from .fetch.result import ResultSet, Row
-from .fetch.stats import Stats
-from .lifetime import Cleanup
-from .net.stop import Stop
+from .load.batching import in_batches
 from .partition import Partition
-from .session import Execution
 from .types import Column, describe
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class Cursor:
 
     def iter_pandas(self, max_bytes: int | str = "128MB") -> Iterator[pandas.DataFrame]:
         """Yield the remaining rows as DataFrames, each under `max_bytes` in memory."""
-        from .fetch.budget import iter_frames
+        from .fetch.sized_frames import iter_frames
 
         try:
             budget = units.positive_size(max_bytes)
@@ -209,7 +209,7 @@ class Cursor:
         """Do nothing, as PEP 249 allows."""
 
     def _run_batch(self, sql: str, batch: list[Parameters], stop: Stop) -> int:
-        from .bulk.many import insert_many
+        from .load.many import insert_many
 
         stop.check()
         connection = self._connection

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from . import units
-from ._paths import local_path
+from ._option_checks import check_use, read_query
+from ._util import units
+from ._util.paths import local_path
+from ._util.tokens import call_for_token, fits_header
 from .errors import InterfaceError
-from .option_checks import check_use, read_query
-from .tokens import call_for_token, fits_header
 
 DEFAULT_PORT = 8815
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from .backends.protocol import Share
-from .chunks.parts import LinkPart
-from .chunks.single import SinglePart
+from .contract.backend import Share
+from .contract.parts import LinkPart
+from .contract.single import SinglePart
+from .convert import frames
 from .errors import InterfaceError
-from .fetch import frames
 from .fetch.result import ResultSet
 from .net.http import HttpClient, origin_of
 from .options import Options, is_loopback

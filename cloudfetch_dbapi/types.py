@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from .chunks.fields import sql_type
+from .arrow.sql_types import sql_type
 
 Date = datetime.date
 Time = datetime.time

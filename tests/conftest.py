@@ -18,17 +18,18 @@ LINKED = {"inline_threshold": 0, "chunk_size": "80kB"}
 
 SLOW = (
     "tests/cli/",
-    "tests/databricks/",
+    "tests/backends/statement_api/",
     "tests/endpoint/test_delivery.py",
     "tests/endpoint/test_restarts.py",
-    "tests/extract/",
+    "tests/export/",
     "tests/faults/test_control.py",
     "tests/faults/test_lifetime.py",
-    "tests/flight/",
-    "tests/frames/",
+    "tests/backends/flight/",
+    "tests/driver/test_partitions.py",
+    "tests/fetch/test_sized_frames.py",
     "tests/kit/",
     "tests/load/",
-    "tests/stores/",
+    "tests/endpoint/stores/",
 )
 
 

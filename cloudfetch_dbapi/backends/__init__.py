@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import entry_points
 
+from ..contract.backend import Backend
 from ..errors import InterfaceError
 from ..net.http import HttpClient
 from ..options import Options
-from .protocol import Backend
 from .statement_api import open_statement_api
 
 _GROUP = "cloudfetch.backends"

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from ..chunks.codec import require_schema
-from ..chunks.parts import Part
-from ..chunks.query import Query
+from ..contract.backend import Share, Staging, Statement
+from ..contract.parts import Part
+from ..contract.query import Query
 from ..errors import NotSupportedError
 from ..net.http import HttpClient
 from ..options import Options
-from .protocol import Share, Staging, Statement
 
 
 class BaseStatement(ABC):

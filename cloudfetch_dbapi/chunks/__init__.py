@@ -1,1 +1,1 @@
-"""What both sides agree on: chunks, manifests, parts, parameters and their encodings."""
+"""The stored format of a result: its chunks and its manifest."""

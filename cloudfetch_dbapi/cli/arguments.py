@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .._paths import local_path
+from .._util.paths import local_path
 from ..errors import InterfaceError
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import os
 import sys
 from typing import Any
 
+from .._databricks_config import apply_databricks_config
 from ..connection import Connection, connect
-from ..databricks_config import apply_databricks_config
 from ..errors import InterfaceError
 from ..options import Options, parse_options
 from .arguments import add_setting

@@ -6,7 +6,8 @@ import argparse
 import time
 from typing import TYPE_CHECKING
 
-from .. import Cursor, connect, units
+from .. import Cursor, connect
+from .._util import units
 from .arguments import add_command, add_setting
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import units
-from ..bulk.extract.periods import Grain, Retention, first_day, last_day
+from .._util import units
 from ..errors import InterfaceError
+from ..export.extract.periods import Grain, Retention, first_day, last_day
 from .arguments import add_command, check_local, checked
 from .connecting import (
     add_connection_arguments,
@@ -23,7 +23,7 @@ from .sql_files import read_sql
 from .terminal import Reported, report
 
 if TYPE_CHECKING:
-    from ..bulk.extract.plan import Partitioning, Plan, Source
+    from ..export.extract.plan import Partitioning, Plan, Source
     from .arguments import Commands
 
 _EXAMPLES = """\
@@ -64,7 +64,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..bulk.extract.run import Extract
+    from ..export.extract.run import Extract
     from .extract_display import watching
 
     plan = _plan(arguments)
@@ -88,7 +88,7 @@ def _folder(output: str) -> Path:
 
 
 def _sources(arguments: argparse.Namespace, flavour: str) -> list[Source]:
-    from ..bulk.extract.plan import Source
+    from ..export.extract.plan import Source
 
     sources = [
         *(Source.of_table(table, flavour) for table in arguments.tables),
@@ -108,7 +108,7 @@ def _named(query: str) -> tuple[str, str]:
 
 
 def _plan(arguments: argparse.Namespace) -> Plan:
-    from ..bulk.extract.plan import Plan
+    from ..export.extract.plan import Plan
 
     if arguments.spreadsheet and arguments.format != "csv":
         raise InterfaceError("--spreadsheet needs --format csv")
@@ -130,7 +130,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
 
 
 def _partitioning(arguments: argparse.Namespace) -> Partitioning | None:
-    from ..bulk.extract.plan import Partitioning
+    from ..export.extract.plan import Partitioning
 
     if arguments.partition_by is None:
         if given := [flag for flag in _NEED_A_COLUMN if getattr(arguments, flag)]:

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ..bulk.extract.refresh import Tally
-from ..bulk.extract.run import Job
+from ..export.extract.refresh import Tally
+from ..export.extract.run import Job
 from .terminal import counted, explain, one_line, report
 
 

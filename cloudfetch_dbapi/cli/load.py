@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..bulk.csv_options import ALIASES
-from ..chunks.query import LOAD_MODES
+from ..contract.query import LOAD_MODES
+from ..load.csv_options import ALIASES
 from .arguments import add_command, check_local, key_value
 from .connecting import add_connection_arguments, open_connection
 from .terminal import report

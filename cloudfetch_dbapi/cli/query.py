@@ -12,16 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from .. import units
-from ..bulk.formats.whole import whole_file
+from .._util import units
 from ..errors import InterfaceError
+from ..export.formats.whole import whole_file
 from .arguments import add_command, check_local, checked
 from .connecting import add_connection_arguments, open_connection, shows_progress
 from .sql_files import read_sql
 from .terminal import counted, escape_controls, report
 
 if TYPE_CHECKING:
-    from ..bulk.formats.writers import Format
+    from ..export.formats.writers import Format
     from .arguments import Commands
 
 _EXAMPLES = """\
@@ -120,7 +120,7 @@ def _opened(output: str) -> Iterator[BinaryIO]:
 
 def _format(arguments: argparse.Namespace, file: BinaryIO) -> Format:
     # Imported here, as pyarrow.compute and rich would slow the start of every other command.
-    from ..bulk.formats import writers
+    from ..export.formats import writers
     from .table import write_table
 
     suffix, codec = _split_name(arguments.output)

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from .. import units
-from .._paths import local_path
+from .._util import units
+from .._util.paths import local_path
 from ..endpoint.settings import Settings
 from ..errors import InterfaceError
 from ..options import DEFAULT_PORT

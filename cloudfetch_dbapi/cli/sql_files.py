@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..chunks.query import MAX_STATEMENT_BYTES
+from ..contract.query import MAX_STATEMENT_BYTES
 from ..errors import InterfaceError
 from .arguments import check_local
 

@@ -14,8 +14,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import units
-from .._paths import local_path
+from .._util import units
+from .._util.paths import local_path
 from ..errors import InterfaceError
 
 logger = logging.getLogger("cloudfetch.endpoint")

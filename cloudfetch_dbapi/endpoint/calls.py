@@ -13,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from ..chunks.query import MAX_REQUEST_BYTES
+from ..contract.query import MAX_REQUEST_BYTES
 from ..errors import LIMIT_EXCEEDED, Error, sqlstate_of
 from ..options import is_loopback
 from .refusals import Busy, Refusal, TooLarge, Unauthenticated

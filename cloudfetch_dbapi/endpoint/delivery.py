@@ -9,11 +9,11 @@ from functools import partial
 
 import pyarrow as pa
 
+from .._util.workers import Workers
+from ..arrow.cutting import cut
 from ..chunks import codec
-from ..chunks.cutting import cut
 from ..chunks.manifest import StoredChunk
-from ..workers import Workers
-from . import text
+from ..wire import to_text
 from .engines.protocol import Piece
 from .results import Format, Result
 from .settings import Settings
@@ -97,9 +97,9 @@ class Delivery:
     def _encode(self, index: int, batches: list[pa.RecordBatch]) -> pa.Buffer:
         result = self._result
         if result.format is Format.JSON_ARRAY:
-            return pa.py_buffer(text.to_json(batches))
+            return pa.py_buffer(to_text.to_json(batches))
         if result.format is Format.CSV:
-            return pa.py_buffer(text.to_csv(batches, None if index else result.schema.names))
+            return pa.py_buffer(to_text.to_csv(batches, None if index else result.schema.names))
         return codec.encode(result.schema, batches, compress=result.compressed).data
 
     def _submit(self, make_chunk: Callable[[], StoredChunk]) -> None:

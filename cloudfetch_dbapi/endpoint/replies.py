@@ -10,11 +10,11 @@ from datetime import datetime, timezone
 
 import pyarrow as pa
 
-from ..chunks.api_types import write_column
 from ..chunks.codec import checksum
 from ..chunks.manifest import schema_to_text
-from ..chunks.parts import Link
+from ..contract.parts import Link
 from ..errors import sqlstate_of
+from ..wire.column_types import write_column
 from .refusals import NotFound
 from .results import Format, Result, State
 from .stores.protocol import Store

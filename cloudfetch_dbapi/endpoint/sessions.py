@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import deque
 
-from ..workers import Workers
+from .._util.workers import Workers
 from .engines.protocol import EngineSession
 from .production import Production
 from .results import Result

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from ..chunks.fields import typed_field
+from ..arrow.sql_types import typed_field
 from ..errors import LIMIT_EXCEEDED, OperationalError
 from .engines.protocol import Rows
 from .results import Result

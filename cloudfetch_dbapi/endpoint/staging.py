@@ -10,11 +10,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..chunks import codec, layout
+from .._util.workers import Workers
+from ..arrow import layout
+from ..chunks import codec
 from ..chunks.manifest import StoredChunk, schema_from_text, staged_name
-from ..chunks.query import LOAD_MODES, LoadTarget
+from ..contract.query import LOAD_MODES, LoadTarget
 from ..errors import IO_FAILED, OperationalError
-from ..workers import Workers
 from .refusals import Refusal
 from .stores.protocol import Store
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ..chunks import codec
 from ..chunks.manifest import STAGED_PREFIX, Manifest, StoredChunk, staged_name
-from ..chunks.parts import Link
+from ..contract.parts import Link
 from ..errors import OUT_OF_RESOURCES, Error, OperationalError
 from .engines.protocol import ChunkTarget
 from .results import Result

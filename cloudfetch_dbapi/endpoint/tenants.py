@@ -7,8 +7,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .._util.workers import Workers
 from ..errors import CANCELLED, CONNECTION_LOST, OUT_OF_RESOURCES
-from ..workers import Workers
 from .engines.protocol import Engine
 from .production import Production
 from .refusals import Busy, NotFound, Refusal

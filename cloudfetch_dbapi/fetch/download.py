@@ -12,12 +12,12 @@ from http.client import HTTPResponse
 
 import pyarrow as pa
 
+from .._util.cancel import Stop
 from ..chunks.codec import MAX_DECODED_SIZE, DamagedChunk
-from ..chunks.parts import Link
+from ..contract.parts import Link
 from ..net.http import HttpClient
-from ..net.stop import Stop
-from .links import LinkKeeper
-from .transfer import check_status, with_retries
+from ..net.links import LinkKeeper
+from ..net.transfer import check_status, with_retries
 
 _READ_SIZE = 2**20
 

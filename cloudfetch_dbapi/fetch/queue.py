@@ -23,7 +23,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ..chunks.parts import BatchStream, InlinePart, LinkPart, Part, PartSource, StreamPart
+from .._util.cancel import SIGNAL_TICK
+from .._util.lifetime import in_background
+from .._util.workers import Workers
+from ..contract.parts import BatchStream, InlinePart, LinkPart, Part, PartSource, StreamPart
+from ..contract.stats import Stats
 from ..errors import (
     IO_FAILED,
     Error,
@@ -32,16 +36,12 @@ from ..errors import (
     NotSupportedError,
     OperationalError,
 )
-from ..lifetime import in_background
 from ..net.http import HttpClient
-from ..net.stop import SIGNAL_TICK
+from ..net.log import log_failure
+from ..net.pace import DECODERS, Pace
 from ..options import Options
-from ..workers import Workers
 from . import scheduler
-from .log import log_failure
-from .pace import DECODERS, Pace
 from .slots import Job, Shared, Slot, State, make_slot
-from .stats import Stats
 
 JOIN_TIMEOUT = 1.0  # seconds for which the threads of a stopped queue are waited for
 _DELIVERY = {InlinePart: "inline", LinkPart: "links", StreamPart: "streams"}

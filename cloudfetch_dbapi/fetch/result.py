@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from ..chunks.parts import PartSource
-from ..chunks.ranges import check_ranges
+from ..arrow.bounds import check_ranges
+from ..contract.parts import PartSource
+from ..convert.rows import RowBuilder
 from ..errors import IO_FAILED, DataError, NotSupportedError, OperationalError
 from ..net.http import HttpClient
 from ..options import Options
 from .queue import JOIN_TIMEOUT, Delivery, Feed, PartQueue, WouldBlock
-from .rows import RowBuilder
 
 T = TypeVar("T")
 Row = tuple[Any, ...]

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from ..net.pace import DECODERS, Pace
 from .download import Request
-from .pace import DECODERS, Pace
 from .slots import LinkSlot, Slot, State, StreamSlot
 
 DECODED_AHEAD = DECODERS  # chunks; the rest wait compressed

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from ..chunks import codec
 from ..chunks.codec import DamagedChunk
-from ..chunks.parts import (
+from ..contract.parts import (
     BatchStream,
     InlinePart,
     LinkPart,
@@ -28,13 +28,13 @@ from ..chunks.parts import (
     StreamPart,
     first_rows,
 )
+from ..contract.stats import Stats
 from ..errors import IO_FAILED, LIMIT_EXCEEDED, OperationalError
 from ..net.http import HttpClient
+from ..net.links import LinkKeeper
+from ..net.log import cause_of, log_failure, logger
+from ..net.pace import Pace
 from .download import ChunkDownload, RangeIgnored, Request
-from .links import LinkKeeper
-from .log import cause_of, log_failure, logger
-from .pace import Pace
-from .stats import Stats
 from .validate import validate
 
 Job = Callable[[], None]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from ..chunks import layout
+from ..arrow import layout
 from ..chunks.codec import DamagedChunk
-from .rows import COMPILED
+from ..convert.rows import COMPILED
 
 if COMPILED:
-    from .rows.compiled import columns_to_validate
+    from ..convert.rows.compiled import columns_to_validate
 
 
 def validate(batch: pa.RecordBatch) -> None:

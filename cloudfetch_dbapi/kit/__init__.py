@@ -3,11 +3,11 @@
 The tests for a backend are in `cloudfetch_dbapi.kit.conformance`, which needs pytest.
 """
 
+from ..arrow.type_names import with_sql_types
 from ..backends.base import BaseBackend, BaseStatement
-from ..backends.columns import with_sql_types
-from ..chunks.parts import InlinePart, Link, LinkPart, StreamPart
-from ..chunks.query import Query
-from ..chunks.single import SinglePart
+from ..contract.parts import InlinePart, Link, LinkPart, StreamPart
+from ..contract.query import Query
+from ..contract.single import SinglePart
 from ..options import Options
 
 __all__ = [

@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 
 import urllib3
 
+from .._util.cancel import Stop, raised_by_signal_handler
 from ..errors import CONNECTION_LOST, OperationalError
 from ..options import Options
 from .pools import Exchange, open_pool
 from .retry import RetryPolicy, Transient
 from .routes import Origin, origin_of, proxy_for
-from .stop import Stop, raised_by_signal_handler
 from .tls import make_context
 
 if TYPE_CHECKING:

@@ -22,9 +22,9 @@ from urllib3.exceptions import LocationValueError
 from urllib3.util import wait_for_read
 from urllib3.util.ssltransport import SSLTransport
 
+from .._util.cancel import Stop, raised_by_signal_handler
 from ..errors import InterfaceError
 from .routes import Origin
-from .stop import Stop, raised_by_signal_handler
 
 _POOL_SIZE = 256  # idle sockets that are kept for each origin
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}

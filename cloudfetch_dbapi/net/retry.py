@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 
+from .._util.cancel import Stop
 from ..errors import OperationalError
-from .stop import Stop
 
 
 class Transient(Exception):

@@ -10,10 +10,10 @@ from functools import partial
 
 import pyarrow as pa
 
-from cloudfetch_dbapi.chunks.ranges import check_ranges
-from cloudfetch_dbapi.fetch.frames import to_pandas
-from cloudfetch_dbapi.fetch.rows import RowBuilder
-from cloudfetch_dbapi.fetch.rows.python import PythonBuilder
+from cloudfetch_dbapi.arrow.bounds import check_ranges
+from cloudfetch_dbapi.convert.frames import to_pandas
+from cloudfetch_dbapi.convert.rows import RowBuilder
+from cloudfetch_dbapi.convert.rows.python import PythonBuilder
 from cloudfetch_dbapi.fetch.validate import validate
 
 RUNS = 3

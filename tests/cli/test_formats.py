@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cloudfetch_dbapi
-from cloudfetch_dbapi.bulk.formats import writers
+from cloudfetch_dbapi.export.formats import writers
 from tests.support.cli import fail, run, succeed
 from tests.support.data import plain_duckdb
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cloudfetch_dbapi import cli
-from cloudfetch_dbapi.chunks.query import MAX_STATEMENT_BYTES
+from cloudfetch_dbapi.contract.query import MAX_STATEMENT_BYTES
 from tests.support import eventually
 from tests.support.cli import child, fail, run, succeed
 from tests.support.servers import TOKEN, serve

@@ -10,8 +10,8 @@ import pytest
 import sqlalchemy as sa
 
 from cloudfetch_dbapi import InterfaceError, OperationalError, backends, connect, kit
+from cloudfetch_dbapi._util.tokens import TokenCache
 from cloudfetch_dbapi.options import parse_options
-from cloudfetch_dbapi.tokens import TokenCache
 
 
 @pytest.fixture

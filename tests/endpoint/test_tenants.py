@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 import cloudfetch_dbapi as cf
-from cloudfetch_dbapi.chunks.query import MAX_REQUEST_BYTES
+from cloudfetch_dbapi.contract.query import MAX_REQUEST_BYTES
 from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE, ENDLESS
 
@@ -222,7 +222,7 @@ def test_an_http_link_from_a_tls_server_needs_consent(secure, linked_endpoint, m
     with cf.connect(linked_endpoint.url) as plain:
         cursor = plain.cursor().execute("SELECT 1")
         link = next(cursor._execution.statement.parts(0)).link
-        monkeypatch.setattr("cloudfetch_dbapi.fetch.links.LinkKeeper.current", lambda self: link)
+        monkeypatch.setattr("cloudfetch_dbapi.net.links.LinkKeeper.current", lambda self: link)
         with cf.connect(url, ca_file=ca_file, allow_http_links=True) as connection:
             assert connection.cursor().execute("SELECT 1").fetchall() == [(1,)]
         with (

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 import cloudfetch_dbapi as cf
-from cloudfetch_dbapi._effects import Effects
+from cloudfetch_dbapi.sql.effects import Effects
 from tests.support import servers
 from tests.support.proxy import RESET, Reply
 

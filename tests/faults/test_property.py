@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import cloudfetch_dbapi as cf
-from cloudfetch_dbapi.fetch.pace import Pace
+from cloudfetch_dbapi.net.pace import Pace
 from tests.support import eventually, servers
 from tests.support.chaos import Chaos
 from tests.support.data import plain_duckdb

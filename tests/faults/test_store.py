@@ -9,7 +9,7 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
-from cloudfetch_dbapi.fetch.pace import Pace
+from cloudfetch_dbapi.net.pace import Pace
 from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE
 from tests.support.data import plain_duckdb

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cloudfetch_dbapi import DataError, Error, OperationalError
-from cloudfetch_dbapi.bulk import spool
+from cloudfetch_dbapi.load import spool
 
 NOON = datetime(2024, 2, 29, 12, 0, 0, 5)
 AWARE = NOON.replace(tzinfo=timezone(timedelta(hours=2)))

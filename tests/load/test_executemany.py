@@ -7,8 +7,8 @@ from uuid import UUID
 import pytest
 
 from cloudfetch_dbapi import DataError, IntegrityError, ProgrammingError
-from cloudfetch_dbapi.bulk import many
-from cloudfetch_dbapi.net.stop import Stop
+from cloudfetch_dbapi._util.cancel import Stop
+from cloudfetch_dbapi.load import many
 
 NOON = datetime(2024, 2, 29, 12, 0, 0, 5)
 INSERT = "INSERT INTO t VALUES (?, ?)"

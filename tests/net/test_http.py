@@ -15,11 +15,11 @@ import trustme
 import urllib3
 
 import cloudfetch_dbapi as cf
+from cloudfetch_dbapi._util.cancel import Stop, Stopped
 from cloudfetch_dbapi.net import http as http_module
 from cloudfetch_dbapi.net.http import HttpClient
 from cloudfetch_dbapi.net.retry import Transient
 from cloudfetch_dbapi.net.routes import Origin, proxy_for
-from cloudfetch_dbapi.net.stop import Stop, Stopped
 from cloudfetch_dbapi.options import parse_options
 from tests.support import eventually
 from tests.support.proxy import FaultProxy

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import cloudfetch_dbapi
-from cloudfetch_dbapi.lifetime import in_collector
+from cloudfetch_dbapi._util.lifetime import in_collector
 
 _DRIVER = str(Path(cloudfetch_dbapi.__file__).parent)
 

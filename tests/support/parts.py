@@ -12,7 +12,7 @@ import pyarrow as pa
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.backends.base import BaseBackend, BaseStatement
 from cloudfetch_dbapi.chunks import codec
-from cloudfetch_dbapi.chunks.parts import InlinePart, Link, LinkPart, StreamPart
+from cloudfetch_dbapi.contract.parts import InlinePart, Link, LinkPart, StreamPart
 
 from .proxy import Reply
 
@@ -124,7 +124,7 @@ def cursor_on(source, **options):
         def statement(self, query):
             return source
 
-    with patch("cloudfetch_dbapi.session.open_backend", Backend):
+    with patch("cloudfetch_dbapi._session.open_backend", Backend):
         connection = cf.connect("cloudfetch://127.0.0.1", **options)
     with closing(connection):
         yield connection.cursor().execute("SELECT i")

@@ -12,7 +12,7 @@ from tests.support import ROOT
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
-IS_COMPILED = "from cloudfetch_dbapi.fetch.rows import COMPILED; print(COMPILED)"
+IS_COMPILED = "from cloudfetch_dbapi.convert.rows import COMPILED; print(COMPILED)"
 
 
 def run(*command, cwd, **env):

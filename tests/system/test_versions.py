@@ -20,13 +20,13 @@ REPRESENTATIVE = [
     "tests/driver/test_cursor.py",
     "tests/dialect/test_engine.py",
     "tests/dialect/test_reflection.py",
-    "tests/values/test_frames.py",
+    "tests/convert/test_frames.py",
     "tests/load/test_command.py",
     "tests/load/test_sources.py",
     "tests/endpoint/test_settings.py",
-    "tests/stores",
+    "tests/endpoint/stores",
     "tests/net",
-    "tests/flight/test_statements.py",
+    "tests/backends/flight/test_statements.py",
 ]
 # These need newer libraries than our own bounds, so each has an environment of its own.
 APART = ("databricks-sdk", "pyspark")
@@ -99,7 +99,7 @@ def test_the_lowest_versions_pass():
 def test_the_lowest_databricks_sdk_logs_in():
     sdk = f"databricks-sdk=={lower_bounds()['databricks-sdk']}"
     python = environment("lowest-databricks", sdk, "pytest", "pytest-timeout", "trustme")
-    run_tests(python, "tests/databricks/test_login.py")
+    run_tests(python, "tests/backends/statement_api/test_login.py")
 
 
 def test_sparks_lower_bound_is_what_its_own_tests_run():

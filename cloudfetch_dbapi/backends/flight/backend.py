@@ -3,14 +3,14 @@ from __future__ import annotations
 from concurrent.futures import Future, wait
 from functools import partial
 
-from ...chunks.query import Query
+from ..._util.cancel import SIGNAL_TICK
+from ..._util.workers import Workers
+from ...contract.backend import Metadata, Statement
+from ...contract.query import Query
 from ...errors import CONNECTION_LOST, Error, NotSupportedError, OperationalError
 from ...net.http import HttpClient
-from ...net.stop import SIGNAL_TICK
 from ...options import Options
-from ...workers import Workers
 from ..base import BaseBackend
-from ..protocol import Metadata, Statement
 from .channels import Channels
 from .control import Control
 from .failures import awaiting_outcome

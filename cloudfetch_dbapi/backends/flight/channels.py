@@ -16,11 +16,11 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import flight
 
+from ..._util.tokens import TokenCache
 from ...errors import NOT_AUTHORIZED, InterfaceError, OperationalError
 from ...net import tls
 from ...net.retry import RetryPolicy
 from ...options import DEFAULT_PORT, Options, is_loopback
-from ...tokens import TokenCache
 from .failures import translated
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ import adbc_driver_flightsql as flightsql
 import adbc_driver_manager as adbc
 import pyarrow as pa
 
-from ...chunks.query import MAX_REQUEST_BYTES
+from ...contract.query import MAX_REQUEST_BYTES
 from ...errors import Error, NotSupportedError, ProgrammingError
 from . import messages
 from .channels import Channels

@@ -8,11 +8,11 @@ from bisect import bisect_left
 
 import pyarrow as pa
 
-from ...chunks.layout import validate_fully
-from ...chunks.parts import Link
+from ..._util.cancel import Stop
+from ...arrow.layout import validate_fully
+from ...contract.parts import Link
 from ...errors import CONNECTION_LOST, IO_FAILED, Error, NotSupportedError, OperationalError
 from ...net.retry import Retries, Transient
-from ...net.stop import Stop
 from . import messages
 from .channels import Address, Channels
 from .messages import Message

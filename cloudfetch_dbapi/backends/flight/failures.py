@@ -11,6 +11,7 @@ import pyarrow as pa
 from google.protobuf.message import DecodeError
 from pyarrow import flight
 
+from ..._util.cancel import raised_by_signal_handler
 from ...errors import (
     CANCELLED,
     CONNECTION_LOST,
@@ -21,7 +22,6 @@ from ...errors import (
     from_sqlstate,
     outcome_unknown,
 )
-from ...net.stop import raised_by_signal_handler
 
 _UNSUPPORTED, _BAD_STATEMENT, _FORBIDDEN = "0A000", "42000", "42501"
 

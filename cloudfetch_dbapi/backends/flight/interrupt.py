@@ -9,9 +9,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ..._util.cancel import SIGNAL_TICK, Stop
+from ..._util.workers import Workers
 from ...errors import CANCELLED, Error, OperationalError
-from ...net.stop import SIGNAL_TICK, Stop
-from ...workers import Workers
 
 T = TypeVar("T")
 

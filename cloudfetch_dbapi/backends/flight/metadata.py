@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
+from ...arrow.type_names import with_sql_types
 from ...errors import CONNECTION_LOST, NOT_AUTHORIZED, DatabaseError, ProgrammingError
-from ..columns import with_sql_types
 from . import messages
 from .channels import Channels
 from .interrupt import Interrupt

@@ -10,9 +10,9 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from ...chunks.parameters import decode_parameters, encode_parameters
-from ...chunks.query import Query, check_limits
+from ...contract.query import Query, check_limits
 from ...errors import DataError, ProgrammingError
+from ...wire.parameters import decode_parameters, encode_parameters
 from .sql import to_positional
 
 Row = Sequence[Any]

@@ -13,12 +13,12 @@ from functools import partial
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
+from ...arrow.type_names import with_sql_types
 from ...chunks.codec import DamagedChunk
-from ...chunks.parts import LinkPart, Part, PartSource, StreamPart
+from ...contract.parts import LinkPart, Part, PartSource, StreamPart
 from ...errors import NOT_AUTHORIZED, Error, NotSupportedError, OperationalError
 from ...net.http import HttpClient
 from ...options import Options
-from ..columns import with_sql_types
 from . import messages
 from .channels import Channels
 from .endpoint import Endpoint

@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
-from ..._effects import Effects
-from ...chunks.parts import InlinePart, Part
-from ...chunks.query import Query
+from ...contract.backend import Share
+from ...contract.parts import InlinePart, Part
+from ...contract.query import Query
 from ...errors import (
     CONNECTION_LOST,
     OUTCOME_UNKNOWN,
@@ -17,8 +17,8 @@ from ...errors import (
     NotSupportedError,
     outcome_unknown,
 )
+from ...sql.effects import Effects
 from ..base import BaseStatement
-from ..protocol import Share
 from .control import Command, Control
 from .failures import awaiting_outcome
 from .interrupt import Interrupt, cancelled

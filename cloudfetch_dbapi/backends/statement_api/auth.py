@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from ..._util.cancel import Stop
+from ..._util.tokens import LoginError, TokenCache, fits_header
 from ...errors import InterfaceError, OperationalError
 from ...net.http import HttpClient
 from ...net.retry import Transient, is_transient, parse_retry_after
-from ...net.stop import Stop
 from ...options import Options
-from ...tokens import LoginError, TokenCache, fits_header
 
 _DISCOVERY_PATH = "/oidc/.well-known/oauth-authorization-server"
 _SCOPES = ("all-apis", "sql")  # a secret may be limited to either, and nothing says to which

@@ -8,18 +8,18 @@ from contextlib import nullcontext
 from functools import partial
 from urllib.parse import quote
 
-from ...chunks.parameters import encode_parameters
-from ...chunks.query import Query, check_limits
+from ...contract.backend import Backend, Staging, Statement
+from ...contract.query import Query, check_limits
 from ...errors import NOT_AUTHORIZED, DatabaseError, InterfaceError
 from ...net.http import HttpClient
 from ...options import Options
-from ..protocol import Backend, Staging, Statement
+from ...wire.parameters import encode_parameters
 from .client import ApiClient, Json, was_refused
+from .databricks import StandardBackend
+from .databricks_session import StandardSession, session_path
+from .extended import EndpointStatement
 from .replies import check_statement_id, understood
 from .staging import EndpointStaging
-from .standard import StandardBackend
-from .standard_session import StandardSession, session_path
-from .statement import EndpointStatement
 from .transactions import Writes
 
 _WAREHOUSE_START = 60.0  # seconds for which Databricks may hold the request for a session

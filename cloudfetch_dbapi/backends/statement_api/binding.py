@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...chunks.parameters import encode_parameters
-from ...chunks.query import Query, check_limits
-from ...chunks.spark_sql import split_insert, tokens
+from ...contract.query import Query, check_limits
 from ...errors import NotSupportedError, ProgrammingError
+from ...sql.spark_sql import split_insert, tokens
+from ...wire.parameters import encode_parameters
 from .client import Json
 
 MOST_PARAMETERS = 256  # in one statement on Databricks

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ...chunks.query import MAX_REQUEST_BYTES
+from ..._util.cancel import Stop, Stopped
+from ...contract.query import MAX_REQUEST_BYTES
 from ...errors import (
     CONNECTION_LOST,
     IO_FAILED,
@@ -24,7 +25,6 @@ from ...errors import (
 )
 from ...net.http import HttpClient, Origin
 from ...net.retry import Retries, Transient, is_transient, parse_retry_after
-from ...net.stop import Stop, Stopped
 from ...options import DEFAULT_PORT, Options
 from .auth import make_login
 

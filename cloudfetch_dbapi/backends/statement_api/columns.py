@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from ...chunks import layout
-from ...chunks.api_types import MONTHS, holds_months, months_as_integers, read_column, type_text
+from ...arrow import layout
+from ...arrow.bounds import unfit_error
+from ...arrow.sql_types import sql_type
 from ...chunks.codec import DamagedChunk
-from ...chunks.fields import sql_type
-from ...chunks.ranges import unfit_error
+from ...wire.column_types import MONTHS, holds_months, months_as_integers, read_column, type_text
+from ...wire.from_text import from_text
 from .client import Json
-from .text import from_text
 
 _TEXT_TYPES = ("STRING", "VARCHAR", "CHAR")
 _MAY_COME_AS_TEXT = ("ARRAY", "MAP", "STRUCT", "INTERVAL", "VOID")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import islice
 
-from ...chunks.spark_sql import is_read, tokens
+from ...sql.spark_sql import is_read, tokens
 
 _SESSION_STATE = re.compile(
     r"(USE|RESET|DECLARE|CACHE (LAZY )?TABLE|ADD (JAR|FILE|ARCHIVE)S?) "

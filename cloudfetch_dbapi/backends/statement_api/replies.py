@@ -10,9 +10,9 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from ...chunks import codec
-from ...chunks.parameters import read_timestamp
-from ...chunks.parts import InlinePart, Link
+from ...contract.parts import InlinePart, Link
 from ...errors import CANCELLED, IO_FAILED, OperationalError, from_sqlstate
+from ...wire.parameters import read_timestamp
 from .client import Json, sqlstate_in
 
 # For a failure that has no SQLSTATE, by its `error_code`.

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from ...chunks.manifest import StoredChunk
-from ...chunks.parts import InlinePart, Link, LinkPart, PartSource
-from ...chunks.single import SinglePart
+from ...contract.parts import InlinePart, Link, LinkPart, PartSource
+from ...contract.single import SinglePart
 from ...net.http import HttpClient
 from ...options import Options
 from .client import ApiClient

@@ -9,9 +9,9 @@ from dataclasses import asdict
 import pyarrow as pa
 
 from ...chunks.manifest import StoredChunk, schema_to_text
-from ...chunks.parts import Link
-from ...chunks.query import LoadTarget, Query
-from ..protocol import Statement
+from ...contract.backend import Statement
+from ...contract.parts import Link
+from ...contract.query import LoadTarget, Query
 from .client import ApiClient, Json
 from .replies import read_link
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ...chunks.query import Query
-from ...chunks.spark_sql import is_read
+from ...contract.query import Query
 from ...errors import OUTCOME_UNKNOWN, DatabaseError, Error, NotSupportedError
+from ...sql.spark_sql import is_read
 from .keywords import autocommit_set_by, begins_transaction, ends_transaction
 
 

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 import pyarrow as pa
 
 from ...chunks.manifest import StoredChunk
-from ...chunks.query import LoadTarget, Query
+from ...contract.query import LoadTarget, Query
 
 Piece: TypeAlias = pa.RecordBatch | StoredChunk
 

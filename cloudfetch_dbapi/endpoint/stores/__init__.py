@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from ..._paths import local_path
+from ..._util.paths import local_path
 from ...errors import InterfaceError
 from .folder import FolderStore
 from .protocol import Store

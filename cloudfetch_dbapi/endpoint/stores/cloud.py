@@ -19,7 +19,7 @@ import pyarrow as pa
 from obstore.exceptions import BaseError
 from obstore.store import AzureStore, from_url
 
-from ...chunks.parts import Link
+from ...contract.parts import Link
 from ...errors import IO_FAILED, InterfaceError, OperationalError
 from .cloud_options import longest_link_life, obstore_arguments
 from .protocol import StoredObject

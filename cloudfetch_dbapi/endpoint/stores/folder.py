@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...chunks.parts import Link
+from ...contract.parts import Link
 from ...errors import IO_FAILED, OperationalError
 from .protocol import StoredObject
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from ...chunks.parts import Link
+from ...contract.parts import Link
 
 
 @dataclass(frozen=True)

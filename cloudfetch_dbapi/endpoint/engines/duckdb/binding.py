@@ -16,9 +16,9 @@ from uuid import UUID
 import duckdb
 import pyarrow as pa
 
-from ....chunks.parameters import MAX_DECIMAL_DIGITS, MAX_INTEGER_DIGITS, decimal_shape
-from ....chunks.query import Parameters
+from ....contract.query import Parameters
 from ....errors import DataError, ProgrammingError
+from ....wire.parameters import MAX_DECIMAL_DIGITS, MAX_INTEGER_DIGITS, decimal_shape
 from .text import identifier
 
 Bound = list[object] | dict[str, object]

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
-from ....chunks.fields import typed_field
+from ....arrow.sql_types import typed_field
 from ....errors import NotSupportedError
 from .text import identifier
 

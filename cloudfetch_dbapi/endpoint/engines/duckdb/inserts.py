@@ -16,8 +16,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from ....chunks.arrays import exact_table
-from ....chunks.fields import sql_type
+from ....arrow.from_python import exact_table
+from ....arrow.sql_types import sql_type
 from ..protocol import Done
 from .binding import Bound, bind, exact
 from .statements import run_for_effect

@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 import duckdb
 import pyarrow as pa
 
-from ....chunks.fields import sql_type
-from ....chunks.query import LoadTarget
+from ....arrow.sql_types import sql_type
+from ....contract.query import LoadTarget
 from ..protocol import Done, Staged
 from . import columns
 from .results import Result

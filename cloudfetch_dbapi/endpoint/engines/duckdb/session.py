@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 
 import duckdb
 
-from ....chunks.query import LoadTarget, Parameters, Query
+from ....contract.query import LoadTarget, Parameters, Query
 from ....errors import (
     CANCELLED,
     TRANSACTION_ABORTED,

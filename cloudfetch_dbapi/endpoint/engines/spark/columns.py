@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
-from ....chunks.fields import typed_field
+from ....arrow.sql_types import typed_field
 from ....errors import NotSupportedError
 
 # By the name of the type's class, as older releases of pyspark lack some.

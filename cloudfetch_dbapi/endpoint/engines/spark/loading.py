@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StructField, StructType
 
-from ....chunks import layout
+from ....arrow import layout
 from ....errors import NotSupportedError, ProgrammingError
 from ..protocol import Staged
 from . import tasks

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from pyspark.sql import DataFrame
 
-from ....chunks.query import LoadTarget, Parameters, Query
+from ....contract.query import LoadTarget, Parameters, Query
 from ....errors import CANCELLED, Error, NotSupportedError, OperationalError
 from ..protocol import ChunkTarget, Done, Piece, Rows, Staged
 from . import binding, loading, results

@@ -20,8 +20,8 @@ from typing import Any
 import pyarrow as pa
 from pyspark import TaskContext
 
+from ....arrow.cutting import cut
 from ....chunks.codec import encode
-from ....chunks.cutting import cut
 from ....chunks.manifest import StoredChunk
 from ....errors import IO_FAILED, DataError, Error, OperationalError, sqlstate_of
 from ...stores import folder_of

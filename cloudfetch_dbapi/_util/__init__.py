@@ -1,0 +1,1 @@
+"""Private helpers that know nothing of SQL or of any server."""

@@ -1,0 +1,1 @@
+"""Helpers on Arrow data, which the driver and the endpoint share."""

@@ -1,0 +1,270 @@
+"""The backend for a server with none of our extensions, such as Databricks, and its statements.
+
+The server names the statement in its reply. So a request whose reply is lost cannot be sent again,
+and a cancel has to wait for that reply.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from urllib.parse import quote
+
+import pyarrow as pa
+
+from ..._util.cancel import Stop
+from ...contract.backend import Share, Statement
+from ...contract.parts import Part
+from ...contract.query import Query
+from ...errors import NotSupportedError
+from ...sql.spark_sql import is_read
+from .binding import Bound, bind
+from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome, unless_closed
+from .columns import conform
+from .databricks_result import StandardResult, holds_result
+from .databricks_session import StandardSession
+from .deadline import Deadline
+from .keywords import has_small_result, is_query
+from .replies import cancelled_error, check_statement_id, check_status, has_ended, understood
+from .transactions import ExplicitTransactions
+
+_HELD = 5  # seconds; the shortest time for which the API will hold a request
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0
+_TICK = 0.1  # seconds between looks for a cancel, while the server is unavailable
+_WRITE_GRACE = 5.0  # seconds for which a cancelled write waits for that server to tell its outcome
+
+
+class StandardBackend:
+    """A connection to a server that offers only the published API."""
+
+    def __init__(self, api: ApiClient, session: StandardSession, timeout: float | None) -> None:
+        self._api, self._session, self._timeout = api, session, timeout
+        self._transactions = ExplicitTransactions(self._end_transaction)
+
+    @property
+    def session_id(self) -> str | None:
+        return self._session.id
+
+    def statement(self, query: Query) -> Statement:
+        return self._statement(query, self._timeout)
+
+    def stage(self) -> None:
+        return None
+
+    def attach(self, statement_id: str) -> Statement:
+        check_statement_id(statement_id)
+        return self._statement(statement_id, self._timeout)
+
+    def cancel_session(self, session_id: str) -> None:
+        message = "this server cannot cancel by session: call cancel() on the cursor"
+        raise NotSupportedError(message, sqlstate="0A000")
+
+    def commit(self) -> None:
+        self._transactions.commit()
+
+    def rollback(self) -> None:
+        self._transactions.rollback()
+
+    def close(self) -> None:
+        self._session.close(roll_back=self._transactions.is_open)
+
+    def _statement(self, source: Query | str, timeout: float | None) -> Statement:
+        return StandardStatement(self._api, self._session, self._transactions, timeout, source)
+
+    def _end_transaction(self, sql: str) -> None:
+        # No timeout: cancelling a commit would leave its outcome in doubt.
+        statement = self._statement(Query(sql), None)
+        try:
+            statement.run()
+        finally:
+            statement.close()
+
+
+class _RetryStop(Stop):
+    """A `Stop` that lets a cancel end the pause before a retry.
+
+    `set` cannot serve for that: it also cuts off the request whose reply names the statement.
+    """
+
+    def __init__(self, check_cancel: Callable[[], None]) -> None:
+        super().__init__()
+        self._check_cancel = check_cancel
+
+    def sleep(self, seconds: float) -> None:
+        while seconds > 0:
+            self.rest(min(seconds, _TICK))
+            seconds -= _TICK
+            self._check_cancel()
+
+    def rest(self, seconds: float) -> None:
+        """Sleep through a cancel."""
+        super().sleep(seconds)
+
+
+class StandardStatement:
+    """One statement. `source` is a query, or the id of a result to attach to."""
+
+    def __init__(
+        self,
+        api: ApiClient,
+        session: StandardSession,
+        transactions: ExplicitTransactions,
+        timeout: float | None,
+        source: Query | str,
+    ) -> None:
+        self.id = source if isinstance(source, str) else None
+        self.schema = pa.schema([])
+        self.row_count: int | None = None
+        self.counts_changes = False
+        self._api, self._session, self._transactions = api, session, transactions
+        self._timeout = timeout
+        self._query = None if isinstance(source, str) else source
+        self._requests = bind(self._query) if self._query else []
+        self._is_read = self._query is None or is_read(self._query.sql)
+        self._kept = self._query is None or self._query.keep
+        self._result = StandardResult({}, self._get_chunk)
+        self._stop = _RetryStop(self._check_cancel)
+        self._deadline = Deadline(None)
+        self._stopping_since: float | None = None
+        self._cancel_wanted = False
+        self._running = False  # on the server, as far as is known
+        self._needs_release = False
+
+    def run(self) -> None:
+        self._deadline = Deadline(self._timeout)
+        with understood(), unless_closed(), self._deadline.explaining():
+            if self._query is None:
+                self._accept(self._finish(self._get_status()))
+            elif len(self._query.parameter_sets) == 1:
+                # A short report comes with the reply, which spares a request to the store. Rows
+                # go by links: JSON fails above 25 MiB, and may be readable only once.
+                links = self._kept or not has_small_result(self._query.sql)
+                self._accept(self._execute(self._requests[0], links=links))
+            else:
+                counts = [self._count(request) for request in self._requests]
+                self.row_count = None if None in counts else sum(filter(None, counts))
+        self._deadline = Deadline(None)  # it does not limit the reading of a finished result
+
+    def parts(self, row: int) -> Iterator[Part]:
+        return self._result.parts(row)
+
+    def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return conform(self.schema, batch)
+
+    def shares(self) -> Sequence[Share]:
+        shares = self._result.shares()
+        self._needs_release = False
+        return shares
+
+    def cancel(self) -> None:
+        self._cancel_wanted = True
+        if self._running:  # one try will do, as `_finish` repeats it
+            self._api.notify("POST", f"{self._path}/cancel", {})
+
+    def close(self) -> None:
+        self._stop.set()
+        self._result = StandardResult({}, self._get_chunk)
+        self._release()
+
+    @property
+    def _path(self) -> str:
+        return f"/statements/{quote(str(self.id), safe='')}"
+
+    def _execute(self, request: Bound, *, links: bool) -> Json:
+        assert self._query is not None
+        if self._should_stop():
+            raise cancelled_error()
+        with self._transactions.watching(Query(request.sql, autocommit=self._query.autocommit)):
+            reply = self._submit(request, links)
+            with awaiting_outcome(not self._is_read), understood():
+                self.id = reply["statement_id"]
+            self._running, self._needs_release = True, links
+            return self._finish(reply)
+
+    def _submit(self, request: Bound, links: bool) -> Json:
+        # A quick query takes one request. A write gets its id at once, so it can always be stopped.
+        wait = _HELD if self._is_read and self._deadline.wait(_HELD) == _HELD else 0
+        body: Json = {"statement": request.sql}
+        body |= {"wait_timeout": f"{wait}s", "on_wait_timeout": "CONTINUE"}
+        if request.parameters:
+            body["parameters"] = request.parameters
+        send = partial(
+            self._api.call,
+            "POST",
+            "/statements",
+            stop=self._stop,
+            wait=_HELD,
+            repeat_after=(Postponed, Unavailable) if self._is_read else (Postponed,),
+            writes=not self._is_read,
+        )
+        return self._session.submit(body, links, send)
+
+    def _finish(self, reply: Json) -> Json:
+        """Poll for as long as it takes: a warehouse may need minutes to start."""
+        began = time.monotonic()
+        with awaiting_outcome(not self._is_read), understood(), unless_closed():
+            while not has_ended(reply["status"]):
+                if self._should_stop():
+                    self.cancel()  # again at each poll, as the server may drop one
+                    if self._is_read:  # a write may yet succeed, and is then reported so
+                        raise cancelled_error()
+                pause = min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - began) / 4)
+                self._stop.rest(self._deadline.wait(pause))
+                reply = self._get_status()
+                self._stopping_since = None
+        self._running = False
+        if reply["status"]["state"] == "CLOSED":  # it succeeded, and the server keeps no result
+            self._needs_release = False
+            if holds_result(reply):
+                return reply
+            if self._query is not None and not is_query(self._query.sql):
+                return {}
+        check_status(reply["status"])
+        return reply
+
+    def _should_stop(self) -> bool:
+        self._deadline.check()
+        return self._cancel_wanted or self._deadline.overdue
+
+    def _check_cancel(self) -> None:
+        """Stop waiting for an unavailable server after a cancel or a timeout."""
+        if not self._should_stop():
+            return
+        if self._stopping_since is None:
+            self._stopping_since = time.monotonic()
+        grace = _WRITE_GRACE if self._running and not self._is_read else 0
+        if time.monotonic() - self._stopping_since >= grace:
+            raise cancelled_error()
+
+    def _accept(self, reply: Json) -> None:
+        self._result = result = StandardResult(reply, self._get_chunk)
+        self.schema, self.row_count = result.schema, result.row_count
+        self.counts_changes = self._is_count(result)
+        self._needs_release &= not self._kept
+
+    def _count(self, request: Bound) -> int | None:
+        reply = self._execute(request, links=False)
+        rows = reply.get("result", {}).get("data_array")
+        is_count = rows and self._is_count(StandardResult(reply, self._get_chunk))
+        return int(rows[0][0]) if is_count and int(rows[0][0]) >= 0 else None
+
+    def _is_count(self, result: StandardResult) -> bool:
+        names = " ".join(result.schema.names)
+        is_report = re.fullmatch(r"num_affected_rows( num_\w+)*", names) is not None
+        return is_report and result.row_count == 1 and not self._is_read
+
+    def _release(self) -> None:
+        if self._running:
+            self._running = False
+            self._api.notify("POST", f"{self._path}/cancel", {})
+        if self._needs_release:
+            self._needs_release = False
+            self._session.release(self._path)
+
+    def _get_chunk(self, index: int) -> Json:
+        return self._api.call("GET", f"{self._path}/result/chunks/{index}", stop=self._stop)
+
+    def _get_status(self) -> Json:
+        return self._api.call("GET", self._path, stop=self._stop, wait=_HELD)

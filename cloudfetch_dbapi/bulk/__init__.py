@@ -1,1 +1,0 @@
-"""Jobs on top of a connection: loads and extracts."""

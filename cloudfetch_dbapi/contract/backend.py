@@ -1,0 +1,112 @@
+"""What a backend provides. It knows one server protocol, and nothing of threads, memory or rows.
+
+Every method raises only the PEP 249 exceptions. See docs/backends.md.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+import pyarrow as pa
+
+from ..chunks.manifest import StoredChunk
+from ..net.http import HttpClient
+from ..options import Options
+from .parts import Link, PartSource
+from .query import LoadTarget, Query
+
+
+class Share(Protocol):
+    """A run of a result's rows, for another process. It pickles, and holds no login."""
+
+    @property
+    def row_count(self) -> int | None: ...
+
+    @property
+    def expires_at(self) -> float | None:
+        """When it stops being readable, in seconds since the epoch, if that is known."""
+
+    def open(self, options: Options, http: HttpClient) -> PartSource:
+        """Return its rows as a result of their own, from row 0. `options` hold no login either."""
+
+
+class Statement(PartSource, Protocol):
+    """One statement. What `PartSource` offers is valid once `run` has returned."""
+
+    @property
+    def id(self) -> str | None:
+        """The name that `Backend.attach` takes, if the server gives one."""
+
+    def run(self) -> None:
+        """Return when a write has finished, or when a query's first rows are ready."""
+
+    def shares(self) -> Sequence[Share]:
+        """Keep the whole result and return it in shares, or raise `NotSupportedError`."""
+
+    def cancel(self) -> None:
+        """Stop the statement. Another thread may be in `run` or `parts`, which then raise."""
+
+    def close(self) -> None:
+        """Release the result, unless it is kept. This never raises."""
+
+
+class Staging(Protocol):
+    """A place in the server's store for the chunks of one load."""
+
+    def upload_link(self, index: int, size: int) -> Link:
+        """Return a link to PUT a chunk of `size` bytes to. Any thread may ask, and ask again."""
+
+    def statement(
+        self, target: LoadTarget, schema: pa.Schema, chunks: Sequence[StoredChunk]
+    ) -> Statement:
+        """Make the statement that loads the uploaded chunks, and then removes them."""
+
+    def discard(self) -> None:
+        """Remove what was uploaded. This never raises."""
+
+
+class Metadata(Protocol):
+    """What a server says of its tables without SQL. No `schema` means the connection's, or all."""
+
+    def schemas(self) -> list[str]: ...
+
+    def tables(self, schema: str | None = None) -> dict[str, str]:
+        """Return each table's name and its kind, such as TABLE or VIEW."""
+
+    def columns(self, table: str, schema: str | None = None) -> pa.Schema | None:
+        """Return a table's columns, or None if there is no such table."""
+
+
+@runtime_checkable
+class HasMetadata(Protocol):
+    """A backend whose protocol has metadata calls."""
+
+    def metadata(self) -> Metadata: ...
+
+
+class Backend(Protocol):
+    """One session on a server. The connection runs one statement on it at a time."""
+
+    @property
+    def session_id(self) -> str | None:
+        """The name that `cancel_session` takes, if the server gives one."""
+
+    def statement(self, query: Query) -> Statement:
+        """Make a statement, without sending anything."""
+
+    def attach(self, statement_id: str) -> Statement:
+        """Make a statement whose `run` finds a kept result."""
+
+    def stage(self) -> Staging | None:
+        """Begin a load through the store. With None, the driver sends INSERTs."""
+
+    def cancel_session(self, session_id: str) -> None:
+        """Cancel whatever a session, which may be another one, is running."""
+
+    def commit(self) -> None: ...
+
+    def rollback(self) -> None: ...
+
+    def close(self) -> None:
+        """End the session, which rolls its transaction back. This never raises."""

@@ -1,0 +1,63 @@
+"""The compiled row builder. Importing this fails where the extension was not built."""
+
+from __future__ import annotations
+
+import decimal
+
+import pyarrow as pa
+
+from ...arrow.sql_types import sql_type
+from ._native import build, doubtful_columns, left_to_python, make_plan
+from .columns import column_converter
+from .python import PythonBuilder, Row, check_types
+from .scalars import is_huge_integer, text_parser, time_zone
+
+# Wide enough never to round, and not touched by the program's own decimal settings.
+_EXACT = decimal.Context(prec=80, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, clamp=0, traps=[])
+
+
+class CompiledBuilder:
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+        hints = tuple(map(_hint, schema))
+        self._plan = make_plan(schema.__arrow_c_schema__(), hints, all(map(_is_flat, schema.types)))
+        self._converters = [
+            column_converter(schema.field(index), index) for index in left_to_python(self._plan)
+        ]
+
+    def build(self, batch: pa.RecordBatch) -> list[Row]:
+        """Return the rows of a validated batch, or raise `DataError`."""
+        check_types(batch, self._schema)
+        converted = tuple(convert(batch) for convert in self._converters)
+        try:
+            return build(self._plan, batch.__arrow_c_array__()[1], converted)
+        except OverflowError:
+            pass
+        return PythonBuilder(self._schema).build(batch)  # which says what is wrong, and where
+
+
+def columns_to_validate(batch: pa.RecordBatch) -> list[int]:
+    """Return the columns that need pyarrow's full check, in a batch that passed its cheap one."""
+    return doubtful_columns(*batch.__arrow_c_array__())
+
+
+def _hint(field: pa.Field) -> object:
+    """Return what a reader needs besides the Arrow type, or `...` to leave a column to Python."""
+    if isinstance(field.type, pa.DictionaryType):
+        field = field.with_type(field.type.value_type)
+    kind = field.type
+    if isinstance(kind, pa.BaseExtensionType | pa.DictionaryType) or text_parser(field):
+        return ...
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return time_zone(kind.tz)
+    if not pa.types.is_decimal(kind):
+        return None
+    if is_huge_integer(field):
+        return sql_type(field) == "HUGEINT"  # whether it has a sign
+    return _EXACT.multiply, decimal.Decimal(f"1E{-kind.scale}")
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.DictionaryType):
+        return _is_flat(kind.value_type)
+    return not kind.num_fields and not isinstance(kind, pa.BaseExtensionType)

@@ -1,0 +1,1 @@
+"""Writing results to files: the file formats, and scheduled extracts."""

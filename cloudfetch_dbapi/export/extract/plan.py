@@ -1,0 +1,88 @@
+"""What an extract is asked to do."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+
+from ...load.tables import parse_name, quote
+from ...sql import spark_sql
+from ..formats import writers
+from .periods import Grain, Retention
+
+_UNSAFE_IN_A_NAME = re.compile(r'^\.|[. ]$|[\x00-\x1f\x7f-\x9f/\\:*?"<>|%]')
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    sql: str
+
+    @classmethod
+    def of_table(cls, table: str, flavour: str) -> Source:
+        parts = parse_name(table)
+        return cls(".".join(parts), f"SELECT * FROM {quote(flavour, *parts)}")
+
+    @property
+    def file_name(self) -> str:
+        """The name as one visible step of a path, with any other character percent-encoded."""
+        return _UNSAFE_IN_A_NAME.sub(_encoded, self.name)
+
+    def subquery(self, flavour: str) -> str:
+        """Return the query as an item of a FROM clause, without the semicolons that may end it."""
+        trim = _trim_spark_sql if flavour == "spark" else _trim_duckdb_sql
+        return f"({trim(self.sql)}\n) AS extracted"
+
+
+def _trim_spark_sql(sql: str) -> str:
+    return sql[
+        : max((token.end() for token in spark_sql.tokens(sql) if token[0] != ";"), default=0)
+    ]
+
+
+def _trim_duckdb_sql(sql: str) -> str:
+    import duckdb
+
+    data = sql.encode()  # the tokenizer counts bytes
+    for start, kind in reversed(duckdb.tokenize(sql)):
+        if kind != duckdb.token_type.comment and not data.startswith(b";", start):
+            break
+        data = data[:start]
+    return data.decode()
+
+
+def _encoded(match: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in match[0].encode())
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    column: str
+    grain: Grain
+    since: date | None = None
+    until: date | None = None  # inclusive
+    newest: int | None = None
+    retention: Retention | None = None
+
+    def kept_from(self, today: date) -> date | None:
+        """Return the first day of the oldest partition that the retention keeps."""
+        return self.grain.first_day(self.retention.oldest_day(today)) if self.retention else None
+
+
+@dataclass(frozen=True)
+class Plan:
+    flavour: str
+    origin: str  # tells one database from another, and holds no secret
+    format: str
+    spreadsheet: bool
+    partitioning: Partitioning | None
+    restart: bool
+    today: date
+
+    @property
+    def write(self) -> writers.Format:
+        if self.format == "csv":
+            return partial(writers.write_csv, spreadsheet=self.spreadsheet)
+        return writers.write_parquet

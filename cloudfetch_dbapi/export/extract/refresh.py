@@ -1,0 +1,152 @@
+"""Bringing the files of one table or query up to date."""
+
+from __future__ import annotations
+
+import hashlib
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date, datetime, timezone
+
+import pyarrow as pa
+
+from ...arrow.sql_types import sql_type
+from ...cursor import Cursor
+from ...errors import InterfaceError, ProgrammingError
+from ..formats.writers import Batches
+from .dated import DatedRows
+from .folder import Output
+from .periods import first_day
+from .plan import Partitioning, Plan, Source
+from .state import UNDATED, WHOLE, Unfinished
+
+
+@dataclass
+class Tally:
+    """What has been done so far. Another thread may read it."""
+
+    rows: int = 0
+    written: int = 0
+    removed: int = 0
+    outlived: int = 0  # partitions that are kept, though the source no longer goes back to them
+    changed: list[str] = field(default_factory=list)  # not removed, as somebody changed them
+    resumed: str | None = None  # when the run began that this one carries on
+
+
+@dataclass
+class Refresh:
+    source: Source
+    plan: Plan
+    output: Output
+    tally: Tally
+    check_stop: Callable[[], None]
+
+    def run(self, cursor: Cursor) -> None:
+        if by := self.plan.partitioning:
+            self._partitioned(DatedRows(cursor, self.source, by, self.plan.flavour), by)
+        else:
+            self._whole(cursor)
+
+    def _whole(self, cursor: Cursor) -> None:
+        if self._begin([]) and self.output.is_intact(WHOLE):
+            return
+        self.tally.resumed = None
+        if cursor.execute(self.source.sql).description is None:
+            raise ProgrammingError("the statement is not a query")
+        reader = cursor.arrow_reader()
+        self.output.state.columns = _columns(reader.schema)
+        self._write(WHOLE, reader.schema, self._counted(reader))
+
+    def _partitioned(self, rows: DatedRows, by: Partitioning) -> None:
+        state, columns = self.output.state, _columns(rows.schema)
+        if not state.files:
+            state.columns = columns
+        if state.columns != columns and (by.since or by.until or by.newest):
+            raise InterfaceError(
+                f"the columns are no longer those of the files in {self.output.place}: "
+                "refresh them all, with no --since, --until or --newest"
+            )
+        kept_from = by.kept_from(self.plan.today)
+        starts = [self._start(by, self._begin(columns)), kept_from]
+        self._copy(rows, by, max(filter(None, starts), default=None))
+        state.columns = columns
+        if kept_from:
+            self._remove([label for label in self.output.periods if first_day(label) < kept_from])
+
+    def _begin(self, columns: list[list[str]]) -> str | None:
+        """If a run of this very request was interrupted, return the last label that it wrote."""
+        plan, by = self.plan, self.plan.partitioning
+        limits = by and (by.since, by.until, by.newest, by.retention)
+        asked = repr((self.source.sql, plan.origin, plan.spreadsheet, limits, columns))
+        self._request = hashlib.sha256(asked.encode()).hexdigest()
+        self._began = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        run = self.output.state.unfinished
+        if run and run.request == self._request and not plan.restart:
+            self._began = self.tally.resumed = run.began
+            return run.last
+        self.output.state.unfinished = None
+        return None
+
+    def _start(self, by: Partitioning, last: str | None) -> date | None:
+        start = by.since and by.grain.first_day(by.since)
+        if last:
+            start = first_day(last)
+            if self.output.is_intact(last):
+                start = by.grain.following(start) or start
+        if not by.newest:
+            return start
+        # A stray date in the future must not pass for the newest partition.
+        held = [day for day in map(first_day, self.output.periods) if day <= self.plan.today]
+        if len(held) < by.newest:
+            return None
+        return min(held[-by.newest], start or date.max)
+
+    def _copy(self, rows: DatedRows, by: Partitioning, start: date | None) -> None:
+        """Write the partitions from `start` on, and remove those that have lost all their rows."""
+        stop, undated = by.until and by.grain.following(by.until), not (by.since or by.until)
+        days = {label: first_day(label) for label in self.output.periods}
+        due = [
+            label
+            for label, day in days.items()
+            if (not start or day >= start) and (not stop or day < stop)
+        ]
+        if due and not by.since:
+            # What the source has purged is history, which only a retention or --since removes.
+            oldest = rows.oldest()
+            self.tally.outlived = bisect_left(due, oldest) if oldest else len(due)
+            del due[: self.tally.outlived]
+        due += [UNDATED] if undated and UNDATED in self.output.state.files else []
+        reader = rows.select(start, stop, undated)
+        for label, batches in rows.partitions(self._counted(reader)):
+            passed = bisect_left(due, label)
+            self._remove(due[:passed])
+            due = [later for later in due[passed:] if later != label]
+            self._write(label, reader.schema, batches)
+        self._remove(due)
+
+    def _counted(self, batches: Batches) -> Batches:
+        for batch in batches:
+            self.check_stop()
+            self.tally.rows += len(batch)
+            yield batch
+
+    def _write(self, label: str, schema: pa.Schema, batches: Batches) -> None:
+        self.check_stop()
+        run = self.output.state.unfinished
+        if label != UNDATED:  # it has no place among the dates, so a resumed run writes it again
+            run = Unfinished(self._request, self._began, label)
+        self.output.write(label, schema, batches, run)
+        self.tally.written += 1
+
+    def _remove(self, labels: list[str]) -> None:
+        for label in labels:
+            if self.output.remove(label):
+                self.tally.removed += 1
+            else:
+                self.tally.changed.append(label)
+        if labels:
+            self.output.save()
+
+
+def _columns(schema: pa.Schema) -> list[list[str]]:
+    return [[column.name, sql_type(column) or str(column.type)] for column in schema]

@@ -1,0 +1,93 @@
+"""Several tables and queries at a time, each on a connection of its own."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..._util.workers import Workers
+from ...connection import Connection
+from ...errors import CANCELLED, Error, InterfaceError, OperationalError
+from .folder import Output, locked
+from .plan import Plan, Source
+from .refresh import Refresh, Tally
+
+_TICK = 0.1
+_STOP_TIMEOUT = 5.0
+
+
+@dataclass
+class Job:
+    source: Source
+    tally: Tally = field(default_factory=Tally)
+    connection: Connection | None = None  # while it runs
+    error: BaseException | None = None
+
+
+class Extract:
+    def __init__(
+        self, connect: Callable[[], Connection], sources: Sequence[Source], plan: Plan, folder: Path
+    ) -> None:
+        _check_apart(sources)
+        self.jobs = [Job(source) for source in sources]
+        self._connect, self._plan, self._folder = connect, plan, folder
+        self._stopping = threading.Event()
+
+    def run(self, at_once: int, watch: Callable[[list[Job]], None]) -> None:
+        """Run every job, even if some fail. `watch` is called often, with those that just ended."""
+        # This connection shows a bad URL once, and keeps an embedded database open between jobs.
+        with closing(self._connect()), locked(self._folder):
+            outputs = list(self._run_all(at_once, watch))
+            # Only now: until here, a kill leaves the next run to skip what is done.
+            for output in outputs:
+                output.state.unfinished = None
+                output.save()
+
+    def _run_all(self, at_once: int, watch: Callable[[list[Job]], None]) -> Iterator[Output]:
+        workers = Workers("extract", at_once)
+        try:
+            pending: dict[Future[Output], Job]
+            pending = {workers.submit(self._run_one, job): job for job in self.jobs}
+            while pending:
+                done = wait(pending, _TICK, FIRST_COMPLETED).done
+                for future in done:
+                    pending[future].error = future.exception()
+                watch([pending.pop(future) for future in done])
+                yield from (future.result() for future in done if not future.exception())
+        finally:
+            self._stop()
+            workers.close(_STOP_TIMEOUT)
+
+    def _run_one(self, job: Job) -> Output:
+        self._check_stop()
+        output = Output(self._folder, job.source, self._plan)
+        try:
+            with closing(self._connect()) as job.connection:
+                refresh = Refresh(job.source, self._plan, output, job.tally, self._check_stop)
+                self._check_stop()
+                refresh.run(job.connection.cursor())
+        finally:
+            job.connection = None
+        return output
+
+    def _stop(self) -> None:
+        self._stopping.set()
+        for connection in filter(None, [job.connection for job in self.jobs]):
+            with suppress(Error):
+                connection.cancel()
+
+    def _check_stop(self) -> None:
+        if self._stopping.is_set():
+            raise OperationalError("the extract was stopped", sqlstate=CANCELLED)
+
+
+def _check_apart(sources: Sequence[Source]) -> None:
+    taken = set()
+    for source in sources:
+        if (name := source.file_name.casefold()) in taken:  # as some file systems compare them
+            raise InterfaceError(f"two tables or queries are named {source.name!r}")
+        taken.add(name)

@@ -1,0 +1,149 @@
+"""Writing a stream of batches to an open file, in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from ...arrow import layout
+from ...arrow.sql_types import TYPE_KEY
+from ...convert import frames
+from ...convert.rows.scalars import SHORT_INTERVALS
+from . import lines
+from .strings import TEXT
+from .values import column_text
+
+_CELL_BYTES = 8  # for a NULL or a boolean, which in Arrow takes next to nothing
+_TEXT_BYTES = 4 * 2**20  # enough to repay the calls for each column, and still within the cache
+_ROW_GROUP_BYTES = 64 * 2**20
+
+Batches = Iterable[pa.RecordBatch]
+
+
+class Sink(Protocol):
+    @property
+    def closed(self) -> bool: ...
+
+    def write(self, data: Any, /) -> object: ...
+
+
+Format = Callable[[Sink, pa.Schema, Batches], None]
+
+
+def write_csv(sink: Sink, schema: pa.Schema, batches: Batches, spreadsheet: bool = False) -> None:
+    sink.write(lines.csv_header(schema, spreadsheet))
+    for batch in _regrouped(batches):
+        sink.write(lines.csv_records(batch, spreadsheet))
+
+
+def write_json_lines(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    schema = _with_distinct_names(schema)
+    for batch in _regrouped(batches):
+        sink.write(lines.json_records(pa.record_batch(batch.columns, schema=schema)))
+
+
+def write_parquet(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    import pyarrow.parquet
+
+    stored = _with_distinct_names(pa.schema(map(_parquet_field, schema)))
+    with _Finishing(sink) as target:
+        writer = pyarrow.parquet.ParquetWriter(target, stored)
+        for group in _groups(batches, _ROW_GROUP_BYTES):
+            writer.write_table(pa.Table.from_batches([_stored(batch, stored) for batch in group]))
+        writer.close()
+
+
+def write_arrow_stream(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    _write_arrow(pa.ipc.new_stream(sink, schema), batches)
+
+
+def write_arrow_file(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    _write_arrow(pa.ipc.new_file(sink, schema), batches)
+
+
+def _write_arrow(writer: Any, batches: Batches) -> None:
+    for batch in batches:
+        writer.write_batch(batch)
+    writer.close()
+
+
+def compressed(write: Format, codec: str) -> Format:
+    """Return a format that passes the bytes of `write` through one of Arrow's codecs."""
+
+    def write_compressed(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+        with _Finishing(sink) as target:
+            stream = pa.CompressedOutputStream(target, codec)
+            write(stream, schema, batches)
+            stream.close()
+
+    return write_compressed
+
+
+class _Finishing:
+    """Drops what is written after its block has ended.
+
+    A Parquet writer or a compressor adds its footer when it is collected, so that the rows before
+    an error would look like a whole file to whoever reads the pipe.
+    """
+
+    closed = False
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink: Sink | None = sink
+
+    def __enter__(self) -> _Finishing:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._sink = None
+
+    def write(self, data: bytes) -> None:
+        if self._sink is not None:
+            self._sink.write(data)
+
+    def close(self) -> None:
+        """Leave the sink open: it is the caller's to close."""
+
+
+def _groups(batches: Batches, size: int) -> Iterator[list[pa.RecordBatch]]:
+    group, held = [], 0
+    for batch in batches:
+        group.append(batch)
+        held += batch.get_total_buffer_size() + _CELL_BYTES * batch.num_rows * batch.num_columns
+        if held >= size:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group
+
+
+def _regrouped(batches: Batches) -> Iterator[pa.RecordBatch]:
+    for group in _groups(batches, _TEXT_BYTES):
+        yield from pa.Table.from_batches(group).combine_chunks().to_batches()
+
+
+def _with_distinct_names(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(map(pa.Field.with_name, schema, frames.distinct_names(schema.names)))
+
+
+def _parquet_field(field: pa.Field) -> pa.Field:
+    if all(map(_parquet_has, layout.walk(field.type))):
+        return field
+    return pa.field(field.name, TEXT, metadata={TYPE_KEY: "VARCHAR"})
+
+
+def _parquet_has(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return bool(kind.num_fields)
+    lacks = isinstance(kind, pa.UnionType | pa.RunEndEncodedType) or pa.types.is_interval(kind)
+    return not (lacks or kind.id in SHORT_INTERVALS)
+
+
+def _stored(batch: pa.RecordBatch, stored: pa.Schema) -> pa.RecordBatch:
+    columns = [
+        array if field.type == kind else column_text(field, array)
+        for field, array, kind in zip(batch.schema, batch.columns, stored.types, strict=True)
+    ]
+    return pa.record_batch(columns, schema=stored)

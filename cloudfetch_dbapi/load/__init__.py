@@ -1,0 +1,1 @@
+"""Bulk loads: reading a source, and uploading or inserting its rows."""

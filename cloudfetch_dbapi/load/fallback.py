@@ -1,0 +1,133 @@
+"""A load as INSERTs, for a server that takes no uploads. docs/load.md says what is lost."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from .._session import Session
+from .._util.cancel import Stop
+from ..contract.query import LoadTarget
+from ..errors import Error, NotSupportedError
+from .casts import converting
+from .sources import Source
+from .tables import quote, run_sql
+from .targets import python_values
+
+_MOST_PARAMETERS = 256  # Databricks' limit for a statement, the lowest of any server we know
+_TYPES = {
+    pa.bool_(): "BOOLEAN",
+    **dict.fromkeys([pa.int8(), pa.uint8(), pa.int16()], "SMALLINT"),
+    **dict.fromkeys([pa.uint16(), pa.int32()], "INTEGER"),
+    **dict.fromkeys([pa.uint32(), pa.int64()], "BIGINT"),
+    pa.uint64(): "DECIMAL(20, 0)",
+    pa.float32(): "REAL",
+    pa.float64(): "DOUBLE PRECISION",
+    **dict.fromkeys([pa.string(), pa.large_string()], "VARCHAR"),
+    **dict.fromkeys([pa.binary(), pa.large_binary()], "BLOB"),
+    pa.date32(): "DATE",
+}
+_SPARK_NAMES = {
+    "REAL": "FLOAT",
+    "DOUBLE PRECISION": "DOUBLE",
+    "VARCHAR": "STRING",
+    "BLOB": "BINARY",
+    "TIMESTAMP": "TIMESTAMP_NTZ",
+    "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
+}
+
+
+def insert(
+    session: Session,
+    target: LoadTarget,
+    source: Source,
+    stop: Stop,
+    report: Callable[[int, int], None],
+) -> int:
+    writer = _Writer(session, target.autocommit, source, stop, report)
+    if target.mode == "append":
+        return writer.fill(target.table)
+    if target.mode == "create":
+        with writer.new_table(target.table):
+            return writer.fill(target.table)
+    # The old table goes only when the new one is whole.
+    scratch = [*target.table[:-1], f"cloudfetch_load_{uuid.uuid4().hex}"]
+    with writer.new_table(scratch):
+        rows = writer.fill(scratch)
+    writer.run(f"DROP TABLE IF EXISTS {writer.quote(*target.table)}")
+    name = target.table if session.options.flavour == "spark" else target.table[-1:]
+    writer.run(f"ALTER TABLE {writer.quote(*scratch)} RENAME TO {writer.quote(*name)}")
+    return rows
+
+
+@dataclass(frozen=True)
+class _Writer:
+    session: Session
+    autocommit: bool
+    source: Source
+    stop: Stop
+    report: Callable[[int, int], None]
+
+    def quote(self, *parts: str) -> str:
+        return quote(self.session.options.flavour, *parts)
+
+    def run(self, sql: str, values: Sequence[object] = ()) -> None:
+        run_sql(self.session, sql, values, self.autocommit)
+
+    @contextmanager
+    def new_table(self, table: Sequence[str]) -> Iterator[None]:
+        name, flavour = self.quote(*table), self.session.options.flavour
+        columns = (f"{self.quote(f.name)} {_type(f, flavour)}" for f in self.source.schema)
+        self.run(f"CREATE TABLE {name} ({', '.join(columns)})")
+        try:
+            yield
+        except BaseException:
+            with suppress(Error):  # in an aborted transaction, the rollback does it
+                self.run(f"DROP TABLE {name}")
+            raise
+
+    def fill(self, table: Sequence[str]) -> int:
+        names = [self.quote(name) for name in self.source.schema.names]
+        head = f"INSERT INTO {self.quote(*table)} ({', '.join(names)}) VALUES "
+        markers = f"({', '.join('?' * len(names))})"
+        step, rows, size = max(1, _MOST_PARAMETERS // len(names)), 0, 0
+        for batch in self.source.batches:
+            for start in range(0, len(batch), step):
+                self.stop.check()
+                piece = batch.slice(start, step)
+                self.run(head + ", ".join([markers] * len(piece)), _values(piece))
+                rows, size = rows + len(piece), size + piece.nbytes
+                self.report(rows, size)
+        return rows
+
+
+def _type(field: pa.Field, flavour: str) -> str:
+    kind = field.type
+    if pa.types.is_decimal(kind):
+        return f"DECIMAL({kind.precision}, {kind.scale})"
+    if pa.types.is_timestamp(kind):
+        name = "TIMESTAMP WITH TIME ZONE" if kind.tz else "TIMESTAMP"
+    elif not (name := _TYPES.get(kind, "")):
+        raise NotSupportedError(
+            f"column {field.name!r} has the type {kind}, which cannot be declared on a server that "
+            "takes no uploads; create the table yourself, and append to it",
+            sqlstate="0A000",
+        )
+    return _SPARK_NAMES.get(name, name) if flavour == "spark" else name
+
+
+def _values(batch: pa.RecordBatch) -> list[Any]:
+    columns = map(_column, batch.schema.names, batch.columns)
+    return [value for row in zip(*columns, strict=True) for value in row]
+
+
+def _column(name: str, array: pa.Array) -> list[Any]:
+    with converting(name):
+        if pa.types.is_timestamp(array.type):  # other servers bind no nanoseconds
+            array = array.cast(pa.timestamp("us", array.type.tz))
+        return python_values(array)

@@ -1,0 +1,45 @@
+"""Python values as the text of a JSON column, each with only its own keys and digits."""
+
+from __future__ import annotations
+
+import json
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from ..wire.parameters import plain_value
+from .casts import Unfit
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def to_json(value: Any, native_only: bool = False) -> str:
+    """Return compact JSON. With `native_only`, refuse values whose type JSON would not keep."""
+    value = plain_value(value)
+    if value is None or isinstance(value, str | float | bool):
+        return _encode(value)
+    if isinstance(value, int) and (not native_only or -(2**63) <= value < 2**64):
+        return str(value)
+    if type(value) in (list, tuple):
+        return f"[{','.join(to_json(item, native_only) for item in value)}]"
+    if isinstance(value, dict):
+        members = {_key(key, native_only): to_json(v, native_only) for key, v in value.items()}
+        if len(members) < len(value):
+            raise Unfit("two keys of a dict are the same as text")
+        return "{" + ",".join(f"{key}:{text}" for key, text in members.items()) + "}"
+    if not native_only:
+        if isinstance(value, Decimal) and value.is_finite():
+            return str(value)
+        if isinstance(value, date | time | UUID):
+            return _encode(str(value))
+    raise Unfit(f"JSON cannot hold the {type(value).__name__} {str(value)[:80]}")
+
+
+def _key(key: object, native_only: bool) -> str:
+    text = to_json(key, native_only)
+    if text.startswith('"'):
+        return text
+    if native_only or key is None or text.startswith("["):
+        raise Unfit(f"JSON cannot hold the key {key!r}")
+    return _encode(text)

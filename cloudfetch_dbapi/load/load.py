@@ -1,0 +1,146 @@
+"""`Connection.load`: read the data, upload it in chunks, and have one statement take them in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from .._session import Session
+from .._util.cancel import Stop
+from ..chunks.manifest import StoredChunk
+from ..contract.backend import Staging
+from ..contract.query import LOAD_MODES, LoadTarget
+from ..contract.stats import Stats
+from ..errors import DataError, ProgrammingError
+from . import fallback, tables
+from .columns import Fitted
+from .sources import Source, open_source
+from .spool import Spool
+from .upload import Upload
+
+Report = Callable[[int, int], None]  # is told the rows and bytes sent so far
+
+
+def load(
+    session: Session,
+    table: str | Sequence[str],
+    data: object,
+    mode: str,
+    csv_options: Mapping[str, Any] | None,
+    autocommit: bool,
+) -> int:
+    if mode not in LOAD_MODES:
+        raise ProgrammingError(f"the mode must be 'append', 'create' or 'replace', not {mode!r}")
+    target = LoadTarget(tables.parse_name(table), mode, autocommit)
+    with session.cancellable() as stop:
+        columns = tables.columns_of(session, target.table, autocommit) if mode == "append" else None
+        with open_source(data, csv_options, columns, session.options) as given:
+            staging = session.backend.stage()
+            reads_type_names = staging is not None and session.options.flavour == "duckdb"
+            fitted = Fitted(given, columns, reads_type_names)
+            with _progress(session, given) as report, closing(Spool()) as spool:
+                if staging is None:
+                    # Reading it all first means that a bad value fails before the first INSERT.
+                    source = _read_whole(fitted, iter(fitted), spool, stop)
+                    return fallback.insert(session, target, source, stop, report)
+                # Only a source whose types may change can need its chunks again.
+                copies = None if given.is_uniform else spool
+                return _upload_fitted(session, staging, target, fitted, copies, stop, report)
+
+
+def through_store(
+    session: Session,
+    staging: Staging,
+    target: LoadTarget,
+    source: Source,
+    stop: Stop,
+    report: Report = lambda rows, size: None,
+) -> int:
+    """Load a source whose batches all have its schema."""
+    with _discarded_on_error(staging):
+        upload = Upload(staging, source.schema, session.options, session.http, stop)
+        return _take_in(session, staging, target, source.schema, upload.run(source.batches, report))
+
+
+def _upload_fitted(
+    session: Session,
+    staging: Staging,
+    target: LoadTarget,
+    fitted: Fitted,
+    spool: Spool | None,
+    stop: Stop,
+    report: Report,
+) -> int:
+    """Upload the batches as they come. If one widens a type, start again from the spool.
+
+    All the chunks of a load have one schema, and the source cannot be read twice.
+    """
+    schema, batches = fitted.schema, iter(fitted)
+    wider: list[pa.RecordBatch] = []
+
+    def until_widened() -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            if not batch.schema.equals(schema, check_metadata=True):
+                wider.append(batch)
+                return
+            yield batch
+
+    with _discarded_on_error(staging):
+        upload = Upload(staging, schema, session.options, session.http, stop, spool)
+        chunks = upload.run(until_widened(), report)
+        if not wider:
+            return _take_in(session, staging, target, schema, chunks)
+    staging.discard()
+    if spool is None or (fresh := session.backend.stage()) is None:
+        raise DataError(f"the data's types change from {schema.types} to {fitted.schema.types}")
+    source = _read_whole(fitted, chain(wider, batches), spool, stop)
+    return through_store(session, fresh, target, source, stop, report)
+
+
+def _read_whole(fitted: Fitted, rest: Iterator[pa.RecordBatch], spool: Spool, stop: Stop) -> Source:
+    """Add the remaining batches to the spool, and return all that it holds in the final schema."""
+    for batch in rest:
+        stop.check()
+        spool.append(batch)
+    return Source(fitted.schema, map(fitted.widen, spool))
+
+
+def _take_in(
+    session: Session,
+    staging: Staging,
+    target: LoadTarget,
+    schema: pa.Schema,
+    chunks: Sequence[StoredChunk],
+) -> int:
+    tables.run(session, staging.statement(target, schema, chunks))
+    return sum(chunk.row_count for chunk in chunks)
+
+
+@contextmanager
+def _discarded_on_error(staging: Staging) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        staging.discard()
+        raise
+
+
+@contextmanager
+def _progress(session: Session, source: Source) -> Iterator[Report]:
+    if not session.options.progress:
+        yield lambda rows, size: None
+        return
+    from .._util.progress import ProgressBar
+
+    stats = Stats()
+    with closing(ProgressBar(source, stats)) as bar:
+
+        def report(rows: int, size: int) -> None:
+            stats.bytes = size
+            bar.update(rows, False)
+
+        yield report

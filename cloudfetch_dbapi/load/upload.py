@@ -1,0 +1,163 @@
+"""Cutting batches into chunks, and putting those in the store, many at a time."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from .._util.cancel import Stop
+from .._util.workers import Workers
+from ..arrow.cutting import cut
+from ..chunks import codec
+from ..chunks.manifest import StoredChunk, staged_name
+from ..contract.backend import Staging
+from ..contract.parts import Link
+from ..net.http import HttpClient
+from ..net.links import LinkKeeper
+from ..net.pace import Pace
+from ..net.transfer import check_status, with_retries
+from ..options import Options
+from .spool import Spool
+
+_LARGEST_CHUNK = 8_000_000  # a chunk is one request, so small ones keep every stream busy
+_COPIES = 3  # of a chunk while it is encoded: its batches, their stream and the LZ4 frame
+_SEND_SIZE = 2**18
+_TICK = 0.1  # seconds between looks at the stop and the progress
+
+
+def chunk_size(options: Options) -> int:
+    return max(1, min(options.chunk_size or _LARGEST_CHUNK, options.memory_limit // 32))
+
+
+class Upload:
+    """Chunks in flight take up to half of `memory_limit`. The rest is for reading the source."""
+
+    def __init__(
+        self,
+        staging: Staging,
+        schema: pa.Schema,
+        options: Options,
+        http: HttpClient,
+        stop: Stop,
+        spool: Spool | None = None,
+    ) -> None:
+        self._spool = spool  # takes a copy of every chunk
+        self._staging, self._schema, self._http, self._stop = staging, schema, http, stop
+        self._chunk_size = chunk_size(options)
+        self._budget = options.memory_limit // 2
+        # Spark's executors check the chunks, and have only Python's own library.
+        self._algorithm = "crc32" if options.flavour == "spark" else "xxh3_64"
+        self._encoders = Workers("encode", min(os.cpu_count() or 1, 8))
+        # Half of them get their links while the others send.
+        self._senders = Workers("upload", 2 * options.max_streams)
+        self._changed = threading.Condition()  # guards all that follows
+        self._pace = Pace(options.max_streams)
+        self._held: dict[int, int] = {}  # the bytes that each chunk in flight takes
+        self._stored: dict[int, StoredChunk] = {}
+        self._sending = self._rows = self._bytes = 0
+        self._failure: BaseException | None = None
+
+    def run(
+        self, batches: Iterable[pa.RecordBatch], report: Callable[[int, int], None]
+    ) -> list[StoredChunk]:
+        """Return the chunks in order. `report` is told the rows and bytes sent so far."""
+        try:
+            for index, (group, size) in enumerate(_groups(batches, self._chunk_size)):
+                with self._changed:
+                    self._wait_for_room(_COPIES * size, report)
+                    self._held[index] = _COPIES * size
+                self._encoders.submit(self._guarded, self._encode, index, group)
+            with self._changed:
+                self._wait_for_room(self._budget + 1, report)
+        except BaseException:
+            self._stop.set()
+            raise
+        finally:
+            # Waiting means that nothing is written after the clean-up.
+            self._encoders.close(wait=self._http.policy.stall)
+            self._senders.close(wait=self._http.policy.stall)
+        return [self._stored[index] for index in range(len(self._stored))]
+
+    def _wait_for_room(self, size: int, report: Callable[[int, int], None]) -> None:
+        while True:
+            if self._failure:
+                raise self._failure
+            self._stop.check()
+            report(self._rows, self._bytes)
+            if not self._held or sum(self._held.values()) + size <= self._budget:
+                return
+            self._changed.wait(_TICK)
+
+    def _guarded(self, step: Callable[..., None], *args: object) -> None:
+        try:
+            self._stop.check()
+            step(*args)
+        except BaseException as error:
+            with self._changed:
+                self._failure = self._failure or error
+                self._changed.notify_all()
+
+    def _encode(self, index: int, batches: list[pa.RecordBatch]) -> None:
+        rows, encoded = sum(map(len, batches)), codec.encode(self._schema, batches)
+        batches.clear()
+        # A copy, because the codec's buffer keeps the room of the uncompressed chunk.
+        data = encoded.data.to_pybytes()
+        if self._spool is not None:
+            self._spool.put(index, data)
+        name, checksum = staged_name(index), codec.checksum(data, self._algorithm)
+        chunk = StoredChunk(name, rows, len(data), encoded.decoded_size, checksum)
+        with self._changed:
+            self._held[index] = len(data)
+            self._changed.notify_all()
+        self._senders.submit(self._guarded, self._send, index, chunk, memoryview(data))
+
+    def _send(self, index: int, chunk: StoredChunk, data: memoryview) -> None:
+        renew = partial(self._staging.upload_link, index, len(data))
+        links = LinkKeeper(renew(), renew)
+        with self._changed:
+            while self._sending >= self._pace.streams:
+                self._stop.check()
+                self._changed.wait(_TICK)
+            self._sending += 1
+        began = time.monotonic()
+        with_retries(partial(self._put, data), links, self._http.policy, self._stop, lambda: False)
+        with self._changed:
+            self._pace.record(len(data), time.monotonic() - began, self._sending)
+            self._sending -= 1
+            self._rows += chunk.row_count
+            self._bytes += chunk.stored_size
+            self._stored[index] = chunk
+            del self._held[index]
+            self._changed.notify_all()
+
+    def _put(self, data: memoryview, link: Link) -> None:
+        # In pieces, because a socket's timeout is for the whole of one write.
+        body = (data[start : start + _SEND_SIZE] for start in range(0, len(data), _SEND_SIZE))
+        headers = {**link.headers, "Content-Length": str(len(data))}
+        stall = self._http.policy.stall
+        with self._http.request(
+            "PUT", link.url, headers, body, peer="store", stop=self._stop, timeout=stall
+        ) as response:
+            check_status(response, link)
+            response.read(4096)
+
+
+def _groups(
+    batches: Iterable[pa.RecordBatch], most: int
+) -> Iterator[tuple[list[pa.RecordBatch], int]]:
+    group: list[pa.RecordBatch] = []
+    total = 0
+    for batch in batches:
+        for piece, size in cut(batch, most):
+            if group and total + size > most:
+                yield group, total
+                group, total = [], 0
+            group.append(piece)
+            total += size
+    if group:
+        yield group, total

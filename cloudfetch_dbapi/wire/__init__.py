@@ -1,0 +1,1 @@
+"""The Statement API's parameters and column types, in both directions."""
