@@ -14,10 +14,10 @@ from typing import Any
 
 from ._util.paths import local_path
 from .endpoint.engines.duckdb import DuckDBEngine
-from .endpoint.http_server import Address
+from .endpoint.http.server import Address
 from .endpoint.service import Endpoint
 from .endpoint.settings import Settings
-from .endpoint.tenants import TenantSpec
+from .endpoint.tenancy.tenant import TenantSpec
 from .errors import InterfaceError
 from .options import EMBEDDED_OPTIONS, Options
 

@@ -19,8 +19,8 @@ LINKED = {"inline_threshold": 0, "chunk_size": "80kB"}
 SLOW = (
     "tests/cli/",
     "tests/backends/statement_api/",
-    "tests/endpoint/test_delivery.py",
-    "tests/endpoint/test_restarts.py",
+    "tests/endpoint/statements/test_delivery.py",
+    "tests/endpoint/statements/test_restarts.py",
     "tests/export/",
     "tests/faults/test_control.py",
     "tests/faults/test_lifetime.py",

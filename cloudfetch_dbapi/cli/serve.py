@@ -106,7 +106,7 @@ def _warn_of_repeats(flag: str, pairs: Sequence[tuple[str, str]]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..endpoint.http_server import Address
+    from ..endpoint.http.server import Address
     from ..endpoint.service import Endpoint
     from .tenants import open_tenants
 

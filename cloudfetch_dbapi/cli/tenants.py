@@ -13,9 +13,9 @@ from pathlib import Path
 from ..endpoint.engines.protocol import Engine
 from ..endpoint.settings import Limits
 from ..endpoint.stores import folder_of
-from ..endpoint.tenants import TenantSpec
+from ..endpoint.tenancy.tenant import TenantSpec
+from ..endpoint.tenancy.tenants_file import KEYS, read_tenants
 from ..errors import InterfaceError
-from .tenants_file import KEYS, read_tenants
 
 logger = logging.getLogger("cloudfetch.endpoint")
 

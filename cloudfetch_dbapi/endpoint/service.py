@@ -11,11 +11,11 @@ from shutil import rmtree
 
 from ..errors import Error, InterfaceError
 from ..options import is_loopback
-from .http_server import Address, HttpServer
-from .routes import make_app
+from .http.routes import make_app
+from .http.server import Address, HttpServer
 from .settings import Settings
 from .stores import open_store
-from .tenants import Tenant, TenantSpec
+from .tenancy.tenant import Tenant, TenantSpec
 
 logger = logging.getLogger("cloudfetch.endpoint")
 

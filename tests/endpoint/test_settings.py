@@ -9,7 +9,7 @@ import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.cli import serve
 from cloudfetch_dbapi.cli.tenants import open_tenants
 from cloudfetch_dbapi.endpoint.engines.duckdb import DuckDBEngine
-from cloudfetch_dbapi.endpoint.http_server import Address
+from cloudfetch_dbapi.endpoint.http.server import Address
 from cloudfetch_dbapi.endpoint.service import Endpoint
 from cloudfetch_dbapi.endpoint.settings import Settings
 from tests.support import cli

@@ -11,7 +11,7 @@ from subprocess import run
 import pytest
 
 from cloudfetch_dbapi import InterfaceError, OperationalError
-from cloudfetch_dbapi.endpoint.http_server import Address
+from cloudfetch_dbapi.endpoint.http.server import Address
 from cloudfetch_dbapi.endpoint.service import Endpoint
 from cloudfetch_dbapi.endpoint.settings import Settings
 from cloudfetch_dbapi.endpoint.stores import open_store

@@ -13,7 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from ..errors import InterfaceError
+from ...errors import InterfaceError
 
 _STOP_TIMEOUT = 2.0
 

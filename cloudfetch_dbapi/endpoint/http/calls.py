@@ -13,14 +13,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from ..contract.query import MAX_REQUEST_BYTES
-from ..errors import LIMIT_EXCEEDED, Error, sqlstate_of
-from ..options import is_loopback
-from .refusals import Busy, Refusal, TooLarge, Unauthenticated
+from ...contract.query import MAX_REQUEST_BYTES
+from ...errors import LIMIT_EXCEEDED, Error, sqlstate_of
+from ...options import is_loopback
+from ..refusals import Busy, Refusal, TooLarge, Unauthenticated
+from ..statements.results import Result
+from ..statements.submission import Json
+from ..tenancy.tenant import Tenant
 from .replies import Replies, to_bytes
-from .results import Result
-from .submission import Json
-from .tenants import Tenant
 
 
 @dataclass(frozen=True)

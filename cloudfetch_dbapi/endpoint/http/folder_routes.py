@@ -10,9 +10,9 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ..chunks.codec import MAX_DECODED_SIZE
-from ..errors import Error
-from .stores.folder import FolderStore
+from ...chunks.codec import MAX_DECODED_SIZE
+from ...errors import Error
+from ..stores.folder import FolderStore
 
 
 class _ChunkResponse(FileResponse):

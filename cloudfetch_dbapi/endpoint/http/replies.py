@@ -10,15 +10,15 @@ from datetime import datetime, timezone
 
 import pyarrow as pa
 
-from ..chunks.codec import checksum
-from ..chunks.manifest import schema_to_text
-from ..contract.parts import Link
-from ..errors import sqlstate_of
-from ..wire.column_types import write_column
-from .refusals import NotFound
-from .results import Format, Result, State
-from .stores.protocol import Store
-from .submission import Json
+from ...chunks.codec import checksum
+from ...chunks.manifest import schema_to_text
+from ...contract.parts import Link
+from ...errors import sqlstate_of
+from ...wire.column_types import write_column
+from ..refusals import NotFound
+from ..statements.results import Format, Result, State
+from ..statements.submission import Json
+from ..stores.protocol import Store
 
 PREFIX = "/api/2.0/sql"
 LINKS_A_PAGE = 32

@@ -10,11 +10,11 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from ..errors import CANCELLED, Error, InternalError, OperationalError
+from ...errors import CANCELLED, Error, InternalError, OperationalError
+from ..engines.protocol import ChunkTarget, Done, EngineSession, Piece, Rows, Staged
+from ..settings import Settings
 from .delivery import Delivery
-from .engines.protocol import ChunkTarget, Done, EngineSession, Piece, Rows, Staged
 from .results import Result, State
-from .settings import Settings
 from .shaping import INLINE_LIMIT, changed_rows, truncated, within_inline_limit
 from .staging import Load, read_staged
 from .storage import Storage

@@ -9,14 +9,14 @@ from functools import partial
 
 import pyarrow as pa
 
-from .._util.workers import Workers
-from ..arrow.cutting import cut
-from ..chunks import codec
-from ..chunks.manifest import StoredChunk
-from ..wire import to_text
-from .engines.protocol import Piece
+from ..._util.workers import Workers
+from ...arrow.cutting import cut
+from ...chunks import codec
+from ...chunks.manifest import StoredChunk
+from ...wire import to_text
+from ..engines.protocol import Piece
+from ..settings import Settings
 from .results import Format, Result
-from .settings import Settings
 from .storage import Storage
 
 

@@ -10,12 +10,12 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.routing import Route
 
+from ..refusals import NotFound, Refusal, Unauthenticated
+from ..statements.results import Format, State
+from ..statements.submission import Json, checked_id, field, parse_wait
+from ..tenancy.tenant import Tenant
 from .calls import Call, api_call, by_token, wait_until
-from .refusals import NotFound, Refusal, Unauthenticated
 from .replies import PREFIX
-from .results import Format, State
-from .submission import Json, checked_id, field, parse_wait
-from .tenants import Tenant
 
 
 def bulk_routes(tenants: Sequence[Tenant]) -> list[Route]:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from ..arrow.sql_types import typed_field
-from ..errors import LIMIT_EXCEEDED, OperationalError
-from .engines.protocol import Rows
+from ...arrow.sql_types import typed_field
+from ...errors import LIMIT_EXCEEDED, OperationalError
+from ..engines.protocol import Rows
 from .results import Result
 
 INLINE_LIMIT = 25 * 2**20

@@ -7,17 +7,17 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .._util.workers import Workers
-from ..errors import CANCELLED, CONNECTION_LOST, OUT_OF_RESOURCES
-from .engines.protocol import Engine
-from .production import Production
-from .refusals import Busy, NotFound, Refusal
-from .results import Result
-from .sessions import Session
-from .settings import Limits, Settings
-from .storage import Storage
-from .stores.protocol import Store
-from .submission import STATEMENT_ID, Submission
+from ..._util.workers import Workers
+from ...errors import CANCELLED, CONNECTION_LOST, OUT_OF_RESOURCES
+from ..engines.protocol import Engine
+from ..refusals import Busy, NotFound, Refusal
+from ..settings import Limits, Settings
+from ..statements.execution import Production
+from ..statements.results import Result
+from ..statements.sessions import Session
+from ..statements.storage import Storage
+from ..statements.submission import STATEMENT_ID, Submission
+from ..stores.protocol import Store
 
 _CLOSE_TIMEOUT = 10.0
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._util.workers import Workers
-from ..arrow import layout
-from ..chunks import codec
-from ..chunks.manifest import StoredChunk, schema_from_text, staged_name
-from ..contract.query import LOAD_MODES, LoadTarget
-from ..errors import IO_FAILED, OperationalError
-from .refusals import Refusal
-from .stores.protocol import Store
+from ..._util.workers import Workers
+from ...arrow import layout
+from ...chunks import codec
+from ...chunks.manifest import StoredChunk, schema_from_text, staged_name
+from ...contract.query import LOAD_MODES, LoadTarget
+from ...errors import IO_FAILED, OperationalError
+from ..refusals import Refusal
+from ..stores.protocol import Store
 
 
 @dataclass(frozen=True)

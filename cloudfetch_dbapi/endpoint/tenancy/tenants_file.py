@@ -14,9 +14,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._util import units
-from .._util.paths import local_path
-from ..errors import InterfaceError
+from ..._util import units
+from ..._util.paths import local_path
+from ...errors import InterfaceError
 
 logger = logging.getLogger("cloudfetch.endpoint")
 

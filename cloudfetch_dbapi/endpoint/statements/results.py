@@ -12,8 +12,8 @@ from enum import Enum
 
 import pyarrow as pa
 
-from ..chunks.manifest import Manifest, StoredChunk
-from ..errors import CANCELLED, Error
+from ...chunks.manifest import Manifest, StoredChunk
+from ...errors import CANCELLED, Error
 
 
 class State(str, Enum):

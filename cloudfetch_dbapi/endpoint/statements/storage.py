@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ..chunks import codec
-from ..chunks.manifest import STAGED_PREFIX, Manifest, StoredChunk, staged_name
-from ..contract.parts import Link
-from ..errors import OUT_OF_RESOURCES, Error, OperationalError
-from .engines.protocol import ChunkTarget
+from ...chunks import codec
+from ...chunks.manifest import STAGED_PREFIX, Manifest, StoredChunk, staged_name
+from ...contract.parts import Link
+from ...errors import OUT_OF_RESOURCES, Error, OperationalError
+from ..engines.protocol import ChunkTarget
+from ..settings import Settings
+from ..stores.protocol import Store, StoredObject
 from .results import Result
-from .settings import Settings
-from .stores.protocol import Store, StoredObject
 
 logger = logging.getLogger("cloudfetch.endpoint")
 

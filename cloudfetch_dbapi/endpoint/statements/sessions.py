@@ -6,9 +6,9 @@ import time
 import uuid
 from collections import deque
 
-from .._util.workers import Workers
-from .engines.protocol import EngineSession
-from .production import Production
+from ..._util.workers import Workers
+from ..engines.protocol import EngineSession
+from .execution import Production
 from .results import Result
 
 _REMEMBERED_IDS = 256

@@ -7,9 +7,9 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..contract.query import Query, check_limits
-from ..wire.parameters import decode_parameters
-from .refusals import Refusal
+from ...contract.query import Query, check_limits
+from ...wire.parameters import decode_parameters
+from ..refusals import Refusal
 from .results import Format
 from .staging import Load, parse_load
 

@@ -10,10 +10,10 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
-from cloudfetch_dbapi.endpoint.delivery import Delivery
-from cloudfetch_dbapi.endpoint.results import Result
 from cloudfetch_dbapi.endpoint.settings import Settings
-from cloudfetch_dbapi.endpoint.storage import Storage
+from cloudfetch_dbapi.endpoint.statements.delivery import Delivery
+from cloudfetch_dbapi.endpoint.statements.results import Result
+from cloudfetch_dbapi.endpoint.statements.storage import Storage
 from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
 from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE

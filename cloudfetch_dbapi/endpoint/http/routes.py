@@ -10,16 +10,16 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from .bulk_routes import bulk_routes
+from ..refusals import NotFound, Refusal
+from ..statements.results import Result, State
+from ..statements.submission import Json, field, parse_submission, parse_wait
+from ..stores.folder import FolderStore
+from ..stores.protocol import Store
+from ..tenancy.tenant import Tenant
 from .calls import Call, api_call, by_token, wait_until
 from .folder_routes import folder_routes
-from .refusals import NotFound, Refusal
+from .load_routes import bulk_routes
 from .replies import PREFIX
-from .results import Result, State
-from .stores.folder import FolderStore
-from .stores.protocol import Store
-from .submission import Json, field, parse_submission, parse_wait
-from .tenants import Tenant
 
 _QUICK_REQUEST = 20_000  # bytes; a larger one is parsed off the event loop
 

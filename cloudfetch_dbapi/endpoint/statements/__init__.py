@@ -1,0 +1,1 @@
+"""Statements: how they are submitted and executed, and how their results are stored."""

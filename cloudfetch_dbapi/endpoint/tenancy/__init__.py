@@ -1,0 +1,1 @@
+"""Tenants: their configuration, the checks that keep them apart, and what each one owns."""
