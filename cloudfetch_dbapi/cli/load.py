@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..contract.query import LOAD_MODES
-from ..load.csv_options import ALIASES
+from ..load.csv.options import ALIASES
 from .arguments import add_command, check_local, key_value
 from .connecting import add_connection_arguments, open_connection
 from .terminal import report

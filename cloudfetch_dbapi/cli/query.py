@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from .._util import units
 from ..errors import InterfaceError
-from ..export.formats.whole import whole_file
+from ..export.atomic_file import whole_file
 from .arguments import add_command, check_local, checked
 from .connecting import add_connection_arguments, open_connection, shows_progress
 from .sql_files import read_sql

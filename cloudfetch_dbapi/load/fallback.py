@@ -14,10 +14,10 @@ from .._session import Session
 from .._util.cancel import Stop
 from ..contract.query import LoadTarget
 from ..errors import Error, NotSupportedError
-from .casts import converting
 from .sources import Source
 from .tables import quote, run_sql
-from .targets import python_values
+from .values.casts import converting
+from .values.targets import python_values
 
 _MOST_PARAMETERS = 256  # Databricks' limit for a statement, the lowest of any server we know
 _TYPES = {

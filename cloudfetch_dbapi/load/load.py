@@ -17,7 +17,7 @@ from ..contract.query import LOAD_MODES, LoadTarget
 from ..contract.stats import Stats
 from ..errors import DataError, ProgrammingError
 from . import fallback, tables
-from .columns import Fitted
+from .fitting import Fitted
 from .sources import Source, open_source
 from .spool import Spool
 from .upload import Upload

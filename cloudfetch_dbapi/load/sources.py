@@ -19,10 +19,11 @@ import pyarrow.parquet as pq
 from .._util.paths import local_path
 from ..errors import IO_FAILED, DataError, OperationalError, ProgrammingError
 from ..options import Options
-from . import csv_files, frames, hive
-from .casts import Unfit
+from . import dataframes, hive
+from .csv.reader import read_csv_files
 from .upload import chunk_size
-from .widening import plain, wider
+from .values.casts import Unfit
+from .values.widening import plain, wider
 
 _CSV_SUFFIXES = (".csv", ".tsv", ".psv", ".txt")
 _PARQUET_MAGIC = b"PAR1"
@@ -49,7 +50,7 @@ def open_source(
         @contextmanager
         def open_csv(files: Sequence[Path]) -> Iterator[Source]:
             memory = options.memory_limit // 3
-            with csv_files.read(files, csv_options or {}, columns, memory) as (schema, batches):
+            with read_csv_files(files, csv_options or {}, columns, memory) as (schema, batches):
                 yield Source(schema, batches)
 
         is_left_to_reader = "hive_partitioning" in (csv_options or {})
@@ -75,10 +76,10 @@ def _in_memory(data: Any, size: int, columns: pa.Schema | None) -> Source:
     if isinstance(data, pa.RecordBatchReader):
         return Source(data.schema, _read_stream(data))
     if pandas and isinstance(data, pandas.DataFrame):
-        schema, batches, is_uniform = frames.from_pandas(data, size, columns)
+        schema, batches, is_uniform = dataframes.from_pandas(data, size, columns)
         return Source(schema, batches, len(data), is_uniform)
     if polars and isinstance(data, polars.DataFrame):
-        schema, batches, is_uniform = frames.from_polars(data, size, columns)
+        schema, batches, is_uniform = dataframes.from_polars(data, size, columns)
         return Source(schema, batches, len(data), is_uniform)
     if hasattr(data, "arrow_reader"):  # a cursor, whose errors would not cross the C interface
         return _in_memory(data.arrow_reader(), size, columns)
@@ -222,7 +223,7 @@ def _parquet_batches(
         with _reading(path), pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
             # The file tells only its encoded size, which may be a tiny part of the real one.
             if (first := next(file.iter_batches(_FIRST_ROWS), None)) is not None:
-                rows = frames.rows_in(size, len(first), first.nbytes)
+                rows = dataframes.rows_in(size, len(first), first.nbytes)
                 names = [n for n in first.schema.names if not n.startswith(_PANDAS_INDEX)]
                 for batch in file.iter_batches(rows):
                     yield hive.with_values(batch.select(names), values)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import xxhash
 
 from ...errors import InterfaceError, OperationalError
-from ..formats.whole import DRAFTS, whole_file
+from ..atomic_file import DRAFTS, whole_file
 from ..formats.writers import Batches
 from .plan import Plan, Source
 from .state import UNDATED, WHOLE, State, Unfinished, Written

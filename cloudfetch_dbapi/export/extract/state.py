@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InterfaceError
-from ..formats.whole import whole_file
+from ..atomic_file import whole_file
 from .periods import first_day
 
 VERSION = 1

@@ -12,10 +12,10 @@ import pyarrow as pa
 from ..arrow.sql_types import sql_type
 from ..errors import DataError, ProgrammingError
 from . import tables
-from .casts import Unfit, check_intervals, converting, exact
 from .sources import Source
-from .targets import prepare
-from .widening import declarable, plain, wider
+from .values.casts import Unfit, check_intervals, converting, exact
+from .values.targets import prepare
+from .values.widening import declarable, plain, wider
 
 # Types that travel as text or bytes, so that only their name tells them from those.
 _DISGUISED = re.compile(r"\b(UUID|JSON|VARIANT|BIT|BIGNUM|GEOMETRY|TIME WITH TIME ZONE)\b")

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..errors import DataError
-from .csv_forms import FRACTIONS, ISO_DATES, LOCAL_DATES, NUMBERS, Column, Form
-from .csv_options import Options, spell
+from ...errors import DataError
+from .notations import FRACTIONS, ISO_DATES, LOCAL_DATES, NUMBERS, Column, Form
+from .options import Options, spell
 
 _CODES = (Form.DIGIT_CODE, Form.PADDED_FRACTION, Form.WORD_CODE)
 _DATES = (Form.SHORT_YEAR, Form.EITHER_ORDER, Form.ONE_ORDER, Form.NAMED_MONTH, Form.ISO_DATE)

@@ -17,8 +17,8 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from ..arrow.sql_types import sql_type, typed_field
-from ..wire.parameters import MAX_DECIMAL_DIGITS, PLAIN_TYPES, plain_value
+from ...arrow.sql_types import sql_type, typed_field
+from ...wire.parameters import MAX_DECIMAL_DIGITS, PLAIN_TYPES, plain_value
 from . import casts, targets
 from .casts import Unfit, is_list
 from .json_text import to_json

@@ -19,11 +19,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import DataError, ProgrammingError
-from . import csv_doubts, csv_header, csv_options
-from .csv_doubts import Reading
-from .csv_forms import Column
-from .csv_options import DEFAULTS, Options, spell, without
+from ...errors import DataError, ProgrammingError
+from . import ambiguities, header
+from .ambiguities import Reading
+from .notations import Column
+from .options import DEFAULTS, Options, parse_csv_options, spell, without
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -58,11 +58,11 @@ _ADVICE = {
 
 
 @contextmanager
-def read(
+def read_csv_files(
     paths: Sequence[Path], options: Options, columns: pa.Schema | None, memory: int
 ) -> Iterator[tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]]:
     """`columns` are those of an existing table, whose types the text is then read as."""
-    given = csv_options.parse(options)
+    given = parse_csv_options(options)
     keep_empty_rows = given.pop("keep_empty_rows", False)
     threads = max(1, min(os.cpu_count() or 1, memory // _THREAD_MEMORY))
     with _duckdb(threads) as connection:
@@ -71,7 +71,7 @@ def read(
         tops = {path: _top(connection, path, given) for path in paths}
         least = threads * (_THREAD_MEMORY + max(map(_batch_memory, tops.values())))
         connection.execute(f"SET memory_limit = '{max(memory, least)}B'")
-        blank = [] if "header" in given else csv_header.blank_columns(tops[paths[0]])
+        blank = [] if "header" in given else header.blank_columns(tops[paths[0]])
         with closing(_open(connection, paths, tops, given, columns)) as reader:
             schema = pa.schema(field for field in reader.schema if field.name not in blank)
             yield schema, _batches(reader, paths, blank, keep_empty_rows)
@@ -116,7 +116,7 @@ def _open(
     by_name: dict[str, list[Reading]] = {}
     for reading in readings:
         by_name.setdefault(reading.column.name, []).append(reading)
-    types = {name: kind for name in by_name if (kind := csv_doubts.settle_type(by_name[name]))}
+    types = {name: kind for name in by_name if (kind := ambiguities.settle_type(by_name[name]))}
     options = {**DEFAULTS, "union_by_name": len(paths) > 1, **given}
     if types and isinstance(chosen := given.get("types", {}), Mapping):
         options["types"] = {**types, **chosen}
@@ -128,8 +128,8 @@ def _open(
             _check_lengths(connection, path, given, sorted(whole_lines))
         raise DataError(f"the rows of {_named(paths)} differ in length; {_LAYOUT_ADVICE}")
     for reading in readings:
-        csv_doubts.check_result(reading, reader.schema.field(reading.column.name).type)
-    csv_doubts.check_options_used(readings, reader.schema, given)
+        ambiguities.check_result(reading, reader.schema.field(reading.column.name).type)
+    ambiguities.check_options_used(readings, reader.schema, given)
     return reader
 
 
@@ -144,7 +144,7 @@ def _survey(
     delimiter = given.get("delim") or _delimiter(connection, path, top, given)
     marks = given.get("decimal_separator"), given.get("thousands")
     targets = {field.name.lower(): field.type for field in table or []}
-    chosen = csv_doubts.chosen_types(top.column_names, given)
+    chosen = ambiguities.chosen_types(top.column_names, given)
     readings = [
         Reading(path, delimiter, Column(name, *marks), given, kind, targets.get(name.lower()))
         for name, kind in zip(top.column_names, chosen, strict=True)
@@ -153,7 +153,7 @@ def _survey(
     for reading in readings:
         if reading.needs_more_values:
             reading.column.add(top[reading.column.name])
-            csv_doubts.check_dates(reading)  # DuckDB takes the order from the first rows
+            ambiguities.check_dates(reading)  # DuckDB takes the order from the first rows
     unsettled = [reading for reading in readings if reading.needs_more_values]
     if len(top) < _BATCH_ROWS or not unsettled:
         return readings
@@ -215,7 +215,7 @@ def _top(connection: DuckDBPyConnection, path: Path, given: Options) -> pa.Table
     if top.num_columns == 1:
         _check_one_column(connection, path, top, given, is_renamed)
     if "header" not in given and not is_renamed:
-        csv_header.check_header(path, top)
+        header.check_header(path, top)
     elif "header" not in given:
         _check_replaced_header(connection, path, given)
     return top
@@ -226,7 +226,7 @@ def _check_replaced_header(connection: DuckDBPyConnection, path: Path, given: Op
 
     with suppress(duckdb.Error):  # a file may be readable only with the user's columns
         own = _as_text(connection, path, without(given, "names", "columns", "auto_detect"))
-        csv_header.check_replaced_header(path, own.limit(0).to_arrow_table())
+        header.check_replaced_header(path, own.limit(0).to_arrow_table())
 
 
 def _check_one_column(

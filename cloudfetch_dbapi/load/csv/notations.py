@@ -10,7 +10,7 @@ from enum import Enum
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..wire.parameters import MAX_DECIMAL_DIGITS
+from ...wire.parameters import MAX_DECIMAL_DIGITS
 
 _MONTH = r"(0?[1-9]|1[0-2])"
 _MARK = r"[-/. ]"

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from ..arrow.sql_types import typed_field
 from ..errors import DataError
-from . import objects, tables
-from .casts import converting
+from . import tables
+from .values import objects
+from .values.casts import converting
 
 if TYPE_CHECKING:
     import pandas

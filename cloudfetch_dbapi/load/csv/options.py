@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from .._util import units
-from ..errors import ProgrammingError
+from ..._util import units
+from ...errors import ProgrammingError
 
 Options = Mapping[str, Any]
 
@@ -37,7 +37,7 @@ _FLAGS = ("header", "all_varchar", "null_padding", "keep_empty_rows", "store_rej
 _MARKS = ("decimal_separator", "thousands", "dateformat", "timestampformat")
 
 
-def parse(options: Options) -> dict[str, Any]:
+def parse_csv_options(options: Options) -> dict[str, Any]:
     """Return the user's options under their main names. DuckDB checks the rest."""
     if not isinstance(options, Mapping):
         raise ProgrammingError(f"csv_options must be a mapping, not {type(options).__name__}")

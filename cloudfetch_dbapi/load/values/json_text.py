@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from ..wire.parameters import plain_value
+from ...wire.parameters import plain_value
 from .casts import Unfit
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from ..errors import NotSupportedError
-from ..wire.parameters import MAX_DECIMAL_DIGITS
+from ...errors import NotSupportedError
+from ...wire.parameters import MAX_DECIMAL_DIGITS
 from .casts import Unfit, is_bytes, is_list, is_number, is_text
 
 _PLAINER = {

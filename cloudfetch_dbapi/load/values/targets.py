@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrow.sql_types import sql_type
+from ...arrow.sql_types import sql_type
 from . import casts
 from .casts import Unfit, exact, is_bytes, is_list, is_number, is_text, refuse
 from .json_text import to_json

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..errors import DataError
+from ...errors import DataError
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _VALUE = re.compile(r"-?\d[\d.,:/ -]*")

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrow import layout
-from ..errors import DataError
+from ...arrow import layout
+from ...errors import DataError
 
 
 class Unfit(ValueError):
