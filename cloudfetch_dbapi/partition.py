@@ -1,3 +1,5 @@
+"""`Partition`: a piece of a result that another process can read."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from . import _pickles
 from .contract.backend import Share
 from .contract.parts import LinkPart
 from .contract.single import SinglePart
@@ -21,7 +24,11 @@ if TYPE_CHECKING:
 
 
 class Partition:
-    """A run of a result's rows. It pickles, holds no login, and is read without a connection."""
+    """A range of a result's rows, as `Cursor.partitions` returns them.
+
+    A partition can be pickled and sent to another process or machine. It holds no login, and is
+    read without a connection.
+    """
 
     def __init__(self, share: Share, options: Options) -> None:
         self._share, self._options = share, options.without_login()
@@ -29,16 +36,24 @@ class Partition:
     def __repr__(self) -> str:
         return f"<Partition row_count={self.row_count}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return _pickles.dump(self._share, self._options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._share, self._options = _pickles.load(state)
+
     @property
     def row_count(self) -> int | None:
+        """The number of rows, or None if the server does not say."""
         return self._share.row_count
 
     @property
     def expires_at(self) -> float | None:
-        """When it stops being readable, in seconds since the epoch, if that is known."""
+        """The time when it stops being readable, in seconds since the epoch, if that is known."""
         return self._share.expires_at
 
     def read(self) -> pa.Table:
+        """Return the rows as an Arrow table."""
         return self._read(None)
 
     def read_pandas(self) -> pandas.DataFrame:

@@ -5,6 +5,7 @@ import pickle
 import re
 import time
 from operator import methodcaller
+from pathlib import Path
 from unittest import mock
 
 import pandas as pd
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import cloudfetch_dbapi
-from cloudfetch_dbapi import OperationalError, ProgrammingError
+from cloudfetch_dbapi import OperationalError, ProgrammingError, kit
 from cloudfetch_dbapi.net.http import HttpClient
 from cloudfetch_dbapi.net.retry import RetryPolicy
 from tests.support import eventually
@@ -188,3 +189,35 @@ def test_a_dask_frame_on_a_cluster_runs_the_query_once(linked_endpoint, proxy, t
         assert frame["late"].sum().compute() == sum(ALL[9001:])
         assert frame.compute()["i"].tolist() == ALL
     assert [request.sql for request in proxy.requests if request.sql] == [SQL, "COMMIT"]
+
+
+@pytest.mark.parametrize("name", ["unversioned", "version_1"])
+def test_stored_pickles_open(name):
+    partition = pickle.loads((Path(__file__).with_name("pickles") / f"{name}.pickle").read_bytes())
+    assert partition.read().to_pylist() == [{"n": 1, "s": "é"}]
+
+
+def test_the_released_paths_of_the_kits_classes_still_load():
+    for path in [b"parts\nLinkPart", b"single\nSinglePart", b"query\nQuery"]:
+        found = pickle.loads(b"ccloudfetch_dbapi.chunks.%b\n." % path)
+        assert found is getattr(kit, found.__name__)
+
+
+def test_a_pickle_names_no_private_class(linked_endpoint):
+    stored = pickle.dumps(partitions_of(linked_endpoint.url))
+    assert re.findall(rb"cloudfetch_dbapi[\w.]*", stored) == [b"cloudfetch_dbapi.partition"]
+
+
+def test_a_pickle_of_a_later_release_is_refused(cursor, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("cloudfetch_dbapi._pickles.VERSION", 2)
+        stored = pickle.dumps(cursor.execute(SQL).partitions())
+    with pytest.raises(cloudfetch_dbapi.InterfaceError, match="later release"):
+        pickle.loads(stored)
+
+
+def test_a_pickle_holds_no_login_of_a_proxy(proxied, proxy):
+    proxy.url = proxy.url.replace("://", "://ann:s3cret@")
+    stored = pickle.dumps(proxied().cursor().execute(SQL).partitions())
+    assert b"s3cret" not in stored
+    assert numbers(pickle.loads(stored)) == ALL
