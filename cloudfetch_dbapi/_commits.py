@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ._util.signals import is_interruption
+from ._util.cancel import is_interruption
 from .errors import OUTCOME_UNKNOWN, ROLLED_BACK, Error, OperationalError
 from .sql.effects import Effects
 

@@ -8,8 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from ._commits import CommitDoubt
 from ._databricks_config import apply_databricks_config
-from ._util.cancel import Stop, Stopped
-from ._util.signals import is_interruption, restoring_interruptions
+from ._util.cancel import CancelToken, is_interruption, restoring_interruptions
 from ._util.workers import Workers
 from .backends import open_backend
 from .contract.backend import Statement
@@ -26,7 +25,7 @@ class Session:
         self.lock = threading.Lock()  # one statement at a time
         self.executions: set[Execution] = set()
         self.doubt = CommitDoubt()
-        self._jobs: set[Stop] = set()
+        self._jobs: set[CancelToken] = set()
         options = apply_databricks_config(options)
         with ExitStack() as resources:
             if options.host is None:
@@ -41,16 +40,14 @@ class Session:
             self._resources = resources.pop_all()
 
     @contextmanager
-    def cancellable(self) -> Iterator[Stop]:
+    def cancellable(self) -> Iterator[CancelToken]:
         """Let a cancel or a close reach a job of several statements and uploads, at any point."""
-        self._jobs.add(stop := Stop())
+        self._jobs.add(cancel := CancelToken())
         try:
             with restoring_interruptions():
-                yield stop
-        except Stopped:
-            raise OperationalError("the statement was cancelled", sqlstate=CANCELLED) from None
+                yield cancel
         finally:
-            self._jobs.discard(stop)
+            self._jobs.discard(cancel)
 
     def commit(self) -> None:
         """Commit. The caller holds `lock`."""
@@ -63,8 +60,8 @@ class Session:
             self.backend.rollback()
 
     def stop_jobs(self) -> None:
-        for stop in list(self._jobs):
-            stop.set()
+        for cancel in list(self._jobs):
+            cancel.set()
 
     def release_results(self) -> None:
         self.stop_jobs()

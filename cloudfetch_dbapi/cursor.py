@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ._session import Execution
 from ._util import units
-from ._util.cancel import Stop
+from ._util.cancel import CancelToken
 from ._util.lifetime import Cleanup
 from .contract.backend import Backend, Statement
 from .contract.query import Parameters, Query
@@ -41,7 +41,7 @@ class Cursor:
         self._release: Callable[[], None] | None = None
         self._result: ResultSet | None = None
         self._streams = Streams()
-        self._job: Stop | None = None  # of the latest `executemany`
+        self._job: CancelToken | None = None  # of the latest `executemany`
         self._rowcount = -1
         self._closed = False
 
@@ -112,11 +112,11 @@ class Cursor:
         """Run a statement once for each set of parameters, many sets to a request."""
         self._reset()
         session, counts = self._connection._open_session(), []
-        with session.cancellable() as stop:
-            self._job = stop
+        with session.cancellable() as cancel:
+            self._job = cancel
             try:
                 for batch in in_batches(seq_of_parameters):
-                    counts.append(self._run_batch(operation, batch, stop))
+                    counts.append(self._run_batch(operation, batch, cancel))
             except Error as error:
                 # The earlier batches are stored, so it would be wrong to send them all again.
                 stores_each = self._connection.autocommit or session.options.flavour == "spark"
@@ -208,12 +208,12 @@ class Cursor:
     def setoutputsize(self, size: int, column: int | None = None) -> None:
         """Do nothing, as PEP 249 allows."""
 
-    def _run_batch(self, sql: str, batch: list[Parameters], stop: Stop) -> int:
+    def _run_batch(self, sql: str, batch: list[Parameters], cancel: CancelToken) -> int:
         from .load.many import insert_many
 
-        stop.check()
+        cancel.check()
         connection = self._connection
-        loaded = insert_many(connection._open_session(), sql, batch, connection.autocommit, stop)
+        loaded = insert_many(connection._open_session(), sql, batch, connection.autocommit, cancel)
         if loaded is not None:
             return loaded
         self._run_query(sql, batch)

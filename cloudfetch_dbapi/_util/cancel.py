@@ -1,58 +1,150 @@
-"""Ending a request from another thread, even while it is blocked on a socket."""
+"""Ending work early: by a cancel token from another thread, by a deadline, or by a signal."""
 
 from __future__ import annotations
 
+import copy
 import inspect
+import math
 import socket
+import sys
 import threading
+import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
+
+from ..errors import CANCELLED, Error, InterfaceError, OperationalError
 
 # A signal that lands on another thread, or just before a wait begins, does not end that wait.
 SIGNAL_TICK = 0.5  # seconds after which a waiting caller wakes, and so sees a Ctrl-C
 
 
-class Stopped(Exception):
-    """The request was stopped on purpose."""
+def cancelled_error(timeout: float | None = None) -> OperationalError:
+    """Make the error of a statement that was cancelled, by the user or after `timeout` seconds."""
+    cause = "" if timeout is None else f" after its timeout of {timeout:g} s"
+    return OperationalError(f"the statement was cancelled{cause}", sqlstate=CANCELLED)
 
 
-class Stop:
-    def __init__(self) -> None:
-        self._event = threading.Event()
-        self._lock = threading.Lock()
+def closed_error() -> InterfaceError:
+    """Make the error of a call whose cursor or connection was closed while it ran."""
+    return InterfaceError("the cursor or its connection was closed")
+
+
+class CancelToken:
+    """A request to end some work, shared by the threads that do it and those that may cancel it.
+
+    A token is set once, with a reason: the exception that the work then raises. With a `timeout`,
+    it is also set when that many seconds have passed. No timer runs, so that happens when somebody
+    next looks at the token or waits on it.
+    """
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self._timeout = timeout
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._reason: Exception | None = None
+        self._lock = threading.RLock()  # reentrant, as a signal handler may cancel
+        self._callbacks: dict[object, Callable[[], object]] = {}
         self._sockets: set[socket.socket] = set()
 
-    def set(self) -> bool:
-        """Stop the requests. Return whether any was on a socket, and so may still be reading."""
+    @property
+    def reason(self) -> Exception | None:
+        """The exception that `check` raises, or None while the token is not set."""
+        if self._reason is None and self._timeout is not None and not self.remaining():
+            self.set(cancelled_error(self._timeout))
+        return self._reason
+
+    @property
+    def is_set(self) -> bool:
+        """Whether the work is to end."""
+        return self.reason is not None
+
+    def set(self, reason: Exception | None = None) -> bool:
+        """Cancel the work. The first reason stays, and the default is `cancelled_error()`.
+
+        Return whether a socket was being watched, and so a thread may still be reading from it.
+        """
         with self._lock:
-            self._event.set()
-            for sock in self._sockets:
+            self._reason = self._reason or reason or cancelled_error()
+            sockets = list(self._sockets)
+            for sock in sockets:
                 with suppress(OSError):
                     # The plain method: a TLS socket's own would unwrap it under its reader.
                     socket.socket.shutdown(sock, socket.SHUT_RDWR)
-            return bool(self._sockets)
+        for key in list(self._callbacks):
+            self._run_callback(key)
+        return bool(sockets)
 
     def check(self) -> None:
-        if self._event.is_set():
-            raise Stopped from None
+        """Raise the reason, if the token is set."""
+        if (reason := self.reason) is not None:
+            # A copy, because a traceback on the token would keep each caller's data alive.
+            raise copy.copy(reason) from None
+
+    def remaining(self, longest: float = math.inf) -> float:
+        """Return the seconds until the deadline, but no more than `longest`."""
+        return max(0, min(longest, self._deadline - time.monotonic()))
+
+    def wait(self, seconds: float) -> bool:
+        """Wait until the token is set, for up to `seconds`. Return whether it is."""
+        woken = threading.Lock()
+        woken.acquire()
+        with self.calling(woken.release):
+            woken.acquire(timeout=min(self.remaining(seconds), threading.TIMEOUT_MAX))
+        return self.is_set
 
     def sleep(self, seconds: float) -> None:
-        self._event.wait(seconds)
+        """Sleep, and raise the reason as soon as the token is set."""
+        self.wait(seconds)
         self.check()
 
+    def add_callback(self, callback: Callable[[], object]) -> Callable[[], object]:
+        """Have `callback` called once when the token is set, or now if it is set already.
+
+        It runs on the thread that sets the token, and must not raise. Return a function that
+        removes it; a call that has begun by then goes on.
+        """
+        key = object()
+        self._callbacks[key] = callback
+        if self.is_set:
+            self._run_callback(key)
+        return lambda: self._callbacks.pop(key, None)
+
     @contextmanager
-    def watching(self, sock: socket.socket) -> Iterator[None]:
-        with self._lock:
-            self.check()
-            self._sockets.add(sock)
+    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Add a callback for the length of a block."""
+        remove = self.add_callback(callback)
         try:
             yield
         finally:
-            with self._lock:
-                self._sockets.remove(sock)
+            remove()
+
+    @contextmanager
+    def child(self, timeout: float | None = None) -> Iterator[CancelToken]:
+        """Yield a token that is set when this one is, and that can also be set alone."""
+        child = CancelToken(timeout)
+        if self._deadline < child._deadline:
+            child._timeout, child._deadline = self._timeout, self._deadline
+        with self.calling(lambda: child.set(self._reason)):
+            yield child
+
+    @contextmanager
+    def watching(self, sock: socket.socket) -> Iterator[None]:
+        """Shut a socket down if the token is set within the block, to wake a blocked thread."""
         self.check()
+        try:
+            with self._lock:
+                self._sockets.add(sock)
+            self.check()
+            yield
+        finally:
+            with self._lock:
+                self._sockets.discard(sock)
+        self.check()
+
+    def _run_callback(self, key: object) -> None:
+        if callback := self._callbacks.pop(key, None):  # one step, so only one thread gets it
+            callback()
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:
@@ -68,3 +160,27 @@ def raised_by_signal_handler(error: BaseException) -> bool:
         if any(argument is caller for argument in arguments):
             return True
     return False
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Return whether a backend's call was ended by Ctrl-C or a signal handler."""
+    return not isinstance(error, Error) or raised_by_signal_handler(error)
+
+
+@contextmanager
+def restoring_interruptions() -> Iterator[None]:
+    """Raise a handler's own exception in place of the PEP 249 error that it was turned into.
+
+    A handler can raise any class at any line, so code that translates `OSError` or `ValueError`
+    catches its exception too.
+    """
+    being_handled = sys.exc_info()[1]  # by the caller, so it has arrived already
+    try:
+        yield
+    except Error as error:
+        cause = error.__context__
+        while cause is not None and cause is not being_handled:
+            if raised_by_signal_handler(cause):
+                raise cause from None
+            cause = cause.__context__
+        raise

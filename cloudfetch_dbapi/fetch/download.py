@@ -12,7 +12,7 @@ from http.client import HTTPResponse
 
 import pyarrow as pa
 
-from .._util.cancel import Stop
+from .._util.cancel import CancelToken
 from ..chunks.codec import MAX_DECODED_SIZE, DamagedChunk
 from ..contract.parts import Link
 from ..net.http import HttpClient
@@ -38,7 +38,7 @@ class Request:
     twin: Request | None = None  # the other request of a hedged pair, while both run
     is_cancelled: bool = False
     began: float = field(default_factory=time.monotonic)
-    stop: Stop = field(default_factory=Stop)
+    cancel: CancelToken = field(default_factory=CancelToken)
 
     @property
     def position(self) -> int:
@@ -118,7 +118,7 @@ class ChunkDownload:
     def cancel(self, request: Request) -> None:
         request.is_cancelled = True
         # One that is on a socket stays until its thread ends, as it may still write to the buffer.
-        if not request.stop.set():
+        if not request.cancel.set():
             self.remove(request)
 
     def cancel_all(self) -> None:
@@ -136,7 +136,7 @@ class ChunkDownload:
             return progressed
 
         attempt = partial(self._get, request)
-        with_retries(attempt, self._links, self._http.policy, request.stop, on_fault)
+        with_retries(attempt, self._links, self._http.policy, request.cancel, on_fault)
 
     def _get(self, request: Request, link: Link) -> None:
         if not self.uses_ranges:
@@ -146,7 +146,7 @@ class ChunkDownload:
             headers["Range"] = f"bytes={request.position}-{request.end - 1}"
         stall = self._http.policy.stall
         with self._http.request(
-            "GET", link.url, headers, peer="store", stop=request.stop, timeout=stall
+            "GET", link.url, headers, peer="store", cancel=request.cancel, timeout=stall
         ) as response:
             if response.status == 416:
                 raise DamagedChunk("it is shorter than the server said")

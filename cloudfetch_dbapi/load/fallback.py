@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._session import Session
-from .._util.cancel import Stop
+from .._util.cancel import CancelToken
 from ..contract.query import LoadTarget
 from ..errors import Error, NotSupportedError
 from .sources import Source
@@ -46,10 +46,10 @@ def insert(
     session: Session,
     target: LoadTarget,
     source: Source,
-    stop: Stop,
+    cancel: CancelToken,
     report: Callable[[int, int], None],
 ) -> int:
-    writer = _Writer(session, target.autocommit, source, stop, report)
+    writer = _Writer(session, target.autocommit, source, cancel, report)
     if target.mode == "append":
         return writer.fill(target.table)
     if target.mode == "create":
@@ -70,7 +70,7 @@ class _Writer:
     session: Session
     autocommit: bool
     source: Source
-    stop: Stop
+    cancel: CancelToken
     report: Callable[[int, int], None]
 
     def quote(self, *parts: str) -> str:
@@ -98,7 +98,7 @@ class _Writer:
         step, rows, size = max(1, _MOST_PARAMETERS // len(names)), 0, 0
         for batch in self.source.batches:
             for start in range(0, len(batch), step):
-                self.stop.check()
+                self.cancel.check()
                 piece = batch.slice(start, step)
                 self.run(head + ", ".join([markers] * len(piece)), _values(piece))
                 rows, size = rows + len(piece), size + piece.nbytes

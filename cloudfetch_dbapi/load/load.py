@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._session import Session
-from .._util.cancel import Stop
+from .._util.cancel import CancelToken
 from ..chunks.manifest import StoredChunk
 from ..contract.backend import Staging
 from ..contract.query import LOAD_MODES, LoadTarget
@@ -36,7 +36,7 @@ def load(
     if mode not in LOAD_MODES:
         raise ProgrammingError(f"the mode must be 'append', 'create' or 'replace', not {mode!r}")
     target = LoadTarget(tables.parse_name(table), mode, autocommit)
-    with session.cancellable() as stop:
+    with session.cancellable() as cancel:
         columns = tables.columns_of(session, target.table, autocommit) if mode == "append" else None
         with open_source(data, csv_options, columns, session.options) as given:
             staging = session.backend.stage()
@@ -45,11 +45,11 @@ def load(
             with _progress(session, given) as report, closing(Spool()) as spool:
                 if staging is None:
                     # Reading it all first means that a bad value fails before the first INSERT.
-                    source = _read_whole(fitted, iter(fitted), spool, stop)
-                    return fallback.insert(session, target, source, stop, report)
+                    source = _read_whole(fitted, iter(fitted), spool, cancel)
+                    return fallback.insert(session, target, source, cancel, report)
                 # Only a source whose types may change can need its chunks again.
                 copies = None if given.is_uniform else spool
-                return _upload_fitted(session, staging, target, fitted, copies, stop, report)
+                return _upload_fitted(session, staging, target, fitted, copies, cancel, report)
 
 
 def through_store(
@@ -57,12 +57,12 @@ def through_store(
     staging: Staging,
     target: LoadTarget,
     source: Source,
-    stop: Stop,
+    cancel: CancelToken,
     report: Report = lambda rows, size: None,
 ) -> int:
     """Load a source whose batches all have its schema."""
     with _discarded_on_error(staging):
-        upload = Upload(staging, source.schema, session.options, session.http, stop)
+        upload = Upload(staging, source.schema, session.options, session.http, cancel)
         return _take_in(session, staging, target, source.schema, upload.run(source.batches, report))
 
 
@@ -72,7 +72,7 @@ def _upload_fitted(
     target: LoadTarget,
     fitted: Fitted,
     spool: Spool | None,
-    stop: Stop,
+    cancel: CancelToken,
     report: Report,
 ) -> int:
     """Upload the batches as they come. If one widens a type, start again from the spool.
@@ -90,21 +90,23 @@ def _upload_fitted(
             yield batch
 
     with _discarded_on_error(staging):
-        upload = Upload(staging, schema, session.options, session.http, stop, spool)
+        upload = Upload(staging, schema, session.options, session.http, cancel, spool)
         chunks = upload.run(until_widened(), report)
         if not wider:
             return _take_in(session, staging, target, schema, chunks)
     staging.discard()
     if spool is None or (fresh := session.backend.stage()) is None:
         raise DataError(f"the data's types change from {schema.types} to {fitted.schema.types}")
-    source = _read_whole(fitted, chain(wider, batches), spool, stop)
-    return through_store(session, fresh, target, source, stop, report)
+    source = _read_whole(fitted, chain(wider, batches), spool, cancel)
+    return through_store(session, fresh, target, source, cancel, report)
 
 
-def _read_whole(fitted: Fitted, rest: Iterator[pa.RecordBatch], spool: Spool, stop: Stop) -> Source:
+def _read_whole(
+    fitted: Fitted, rest: Iterator[pa.RecordBatch], spool: Spool, cancel: CancelToken
+) -> Source:
     """Add the remaining batches to the spool, and return all that it holds in the final schema."""
     for batch in rest:
-        stop.check()
+        cancel.check()
         spool.append(batch)
     return Source(fitted.schema, map(fitted.widen, spool))
 

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._session import Session
-from .._util.cancel import Stop
+from .._util.cancel import CancelToken
 from ..arrow.from_python import exact_table
 from ..contract.query import LoadTarget, Parameters
 from ..errors import ProgrammingError
@@ -48,7 +48,7 @@ class _Insert:
 
 
 def insert_many(
-    session: Session, sql: str, rows: Sequence[Parameters], autocommit: bool, stop: Stop
+    session: Session, sql: str, rows: Sequence[Parameters], autocommit: bool, cancel: CancelToken
 ) -> int | None:
     """Return the number of rows written, or None if they must be sent as parameters."""
     insert = _parse(sql, session.options.flavour)
@@ -64,7 +64,7 @@ def insert_many(
     schema = pa.schema(map(pa.Field.with_name, data.schema, names))
     source = Source(schema, pa.Table.from_arrays(data.columns, schema=schema).to_batches())
     target = LoadTarget(insert.table, "append", autocommit)
-    return through_store(session, staging, target, source, stop)
+    return through_store(session, staging, target, source, cancel)
 
 
 def _parse(sql: object, flavour: str) -> _Insert | None:

@@ -10,7 +10,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from .._util.cancel import Stop
+from .._util.cancel import CancelToken
 from .._util.workers import Workers
 from ..arrow.cutting import cut
 from ..chunks import codec
@@ -27,7 +27,7 @@ from .spool import Spool
 _LARGEST_CHUNK = 8_000_000  # a chunk is one request, so small ones keep every stream busy
 _COPIES = 3  # of a chunk while it is encoded: its batches, their stream and the LZ4 frame
 _SEND_SIZE = 2**18
-_TICK = 0.1  # seconds between looks at the stop and the progress
+_TICK = 0.1  # seconds between looks at the cancel token and the progress
 
 
 def chunk_size(options: Options) -> int:
@@ -43,11 +43,11 @@ class Upload:
         schema: pa.Schema,
         options: Options,
         http: HttpClient,
-        stop: Stop,
+        cancel: CancelToken,
         spool: Spool | None = None,
     ) -> None:
         self._spool = spool  # takes a copy of every chunk
-        self._staging, self._schema, self._http, self._stop = staging, schema, http, stop
+        self._staging, self._schema, self._http, self._cancel = staging, schema, http, cancel
         self._chunk_size = chunk_size(options)
         self._budget = options.memory_limit // 2
         # Spark's executors check the chunks, and have only Python's own library.
@@ -75,7 +75,7 @@ class Upload:
             with self._changed:
                 self._wait_for_room(self._budget + 1, report)
         except BaseException:
-            self._stop.set()
+            self._cancel.set()
             raise
         finally:
             # Waiting means that nothing is written after the clean-up.
@@ -87,7 +87,7 @@ class Upload:
         while True:
             if self._failure:
                 raise self._failure
-            self._stop.check()
+            self._cancel.check()
             report(self._rows, self._bytes)
             if not self._held or sum(self._held.values()) + size <= self._budget:
                 return
@@ -95,7 +95,7 @@ class Upload:
 
     def _guarded(self, step: Callable[..., None], *args: object) -> None:
         try:
-            self._stop.check()
+            self._cancel.check()
             step(*args)
         except BaseException as error:
             with self._changed:
@@ -121,11 +121,13 @@ class Upload:
         links = LinkKeeper(renew(), renew)
         with self._changed:
             while self._sending >= self._pace.streams:
-                self._stop.check()
+                self._cancel.check()
                 self._changed.wait(_TICK)
             self._sending += 1
         began = time.monotonic()
-        with_retries(partial(self._put, data), links, self._http.policy, self._stop, lambda: False)
+        with_retries(
+            partial(self._put, data), links, self._http.policy, self._cancel, lambda: False
+        )
         with self._changed:
             self._pace.record(len(data), time.monotonic() - began, self._sending)
             self._sending -= 1
@@ -141,7 +143,7 @@ class Upload:
         headers = {**link.headers, "Content-Length": str(len(data))}
         stall = self._http.policy.stall
         with self._http.request(
-            "PUT", link.url, headers, body, peer="store", stop=self._stop, timeout=stall
+            "PUT", link.url, headers, body, peer="store", cancel=self._cancel, timeout=stall
         ) as response:
             check_status(response, link)
             response.read(4096)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import urllib3
 
-from .._util.cancel import Stop, raised_by_signal_handler
+from .._util.cancel import CancelToken, raised_by_signal_handler
 from ..errors import CONNECTION_LOST, OperationalError
 from ..options import Options
 from .pools import Exchange, open_pool
@@ -56,7 +56,7 @@ class HttpClient:
         body: bytes | memoryview | Iterable[memoryview] | None = None,
         *,
         peer: str,
-        stop: Stop,
+        cancel: CancelToken,
         timeout: float,
     ) -> Iterator[HTTPResponse]:
         """Send one request, with no retry or redirect, and yield the reply with its body unread.
@@ -72,7 +72,7 @@ class HttpClient:
         response: Any = None
         reusable = False
         try:
-            with self._exchanging(origin, peer, stop) as exchange:
+            with self._exchanging(origin, peer, cancel) as exchange:
                 pool = self._pool(origin)
                 if pool.proxy and origin.scheme == "http":  # forwarded, not tunnelled
                     target, headers = url, headers | dict(pool.proxy_headers)
@@ -99,18 +99,18 @@ class HttpClient:
 
     @contextmanager
     def requests_session(
-        self, url: str, *, peer: str = "server", stop: Stop | None = None
+        self, url: str, *, peer: str = "server", cancel: CancelToken | None = None
     ) -> Iterator[requests.Session]:
         """Yield a requests session for the origin of `url`, with this client's settings.
 
-        As in `request`, the stop ends its calls, they are not logged, and faults raise `Transient`.
+        As in `request`, `cancel` ends its calls, none is logged, and faults raise `Transient`.
         """
         import requests  # slow to import
 
         origin = origin_of(url)
         proxy = proxy_for(origin, self._options)
         with (
-            self._exchanging(origin, peer, stop or Stop()),
+            self._exchanging(origin, peer, cancel or CancelToken()),
             open_pool(origin, proxy, lambda: self._tls) as pool,
             requests.Session() as session,
         ):
@@ -135,11 +135,11 @@ class HttpClient:
             pool.close()
 
     @contextmanager
-    def _exchanging(self, origin: Origin, peer: str, stop: Stop) -> Iterator[Exchange]:
+    def _exchanging(self, origin: Origin, peer: str, cancel: CancelToken) -> Iterator[Exchange]:
         self._refuse_downgrade(origin)
-        stop.check()
+        cancel.check()
         # Whatever broke one socket has probably broken those that were idle at the time too.
-        exchange = Exchange(stop, max(time.time() - IDLE_LIFE, self._last_fault.get(origin, 0)))
+        exchange = Exchange(cancel, max(time.time() - IDLE_LIFE, self._last_fault.get(origin, 0)))
         try:
             with exchange.running():
                 yield exchange
@@ -147,7 +147,7 @@ class HttpClient:
             cause = _first_cause(error)
             if raised_by_signal_handler(cause):
                 raise cause from None
-            stop.check()
+            cancel.check()
             self._last_fault[origin] = time.time()
             raise _translate(cause, f"the {peer} at {origin}", exchange.sent) from None
 

@@ -22,7 +22,7 @@ from urllib3.exceptions import LocationValueError
 from urllib3.util import wait_for_read
 from urllib3.util.ssltransport import SSLTransport
 
-from .._util.cancel import Stop, raised_by_signal_handler
+from .._util.cancel import CancelToken, raised_by_signal_handler
 from ..errors import InterfaceError
 from .routes import Origin
 
@@ -43,7 +43,7 @@ _SOCKET_OPTIONS = [
 class Exchange:
     """One request and its reply, as the pooled connection that carries them sees it."""
 
-    stop: Stop
+    cancel: CancelToken
     stale_before: float = 0  # a socket that was last used before this time is not used again
     sent: bool = False  # whether any byte of the request may have left
     sent_whole: bool = False
@@ -60,8 +60,8 @@ class Exchange:
             _exchange.reset(previous)
 
     def watch(self, sock: socket.socket) -> None:
-        """Let the stop shut a socket down, until the exchange ends."""
-        self._watched.enter_context(self.stop.watching(sock))
+        """Let the cancel token shut a socket down, until the exchange ends."""
+        self._watched.enter_context(self.cancel.watching(sock))
 
 
 # urllib3 has no way to pass an argument of one request on to the connection.
@@ -72,7 +72,7 @@ for _name in ("connection", "connectionpool", "response"):
 
 
 class PooledConnection(HTTPConnection):
-    """A connection that hands its socket to the stop of the exchange that uses it."""
+    """A connection that hands its socket to the cancel token of the exchange that uses it."""
 
     last_used = 0.0  # by the wall clock, as the monotonic one stands still while a laptop sleeps
 
@@ -104,11 +104,11 @@ class PooledConnection(HTTPConnection):
         sock = super()._new_conn() if is_socks else self._connect_socket()
         # A copy, because TLS takes the original's descriptor before the handshake begins.
         copy = self._while_connecting.enter_context(sock.dup())
-        self._while_connecting.enter_context(_exchange.get().stop.watching(copy))
+        self._while_connecting.enter_context(_exchange.get().cancel.watching(copy))
         return sock
 
     def _connect_socket(self) -> socket.socket:
-        """Connect as urllib3 does, but so that the stop can end the wait for a silent host."""
+        """Connect as urllib3 does, but so that a cancel can end the wait for a silent host."""
         addresses = socket.getaddrinfo(self._dns_host, self.port, type=socket.SOCK_STREAM)
         for tried, (family, kind, protocol, _, address) in enumerate(addresses, 1):
             try:
@@ -117,7 +117,7 @@ class PooledConnection(HTTPConnection):
                     for option in _SOCKET_OPTIONS:
                         sock.setsockopt(*option)
                     sock.settimeout(self.timeout)
-                    with _exchange.get().stop.watching(sock):
+                    with _exchange.get().cancel.watching(sock):
                         sock.connect(address)
                     on_failure.pop_all()
                 return sock

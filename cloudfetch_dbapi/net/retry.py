@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 
-from .._util.cancel import Stop
+from .._util.cancel import CancelToken
 from ..errors import OperationalError
 
 
@@ -47,8 +47,8 @@ class RetryPolicy:
 class Retries:
     """The failures of one operation since it last made progress. Time counts from the first."""
 
-    def __init__(self, policy: RetryPolicy, stop: Stop, sqlstate: str) -> None:
-        self._policy, self._stop, self._sqlstate = policy, stop, sqlstate
+    def __init__(self, policy: RetryPolicy, cancel: CancelToken, sqlstate: str) -> None:
+        self._policy, self._cancel, self._sqlstate = policy, cancel, sqlstate
         self.reset()
 
     def reset(self) -> None:
@@ -77,7 +77,7 @@ class Retries:
             if fault.retry_after:
                 message += f", as waiting {fault.retry_after:.0f} s more would exceed retry_timeout"
             raise OperationalError(message, sqlstate=self._sqlstate) from None
-        self._stop.sleep(delay)
+        self._cancel.sleep(delay)
 
 
 def is_transient(status: int) -> bool:

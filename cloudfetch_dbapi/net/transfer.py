@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from http.client import HTTPResponse
 
-from .._util.cancel import Stop
+from .._util.cancel import CancelToken
 from ..contract.parts import Link
 from ..errors import IO_FAILED, OperationalError
 from .http import origin_of
@@ -37,11 +37,11 @@ def with_retries(
     attempt: Callable[[Link], None],
     links: LinkKeeper,
     policy: RetryPolicy,
-    stop: Stop,
+    cancel: CancelToken,
     on_fault: Callable[[], bool],
 ) -> None:
     """Call `attempt` until it works. `on_fault` says whether the failed try made progress."""
-    retries = Retries(policy, stop, IO_FAILED)
+    retries = Retries(policy, cancel, IO_FAILED)
     refusals = 0
     while True:
         link, began = links.current(), time.monotonic()

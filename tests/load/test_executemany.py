@@ -7,7 +7,7 @@ from uuid import UUID
 import pytest
 
 from cloudfetch_dbapi import DataError, IntegrityError, ProgrammingError
-from cloudfetch_dbapi._util.cancel import Stop
+from cloudfetch_dbapi._util.cancel import CancelToken
 from cloudfetch_dbapi.load import many
 
 NOON = datetime(2024, 2, 29, 12, 0, 0, 5)
@@ -17,7 +17,7 @@ INSERT = "INSERT INTO t VALUES (?, ?)"
 @pytest.fixture
 def as_load(connection, monkeypatch):
     monkeypatch.setattr(many, "FEWEST_VALUES", 1)
-    return lambda sql, rows: many.insert_many(connection._session, sql, rows, True, Stop())
+    return lambda sql, rows: many.insert_many(connection._session, sql, rows, True, CancelToken())
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import trustme
 import urllib3
 
 import cloudfetch_dbapi as cf
-from cloudfetch_dbapi._util.cancel import Stop, Stopped
+from cloudfetch_dbapi._util.cancel import CancelToken
 from cloudfetch_dbapi.net import http as http_module
 from cloudfetch_dbapi.net.http import HttpClient
 from cloudfetch_dbapi.net.retry import Transient
@@ -103,9 +103,9 @@ def options(**given):
     return parse_options("cloudfetch://127.0.0.1", given)
 
 
-def send(http, url, method="GET", body=None, stop=None, timeout=20):
+def send(http, url, method="GET", body=None, cancel=None, timeout=20):
     with http.request(
-        method, url, {}, body, peer="store", stop=stop or Stop(), timeout=timeout
+        method, url, {}, body, peer="store", cancel=cancel or CancelToken(), timeout=timeout
     ) as reply:
         return reply.status, reply.read()
 
@@ -213,7 +213,9 @@ class TestIdleSockets:
     def test_they_have_tcp_keepalive(self, client):
         with (
             serving() as server,
-            client().request("GET", server.url, {}, peer="store", stop=Stop(), timeout=20) as reply,
+            client().request(
+                "GET", server.url, {}, peer="store", cancel=CancelToken(), timeout=20
+            ) as reply,
             socket.socket(fileno=os.dup(reply.fileno())) as sock,
         ):
             assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
@@ -249,13 +251,13 @@ class TestInterrupted:
         with silent_server(accepting=stage != "connect") as address:
             http = client(retry_timeout="1h", proxy=address if stage == "tunnel" else None)
             url = f"{'https' if stage in ('handshake', 'tunnel') else 'http'}://{address}"
-            yield lambda stop: send(http, url, stop=stop, timeout=3600)
+            yield lambda cancel: send(http, url, cancel=cancel, timeout=3600)
 
     def test_by_a_stop(self, wait):
-        stop = Stop()
-        threading.Thread(target=lambda: (self.blocked(stop), stop.set())).start()
-        with pytest.raises(Stopped):
-            wait(stop)
+        cancel = CancelToken()
+        threading.Thread(target=lambda: (self.blocked(cancel), cancel.set())).start()
+        with pytest.raises(cf.OperationalError, match="cancelled"):
+            wait(cancel)
 
     @pytest.mark.parametrize("kind", [TimeoutError, ConnectionResetError, ValueError])
     def test_by_a_signal_handler(self, wait, kind):
@@ -263,20 +265,20 @@ class TestInterrupted:
             raise kind("from the handler")
 
         def interrupt():
-            self.blocked(stop)
+            self.blocked(cancel)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
 
-        stop, previous = Stop(), signal.signal(signal.SIGUSR1, handler)
+        cancel, previous = CancelToken(), signal.signal(signal.SIGUSR1, handler)
         try:
             threading.Thread(target=interrupt).start()
             with pytest.raises(kind, match="from the handler"):
-                wait(stop)
+                wait(cancel)
         finally:
             signal.signal(signal.SIGUSR1, previous)
 
     @staticmethod
-    def blocked(stop):
-        eventually(lambda: stop._sockets)
+    def blocked(cancel):
+        eventually(lambda: cancel._sockets)
         time.sleep(0.1)
 
 

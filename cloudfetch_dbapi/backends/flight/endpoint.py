@@ -8,7 +8,7 @@ from bisect import bisect_left
 
 import pyarrow as pa
 
-from ..._util.cancel import Stop
+from ..._util.cancel import CancelToken
 from ...arrow.layout import validate_fully
 from ...contract.parts import Link
 from ...errors import CONNECTION_LOST, IO_FAILED, Error, NotSupportedError, OperationalError
@@ -63,17 +63,17 @@ class Endpoint:
             raise OperationalError("the server renewed a link without a URL", sqlstate=IO_FAILED)
         return Link(urls[self._renewals % len(urls)], _ACCEPT, self.expires_at)
 
-    def fresh_link(self, stop: Stop) -> Link:
+    def fresh_link(self, cancel: CancelToken) -> Link:
         """Renew the link, or failing that move on to its next URL."""
         self._renewals += 1
-        if (refusal := self.renew(stop)) and self.expires_within(0):
+        if (refusal := self.renew(cancel)) and self.expires_within(0):
             message = f"a link of the result has expired, and was not renewed: {refusal}"
             raise OperationalError(message, sqlstate=IO_FAILED)
         return self.link()
 
-    def renew(self, stop: Stop) -> Error | None:
+    def renew(self, cancel: CancelToken) -> Error | None:
         """Return the server's refusal, if any. The endpoint may be good all the same."""
-        retries = Retries(self.channels.policy, stop, CONNECTION_LOST)
+        retries = Retries(self.channels.policy, cancel, CONNECTION_LOST)
         request = messages.request("RenewFlightEndpoint", endpoint=self.message)
         while True:
             try:

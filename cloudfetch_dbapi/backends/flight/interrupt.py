@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ..._util.cancel import SIGNAL_TICK, Stop
+from ..._util.cancel import SIGNAL_TICK, CancelToken
 from ..._util.workers import Workers
 from ...errors import CANCELLED, Error, OperationalError
 
@@ -22,22 +22,22 @@ def cancelled() -> Error:
     return OperationalError("the statement was cancelled", sqlstate=CANCELLED)
 
 
-class Interrupt(Stop):
+class Interrupt(CancelToken):
     """Fires once, from any thread, or when one call takes longer than `timeout`."""
 
     def __init__(self, timeout: float | None) -> None:
         super().__init__()
         self.timeout = timeout
-        self._reason: Future[Error] = Future()
+        self._fired: Future[Error] = Future()
 
     def fire(self, reason: Error) -> None:
         with suppress(InvalidStateError):
-            self._reason.set_result(reason)
+            self._fired.set_result(reason)
         self.set()
 
     def check(self) -> None:
-        if self._reason.done():
-            raise self._reason.result() from None
+        if self._fired.done():
+            raise self._fired.result() from None
 
     def call(self, job: Callable[[], T], abort: Callable[[], None] | None = None) -> T:
         """Return what `job` does, or raise the reason. Without `abort`, the job is left behind."""
@@ -61,6 +61,6 @@ class Interrupt(Stop):
     def _wait_for(self, outcome: Future[Any]) -> bool:
         deadline = time.monotonic() + (self.timeout or math.inf)
         while (left := deadline - time.monotonic()) > 0:
-            if wait([outcome, self._reason], min(left, SIGNAL_TICK), FIRST_COMPLETED).done:
+            if wait([outcome, self._fired], min(left, SIGNAL_TICK), FIRST_COMPLETED).done:
                 return True
         return False

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from ..._util.cancel import Stop
+from ..._util.cancel import CancelToken
 from ..._util.tokens import LoginError, TokenCache, fits_header
 from ...errors import InterfaceError, OperationalError
 from ...net.http import HttpClient
@@ -23,7 +23,7 @@ _REFRESH_MARGIN = 60.0
 class Login(Protocol):
     """A source of bearer tokens, which threads share."""
 
-    def token(self, stop: Stop) -> str | None:
+    def token(self, cancel: CancelToken) -> str | None:
         """Return the token for a request. A fault that may pass raises `Transient`."""
 
     def discard(self, token: str | None) -> bool:
@@ -48,7 +48,7 @@ class FixedToken:
     def __init__(self, token: str | None) -> None:
         self._token = token
 
-    def token(self, stop: Stop) -> str | None:
+    def token(self, cancel: CancelToken) -> str | None:
         return self._token
 
     def discard(self, token: str | None) -> bool:
@@ -61,7 +61,7 @@ class FunctionToken:
     def __init__(self, function: Callable[[], object]) -> None:
         self._tokens = TokenCache(function)
 
-    def token(self, stop: Stop) -> str | None:
+    def token(self, cancel: CancelToken) -> str | None:
         return self._tokens.get()
 
     def discard(self, token: str | None) -> bool:
@@ -87,11 +87,11 @@ class ServicePrincipal:
         self._token: str | None = None
         self._refresh_at = 0.0
 
-    def token(self, stop: Stop) -> str | None:
+    def token(self, cancel: CancelToken) -> str | None:
         with self._lock:
             # The wall clock, as the monotonic one stands still while a laptop sleeps.
             if self._token is None or time.time() >= self._refresh_at:
-                self._refresh(stop)
+                self._refresh(cancel)
             return self._token
 
     def discard(self, token: str | None) -> bool:
@@ -100,18 +100,18 @@ class ServicePrincipal:
                 self._token = None
         return True
 
-    def _refresh(self, stop: Stop) -> None:
+    def _refresh(self, cancel: CancelToken) -> None:
         try:
-            self._token_url = self._token_url or self._discover(stop)
-            token, life = _read_grant(self._grant(self._token_url, stop))
+            self._token_url = self._token_url or self._discover(cancel)
+            token, life = _read_grant(self._grant(self._token_url, cancel))
         except OperationalError as error:
-            stop.check()
+            cancel.check()
             message = f"the login with client_id and client_secret failed: {error}"
             raise LoginError(message) from None
         self._token, self._refresh_at = token, time.time() + life - min(_REFRESH_MARGIN, life / 2)
 
-    def _discover(self, stop: Stop) -> str:
-        url = self._request("GET", self._address + _DISCOVERY_PATH, stop).get("token_endpoint")
+    def _discover(self, cancel: CancelToken) -> str:
+        url = self._request("GET", self._address + _DISCOVERY_PATH, cancel).get("token_endpoint")
         if not isinstance(url, str):
             raise OperationalError("the server names no token endpoint")
         # `allow_http_links` is for a store, and must not expose the secret.
@@ -119,14 +119,14 @@ class ServicePrincipal:
             raise OperationalError("the server uses TLS, but its token endpoint does not")
         return url
 
-    def _grant(self, url: str, stop: Stop) -> dict[str, Any]:
+    def _grant(self, url: str, cancel: CancelToken) -> dict[str, Any]:
         """Ask for a token with each scope in turn, until one is granted."""
         login = (self._client_id.encode(), self._secret.encode())
         refusals = []
         for scope in dict.fromkeys([self._scope, *_SCOPES]):
             form = {"grant_type": "client_credentials", "scope": scope}
             try:
-                reply = self._request("POST", url, stop, data=form, auth=login)
+                reply = self._request("POST", url, cancel, data=form, auth=login)
             except OAuthRefusal as refusal:
                 if refusal.code == "invalid_client":  # the secret is wrong, whatever the scope
                     raise
@@ -136,8 +136,10 @@ class ServicePrincipal:
                 return reply
         raise OperationalError("; ".join(refusals))
 
-    def _request(self, method: str, url: str, stop: Stop, **content: Any) -> dict[str, Any]:
-        with self._http.requests_session(url, peer="OAuth server", stop=stop) as session:
+    def _request(
+        self, method: str, url: str, cancel: CancelToken, **content: Any
+    ) -> dict[str, Any]:
+        with self._http.requests_session(url, peer="OAuth server", cancel=cancel) as session:
             response = session.request(
                 method, url, allow_redirects=False, timeout=self._http.policy.stall, **content
             )

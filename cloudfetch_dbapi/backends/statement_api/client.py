@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ..._util.cancel import Stop, Stopped
+from ..._util.cancel import CancelToken
 from ...contract.query import MAX_REQUEST_BYTES
 from ...errors import (
     CONNECTION_LOST,
@@ -18,7 +18,6 @@ from ...errors import (
     NOT_AUTHORIZED,
     OUT_OF_RESOURCES,
     Error,
-    InterfaceError,
     OperationalError,
     from_sqlstate,
     outcome_unknown,
@@ -88,7 +87,7 @@ class ApiClient:
         path: str,
         body: Mapping[str, object] | None = None,
         *,
-        stop: Stop | None = None,
+        cancel: CancelToken | None = None,
         wait: float = 0,
         reachable: bool = True,
         repeat_after: tuple[type[Transient], ...] = (Transient,),
@@ -100,22 +99,21 @@ class ApiClient:
         Unless the server has been `reachable` before, failing to connect is an error at once.
         If it `writes` and may have arrived, every failure has the SQLSTATE `OUTCOME_UNKNOWN`.
         """
-        data, stop = _encode(body), stop or Stop()
-        retries = Retries(self._policy, stop, CONNECTION_LOST)
+        data, cancel = _encode(body), cancel or CancelToken()
+        retries = Retries(self._policy, cancel, CONNECTION_LOST)
         may_have_arrived = False
         try:
-            with unless_closed():
-                while True:
-                    stop.check()
-                    try:
-                        return self._send(method, path, data, stop, wait + self._http.policy.stall)
-                    except Stopped:
-                        may_have_arrived = True
-                        raise
-                    except Transient as fault:
-                        may_have_arrived |= fault.delivered and not isinstance(fault, Postponed)
-                        _check_repeatable(fault, reachable, repeat_after)
-                        _pause(retries, fault)
+            while True:
+                cancel.check()
+                try:
+                    return self._send(method, path, data, cancel, wait + self._http.policy.stall)
+                except Error:
+                    may_have_arrived |= cancel.is_set
+                    raise
+                except Transient as fault:
+                    may_have_arrived |= fault.delivered and not isinstance(fault, Postponed)
+                    _check_repeatable(fault, reachable, repeat_after)
+                    _pause(retries, fault)
         except Error as error:
             # A refusal of a later try says nothing of an earlier one, nor does a garbled reply.
             if writes and (may_have_arrived or error.sqlstate == IO_FAILED):
@@ -127,29 +125,31 @@ class ApiClient:
     ) -> Error | None:
         """Make one brief try at a call whose failure is no error. Return a lasting failure."""
         try:
-            self._send(method, path, _encode(body), Stop(), _FAREWELL_TIMEOUT)
-        except (Transient, Stopped):
+            self._send(method, path, _encode(body), CancelToken(), _FAREWELL_TIMEOUT)
+        except Transient:
             pass
         except Error as error:
             return error
         return None
 
-    def _send(self, method: str, path: str, data: bytes | None, stop: Stop, timeout: float) -> Json:
+    def _send(
+        self, method: str, path: str, data: bytes | None, cancel: CancelToken, timeout: float
+    ) -> Json:
         def attempt(token: str | None) -> Json:
             headers = self._headers | ({"Authorization": f"Bearer {token}"} if token else {})
-            return self._exchange(method, self._base + path, headers, data, stop, timeout)
+            return self._exchange(method, self._base + path, headers, data, cancel, timeout)
 
-        token = self._token(stop)
+        token = self._token(cancel)
         try:
             return attempt(token)
         except OperationalError as error:
             if error.sqlstate != NOT_AUTHORIZED or not self._login.discard(token):
                 raise
-        return attempt(self._token(stop))
+        return attempt(self._token(cancel))
 
-    def _token(self, stop: Stop) -> str | None:
+    def _token(self, cancel: CancelToken) -> str | None:
         try:
-            return self._login.token(stop)
+            return self._login.token(cancel)
         except Transient as fault:
             if not fault.delivered:
                 raise
@@ -162,11 +162,11 @@ class ApiClient:
         url: str,
         headers: Mapping[str, str],
         data: bytes | None,
-        stop: Stop,
+        cancel: CancelToken,
         timeout: float,
     ) -> Json:
         with self._http.request(
-            method, url, headers, data, peer="endpoint", stop=stop, timeout=timeout
+            method, url, headers, data, peer="endpoint", cancel=cancel, timeout=timeout
         ) as response:
             text = response.read()
         reply = _decode(text)
@@ -207,14 +207,6 @@ class ApiClient:
             return from_sqlstate(said or message, sqlstate)
         message += f": {said or 'it does not speak the Statement API'}"
         return OperationalError(message, sqlstate=IO_FAILED if status < 300 else None)
-
-
-@contextmanager
-def unless_closed() -> Iterator[None]:
-    try:
-        yield
-    except Stopped:
-        raise InterfaceError("the cursor or its connection was closed") from None
 
 
 @contextmanager

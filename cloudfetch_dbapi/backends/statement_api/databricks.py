@@ -14,20 +14,20 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from ..._util.cancel import Stop
+from ..._util.cancel import CancelToken, cancelled_error, closed_error
 from ...contract.backend import Share, Statement
 from ...contract.parts import Part
 from ...contract.query import Query
 from ...errors import NotSupportedError
 from ...sql.spark_sql import is_read
 from .binding import Bound, bind
-from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome, unless_closed
+from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome
 from .columns import conform
 from .databricks_result import StandardResult, holds_result
 from .databricks_session import StandardSession
 from .deadline import Deadline
 from .keywords import has_small_result, is_query
-from .replies import cancelled_error, check_statement_id, check_status, has_ended, understood
+from .replies import check_statement_id, check_status, has_ended, understood
 from .transactions import ExplicitTransactions
 
 _HELD = 5  # seconds; the shortest time for which the API will hold a request
@@ -82,8 +82,8 @@ class StandardBackend:
             statement.close()
 
 
-class _RetryStop(Stop):
-    """A `Stop` that lets a cancel end the pause before a retry.
+class _RetryStop(CancelToken):
+    """A `CancelToken` that lets a cancel end the pause before a retry.
 
     `set` cannot serve for that: it also cuts off the request whose reply names the statement.
     """
@@ -125,7 +125,7 @@ class StandardStatement:
         self._is_read = self._query is None or is_read(self._query.sql)
         self._kept = self._query is None or self._query.keep
         self._result = StandardResult({}, self._get_chunk)
-        self._stop = _RetryStop(self._check_cancel)
+        self._cancel = _RetryStop(self._check_cancel)
         self._deadline = Deadline(None)
         self._stopping_since: float | None = None
         self._cancel_wanted = False
@@ -134,7 +134,7 @@ class StandardStatement:
 
     def run(self) -> None:
         self._deadline = Deadline(self._timeout)
-        with understood(), unless_closed(), self._deadline.explaining():
+        with understood(), self._deadline.explaining():
             if self._query is None:
                 self._accept(self._finish(self._get_status()))
             elif len(self._query.parameter_sets) == 1:
@@ -164,7 +164,7 @@ class StandardStatement:
             self._api.notify("POST", f"{self._path}/cancel", {})
 
     def close(self) -> None:
-        self._stop.set()
+        self._cancel.set(closed_error())
         self._result = StandardResult({}, self._get_chunk)
         self._release()
 
@@ -194,7 +194,7 @@ class StandardStatement:
             self._api.call,
             "POST",
             "/statements",
-            stop=self._stop,
+            cancel=self._cancel,
             wait=_HELD,
             repeat_after=(Postponed, Unavailable) if self._is_read else (Postponed,),
             writes=not self._is_read,
@@ -204,14 +204,14 @@ class StandardStatement:
     def _finish(self, reply: Json) -> Json:
         """Poll for as long as it takes: a warehouse may need minutes to start."""
         began = time.monotonic()
-        with awaiting_outcome(not self._is_read), understood(), unless_closed():
+        with awaiting_outcome(not self._is_read), understood():
             while not has_ended(reply["status"]):
                 if self._should_stop():
                     self.cancel()  # again at each poll, as the server may drop one
                     if self._is_read:  # a write may yet succeed, and is then reported so
                         raise cancelled_error()
                 pause = min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - began) / 4)
-                self._stop.rest(self._deadline.wait(pause))
+                self._cancel.rest(self._deadline.wait(pause))
                 reply = self._get_status()
                 self._stopping_since = None
         self._running = False
@@ -264,7 +264,7 @@ class StandardStatement:
             self._session.release(self._path)
 
     def _get_chunk(self, index: int) -> Json:
-        return self._api.call("GET", f"{self._path}/result/chunks/{index}", stop=self._stop)
+        return self._api.call("GET", f"{self._path}/result/chunks/{index}", cancel=self._cancel)
 
     def _get_status(self) -> Json:
-        return self._api.call("GET", self._path, stop=self._stop, wait=_HELD)
+        return self._api.call("GET", self._path, cancel=self._cancel, wait=_HELD)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from ..._util.cancel import Stop
+from ..._util.cancel import CancelToken, closed_error
 from ...chunks.codec import require_schema
 from ...chunks.manifest import StoredChunk, schema_from_text
 from ...contract.backend import Share
@@ -50,7 +50,7 @@ class EndpointStatement:
         self._autocommit = request is None or request["cloudfetch"]["autocommit"]
         self._is_undoable = has_transactions and not self._autocommit and self._effects.is_undoable
         self._path = f"/statements/{quote(self.id, safe='')}"
-        self._stop = Stop()
+        self._cancel = CancelToken()
         self._inline: InlinePart | None = None
         self._first_page: Json | None = None
         self._ended = False  # on the server
@@ -107,7 +107,7 @@ class EndpointStatement:
             self._api.call(*self._cancel_request)
 
     def close(self) -> None:
-        self._stop.set()
+        self._cancel.set(closed_error())
         self._inline = self._first_page = None
         if self._needs_release:
             self._needs_release = False
@@ -127,7 +127,9 @@ class EndpointStatement:
             self._cancel_once()
             return
         try:
-            self._api.call(*self._cancel_request, stop=self._stop, reachable=False, repeat_after=())
+            self._api.call(
+                *self._cancel_request, cancel=self._cancel, reachable=False, repeat_after=()
+            )
         except Error as error:
             if str(error).endswith(ROLLED_BACK):
                 raise error from None
@@ -153,7 +155,12 @@ class EndpointStatement:
         if self._effects.begins or not self._autocommit:
             self._on_transaction(True)  # until the reply says otherwise
         return self._api.call(
-            "POST", "/statements", request, stop=self._stop, wait=wait, writes=self._effects.writes
+            "POST",
+            "/statements",
+            request,
+            cancel=self._cancel,
+            wait=wait,
+            writes=self._effects.writes,
         )
 
     def _status(self, deadline: Deadline) -> Json:
@@ -232,4 +239,4 @@ class EndpointStatement:
         return read_link(reply["external_links"][0])
 
     def _call(self, method: str, path: str, body: Json | None, wait: float) -> Json:
-        return self._api.call(method, path, body, stop=self._stop, wait=wait)
+        return self._api.call(method, path, body, cancel=self._cancel, wait=wait)

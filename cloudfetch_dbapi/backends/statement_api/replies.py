@@ -9,9 +9,10 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
+from ..._util.cancel import cancelled_error
 from ...chunks import codec
 from ...contract.parts import InlinePart, Link
-from ...errors import CANCELLED, IO_FAILED, OperationalError, from_sqlstate
+from ...errors import IO_FAILED, OperationalError, from_sqlstate
 from ...wire.parameters import read_timestamp
 from .client import Json, sqlstate_in
 
@@ -41,10 +42,6 @@ def understood() -> Iterator[None]:
 def check_statement_id(statement_id: object) -> None:
     if not (isinstance(statement_id, str) and re.fullmatch(r"[\w-]+", statement_id, re.ASCII)):
         raise OperationalError(f"there is no such result: {statement_id!r} is no statement id")
-
-
-def cancelled_error() -> OperationalError:
-    return OperationalError("the statement was cancelled", sqlstate=CANCELLED)
 
 
 def has_ended(status: Json) -> bool:

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from cloudfetch_dbapi import OperationalError
-from cloudfetch_dbapi._util.cancel import Stop
+from cloudfetch_dbapi._util.cancel import CancelToken
 from cloudfetch_dbapi.backends.statement_api import databricks
 from cloudfetch_dbapi.net import retry
 from tests.backends.statement_api.warehouse import EVERYTHING, TOKEN, as_json, in_state, json_reply
@@ -24,11 +24,11 @@ def clock(monkeypatch):
     """The time of the retries, which passes only as they sleep."""
     clock = SimpleNamespace(now=0.0)
 
-    def sleep(stop, seconds):
+    def sleep(cancel, seconds):
         clock.now += seconds
 
     monkeypatch.setattr(retry, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(Stop, "sleep", sleep)
+    monkeypatch.setattr(CancelToken, "sleep", sleep)
     return clock
 
 
