@@ -1,4 +1,7 @@
-"""The endpoint inside this process. This is the only place where the driver imports it."""
+"""The embedded endpoint, which runs inside the client's process.
+
+This is the only module through which the driver imports the endpoint.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from ._util.paths import local_path
-from .endpoint.engines.duckdb import DuckDBEngine
+from .endpoint.engines.protocol import EngineConfig
+from .endpoint.engines.registry import DEFAULT_ENGINE, open_engine
 from .endpoint.http.server import Address
 from .endpoint.service import Endpoint
 from .endpoint.settings import Settings
@@ -23,7 +27,9 @@ from .options import EMBEDDED_OPTIONS, Options
 
 
 @dataclass
-class _Shared:
+class _SharedEndpoint:
+    """An embedded endpoint, with a count of the connections that share its database."""
+
     endpoint: Endpoint
     token: str
     given: dict[str, Any]
@@ -33,7 +39,7 @@ class _Shared:
 _OPTION_IN_PATH = re.compile(rf"[&;#, ]({'|'.join(field.name for field in fields(Options))})=")
 
 _lock = threading.Lock()
-_running: dict[str, _Shared] = {}
+_running: dict[str, _SharedEndpoint] = {}
 _held_by_parent: set[str] = set()
 
 
@@ -61,6 +67,7 @@ def embedded_endpoint(options: Options) -> Iterator[Options]:
 
 
 def _key(database: str) -> str:
+    """Return the name under which connections share a database: for a file, its real path."""
     if database in ("", ":memory:"):
         return f":memory:{secrets.token_hex()}"
     if database.startswith(":memory:"):
@@ -78,27 +85,29 @@ def _key(database: str) -> str:
     return path
 
 
-def _start(key: str, given: dict[str, Any]) -> _Shared:
+def _start(key: str, given: dict[str, Any]) -> _SharedEndpoint:
     if key in _held_by_parent:
         raise InterfaceError(
             "the parent of this forked process has the database open, and DuckDB would lose the "
             "writes made here; share a database between processes with `cloudfetch serve`"
         )
     settings = dict(given)
-    engine = DuckDBEngine(
-        ":memory:" if key.startswith(":memory:") else key,
-        allowed_folders=None,
+    config = EngineConfig(
+        database=":memory:" if key.startswith(":memory:") else key,
         read_only=settings.pop("read_only", False),
+        allowed_folders=None,
     )
+    engine = open_engine(DEFAULT_ENGINE, config)
     token = secrets.token_urlsafe()
     # Nobody else waits for this database, and a notebook's connection may rest for days.
     chosen = Settings(**settings, session_idle=float("inf"))
-    return _Shared(
+    return _SharedEndpoint(
         Endpoint([TenantSpec("default", engine, token)], chosen, Address()), token, given
     )
 
 
-def _disown() -> None:
+def _forget_after_fork() -> None:
+    """In a forked child, give up the parent's endpoints without closing them."""
     global _lock
     _lock = threading.Lock()
     _held_by_parent.update(_running)
@@ -109,4 +118,4 @@ def _disown() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,4 +1,4 @@
-"""`cloudfetch serve`."""
+"""The command `cloudfetch serve`, which runs an endpoint until it is signalled to stop."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING
 
 from .._util import units
 from .._util.paths import local_path
+from ..endpoint.engines.registry import DEFAULT_ENGINE, ENGINES
 from ..endpoint.settings import Settings
 from ..errors import InterfaceError
 from ..options import DEFAULT_PORT
 from .arguments import add_command, add_setting, checked, key_value
 
 if TYPE_CHECKING:
+    from ..endpoint.tenancy.config import ServeConfig
     from .arguments import Commands
 
 logger = logging.getLogger("cloudfetch.endpoint")
@@ -38,7 +40,9 @@ examples:
 def register(commands: Commands) -> None:
     parser = add_command(commands, "serve", "run a SQL endpoint", _EXAMPLES)
     parser.set_defaults(run=run)
-    add_setting(parser, "--host", "HOST", "address to listen on (127.0.0.1)", _filled, "127.0.0.1")
+    add_setting(
+        parser, "--host", "HOST", "address to listen on (127.0.0.1)", _not_blank, "127.0.0.1"
+    )
     add_setting(parser, "--port", "PORT", f"port ({DEFAULT_PORT}); 0 picks one", int, DEFAULT_PORT)
     add_setting(parser, "--tls-cert", "FILE", "certificate chain, in PEM", _file)
     add_setting(parser, "--tls-key", "FILE", "its private key, in PEM", _file)
@@ -46,10 +50,13 @@ def register(commands: Commands) -> None:
         parser, "--token", "TOKEN", "what clients must present; needed off loopback", _token
     )
     add_setting(parser, "--tenants", "FILE", "INI file of tenants, in place of --token", _file)
-    add_setting(parser, "--engine", "NAME", "duckdb (the default) or spark", default="duckdb")
+    engines = (f"{name} (the default)" if name == DEFAULT_ENGINE else name for name in ENGINES)
+    add_setting(parser, "--engine", "NAME", " or ".join(engines), default=DEFAULT_ENGINE)
     add_setting(parser, "--master", "URL", "Spark's master, or an sc:// address (local[*])")
     add_setting(parser, "--database", "FILE", "DuckDB file (in memory)", local_path)
-    add_setting(parser, "--store", "URL", "folder or bucket for chunks (a temporary one)", _filled)
+    add_setting(
+        parser, "--store", "URL", "folder or bucket for chunks (a temporary one)", _not_blank
+    )
     for flag, what in [
         ("--conf", "setting of the engine"),
         ("--store-option", "option of the store"),
@@ -66,10 +73,10 @@ def register(commands: Commands) -> None:
         default=[],
     )
     parser.add_argument("--read-only", action="store_true", help="refuse writes to the database")
-    _add_policy(parser)
+    _add_limits(parser)
 
 
-def _add_policy(parser: argparse.ArgumentParser) -> None:
+def _add_limits(parser: argparse.ArgumentParser) -> None:
     size, time, count = units.positive_size, units.duration, units.count
     add_setting(parser, "--inline-threshold", "SIZE", "smaller results go inline (1MB)", units.size)
     add_setting(parser, "--chunk-size", "SIZE", "chunk size before compression (20MB)", size)
@@ -82,19 +89,19 @@ def _add_policy(parser: argparse.ArgumentParser) -> None:
     add_setting(parser, "--max-stored-bytes", "SIZE", "a tenant's stored results (no limit)", size)
 
 
-def _filled(text: str) -> str:
-    """An unset shell variable gives a blank, which would turn off a login, TLS or loopback."""
+def _not_blank(text: str) -> str:
+    """Refuse a blank, as from an unset variable: it would turn off a login, TLS or loopback."""
     if not text.strip():
         raise ValueError("the value is blank; give one, or leave the flag out")
     return text
 
 
 def _file(text: str) -> str:
-    return local_path(_filled(text))
+    return local_path(_not_blank(text))
 
 
 def _token(text: str) -> str:
-    if not (_filled(text).isascii() and text.isprintable()) or text != text.strip():
+    if not (_not_blank(text).isascii() and text.isprintable()) or text != text.strip():
         raise ValueError("no client could send it: use printable ASCII, with no space at its ends")
     return text
 
@@ -105,10 +112,27 @@ def _warn_of_repeats(flag: str, pairs: Sequence[tuple[str, str]]) -> None:
         logger.warning("%s %s is given more than once; the last value counts", flag, key)
 
 
+def serve_config(arguments: argparse.Namespace) -> ServeConfig:
+    """Collect the flags that concern tenants and their engines."""
+    from ..endpoint.tenancy.config import ServeConfig, TenantConfig
+    from ..endpoint.tenancy.tenants_file import KEYS
+
+    return ServeConfig(
+        defaults=TenantConfig("default", **{key: getattr(arguments, key) for key in KEYS}),
+        tenants_file=arguments.tenants,
+        engine=arguments.engine,
+        engine_settings=dict(arguments.conf),
+        master=arguments.master,
+        store_url=arguments.store,
+        tls_key_file=arguments.tls_key or arguments.tls_cert,  # one file may hold both
+        read_ahead=arguments.read_ahead,
+    )
+
+
 def run(arguments: argparse.Namespace) -> None:
     from ..endpoint.http.server import Address
     from ..endpoint.service import Endpoint
-    from .tenants import open_tenants
+    from ..endpoint.tenancy.config import open_tenants
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("cloudfetch").setLevel(logging.INFO)
@@ -121,7 +145,7 @@ def run(arguments: argparse.Namespace) -> None:
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     address = Address(arguments.host, arguments.port, arguments.tls_cert, arguments.tls_key)
-    specs = open_tenants(arguments)
+    specs = open_tenants(serve_config(arguments))
 
     signals: list[int] = []  # no Event: a handler must take no lock, and a wait can miss it
     for number in (signal.SIGINT, signal.SIGTERM):

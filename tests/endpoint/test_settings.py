@@ -7,11 +7,11 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.cli import serve
-from cloudfetch_dbapi.cli.tenants import open_tenants
 from cloudfetch_dbapi.endpoint.engines.duckdb import DuckDBEngine
 from cloudfetch_dbapi.endpoint.http.server import Address
 from cloudfetch_dbapi.endpoint.service import Endpoint
 from cloudfetch_dbapi.endpoint.settings import Settings
+from cloudfetch_dbapi.endpoint.tenancy.config import open_tenants
 from tests.support import cli
 
 TENANT = "[a]\ntoken = SECRET\n"
@@ -39,7 +39,8 @@ def start(folder):
         parser = argparse.ArgumentParser()
         serve.register(parser.add_subparsers())
         arguments = parser.parse_args(["serve", *flags, *(FILE if tenants else [])])
-        opened.append(endpoint := Endpoint(open_tenants(arguments), Settings(), Address()))
+        specs = open_tenants(serve.serve_config(arguments))
+        opened.append(endpoint := Endpoint(specs, Settings(), Address()))
         url = f"cloudfetch://token:SECRET@127.0.0.1:{endpoint.port}"
         opened.append(connection := cf.connect(url, autocommit=True))
         return connection.cursor()

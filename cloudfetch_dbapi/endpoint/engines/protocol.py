@@ -15,6 +15,24 @@ Piece: TypeAlias = pa.RecordBatch | StoredChunk
 
 
 @dataclass(frozen=True)
+class EngineConfig:
+    """The options with which one tenant's engine is opened.
+
+    An engine refuses a restriction that it cannot enforce, and warns of an option that it ignores.
+    """
+
+    database: str | None = None
+    read_only: bool = False
+    allowed_folders: Sequence[str] | None = ()  # None lets SQL use any file of the process
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)  # the engine's own
+    master: str | None = field(default=None, repr=False)
+    # Whether the operator gave --tenants, --store and --read-ahead.
+    has_tenants_file: bool = False
+    has_store: bool = False
+    has_read_ahead: bool = False
+
+
+@dataclass(frozen=True)
 class ChunkTarget:
     """Where an engine whose tasks write their own chunks puts them."""
 

@@ -1,5 +1,18 @@
 """The DuckDB engine."""
 
+from __future__ import annotations
+
+from ..protocol import Engine, EngineConfig
 from .engine import DuckDBEngine
 
-__all__ = ["DuckDBEngine"]
+__all__ = ["DuckDBEngine", "open_engine"]
+
+
+def open_engine(config: EngineConfig) -> Engine:
+    """Open the configured database file, or a new database in memory."""
+    return DuckDBEngine(
+        config.database or ":memory:",
+        allowed_folders=config.allowed_folders,
+        read_only=config.read_only,
+        settings=config.settings,
+    )

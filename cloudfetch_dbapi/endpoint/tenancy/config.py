@@ -1,0 +1,146 @@
+"""The configuration of an endpoint's tenants, and the checks that keep them apart."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from ...errors import InterfaceError
+from ..engines.protocol import EngineConfig
+from ..engines.registry import open_engine
+from ..settings import Limits
+from ..stores import folder_of
+from .tenant import TenantSpec
+from .tenants_file import read_tenants
+
+logger = logging.getLogger("cloudfetch.endpoint")
+
+
+@dataclass(frozen=True, repr=False)
+class TenantConfig:
+    """One tenant's options. Apart from `name`, each is a key of the tenants file and a flag."""
+
+    name: str
+    token: str | None
+    database: str | None
+    read_only: bool
+    allow_folder: Sequence[str]
+    max_running: int | None
+    max_sessions: int | None
+    max_stored_bytes: int | None
+
+
+@dataclass(frozen=True, repr=False)
+class ServeConfig:
+    """The options of `cloudfetch serve` that decide who the tenants are and what they can reach."""
+
+    defaults: TenantConfig  # with no tenants file, this is the only tenant
+    tenants_file: str | None
+    engine: str
+    engine_settings: Mapping[str, str]
+    master: str | None
+    store_url: str | None
+    tls_key_file: str | None
+    read_ahead: int | None
+
+
+def open_tenants(config: ServeConfig) -> list[TenantSpec]:
+    """Read and check the tenants, and then open an engine for each."""
+    tenants = [_without_blank_folders(tenant) for tenant in _configured_tenants(config)]
+    _check_isolation(tenants, config)
+    for tenant in tenants:
+        _warn_of_surprises(tenant, config)
+    return [_open_tenant(tenant, config) for tenant in tenants]
+
+
+def _configured_tenants(config: ServeConfig) -> list[TenantConfig]:
+    defaults = config.defaults
+    if not config.tenants_file:
+        return [defaults]
+    if defaults.token or defaults.database:
+        raise InterfaceError("with --tenants, each token and database goes in the file")
+    sections = read_tenants(Path(config.tenants_file))
+    return [replace(defaults, name=name, **values) for name, values in sections.items()]
+
+
+def _open_tenant(tenant: TenantConfig, config: ServeConfig) -> TenantSpec:
+    engine_config = EngineConfig(
+        database=tenant.database,
+        read_only=tenant.read_only,
+        allowed_folders=tenant.allow_folder,
+        settings=config.engine_settings,
+        master=config.master,
+        has_tenants_file=bool(config.tenants_file),
+        has_store=config.store_url is not None,
+        has_read_ahead=bool(config.read_ahead),
+    )
+    engine = open_engine(config.engine, engine_config)
+    return TenantSpec(tenant.name, engine, tenant.token, _limits(tenant))
+
+
+def _limits(tenant: TenantConfig) -> Limits:
+    given = {field.name: getattr(tenant, field.name) for field in fields(Limits)}
+    return Limits(**{name: value for name, value in given.items() if value is not None})
+
+
+def _without_blank_folders(tenant: TenantConfig) -> TenantConfig:
+    """Drop blank folders, as from an unset variable: they would mean the working folder."""
+    folders = [folder for folder in tenant.allow_folder if folder.strip()]
+    if len(folders) < len(tenant.allow_folder):
+        logger.warning("a blank --allow-folder is ignored")
+    return replace(tenant, allow_folder=folders)
+
+
+def _database_file(tenant: TenantConfig) -> Path | None:
+    # DuckDB expands ~ in this path.
+    return Path(os.path.expanduser(tenant.database)).resolve() if tenant.database else None
+
+
+def _check_isolation(tenants: Sequence[TenantConfig], config: ServeConfig) -> None:
+    """Refuse a configuration in which a tenant could reach another's data, or the endpoint's."""
+    databases = [_database_file(tenant) for tenant in tenants if tenant.database]
+    if len({tenant.token for tenant in tenants}) < len(tenants):
+        raise InterfaceError("two tenants have the same token")
+    if len(set(databases)) < len(databases):
+        raise InterfaceError("two tenants have the same database")
+    shared = {
+        "the store": folder_of(config.store_url),
+        "the tenants file": config.tenants_file,
+        "the TLS key": config.tls_key_file,
+    }
+    if len(tenants) > 1:
+        settings = {name.lower(): value for name, value in config.engine_settings.items()}
+        parent = settings.get("temp_directory") or tempfile.gettempdir()
+        shared["other tenants' spill files"] = Path(parent, "cloudfetch-spill-")
+    for tenant in tenants:
+        others = {f"{t.name}'s database": _database_file(t) for t in tenants if t is not tenant}
+        for folder in tenant.allow_folder:
+            for what, path in (shared | others).items():
+                if path and _overlap(Path(folder).resolve(), Path(path).resolve()):
+                    raise InterfaceError(f"the allowed folder {folder} would let SQL reach {what}")
+
+
+def _warn_of_surprises(tenant: TenantConfig, config: ServeConfig) -> None:
+    """Point out settings that work, but probably not as they were meant."""
+    warnings = []
+    if tenant.database == "":
+        warnings.append("its database is blank, so its tables are in memory and will not be kept")
+    if config.defaults.read_only and not tenant.read_only:
+        warnings.append("it can write, as its read_only = false wins over --read-only")
+    database = _database_file(tenant)
+    for folder in tenant.allow_folder:
+        path = Path(folder).resolve()
+        if not path.is_dir():
+            warnings.append(f"the allowed folder {str(path)!r} does not exist")
+        elif tenant.read_only and database and database.is_relative_to(path):
+            warnings.append(f"it is read-only, but SQL can overwrite its database in {path}")
+    for warning in warnings:
+        logger.warning("tenant %s: %s", tenant.name, warning)
+
+
+def _overlap(first: Path, second: Path) -> bool:
+    return first.is_relative_to(second) or second.is_relative_to(first)
