@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias
 
 import pyarrow as pa
 
+from ..._util.cancel import CancelToken
 from ...chunks.manifest import StoredChunk
 from ...contract.query import LoadTarget, Query
 
@@ -69,23 +70,23 @@ class Staged:
 
 
 class EngineSession(Protocol):
-    """One thread at a time uses a session, `interrupt` apart.
+    """One connection to an engine. One thread at a time uses it.
 
     A result's `pieces` are exhausted or closed before the next statement runs. A commit or a
     rollback is the statement `COMMIT` or `ROLLBACK`, which does nothing outside a transaction.
+    Once another thread sets a statement's `cancel` token, the running call or the next step of
+    `pieces` raises. `Interrupter` and `Transaction` implement these rules.
     """
 
     @property
-    def in_transaction(self) -> bool: ...
+    def in_transaction(self) -> bool:
+        """Whether a transaction is open."""
 
-    def execute(self, query: Query, target: ChunkTarget | None) -> Rows | Done:
+    def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         """Run a statement; a write is complete on return. With no target, yield only batches."""
 
-    def load(self, target: LoadTarget, staged: Staged) -> Done:
+    def load(self, target: LoadTarget, staged: Staged, cancel: CancelToken) -> Done:
         """Write all the rows or none, matching columns by name. A failure keeps the old table."""
-
-    def interrupt(self) -> None:
-        """Make a running `execute`, or step of `pieces`, raise. Called until that has happened."""
 
     def close(self) -> None:
         """Roll back and end the session."""
@@ -103,3 +104,8 @@ class Engine(Protocol):
         """Open a session. `settings` are the API's `session_confs`; unknown ones are ignored."""
 
     def close(self) -> None: ...
+
+
+def time_zone_of(settings: Mapping[str, str]) -> str | None:
+    """Return the time zone that a session's settings ask for, if any."""
+    return next((value for key, value in settings.items() if key.lower() == "timezone"), None)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from ...errors import CANCELLED, Error, InternalError, OperationalError
+from ..._util.cancel import cancelled_error
+from ...errors import Error, InternalError
 from ..engines.protocol import ChunkTarget, Done, EngineSession, Piece, Rows, Staged
 from ..settings import Settings
 from .delivery import Delivery
@@ -21,8 +21,6 @@ from .storage import Storage
 from .submission import Submission
 
 logger = logging.getLogger("cloudfetch.endpoint")
-
-_INTERRUPT_INTERVAL = 0.02
 
 
 class Production:
@@ -39,10 +37,6 @@ class Production:
         self._query, self._load = submission.query, submission.load
         inline = submission.may_inline and not submission.query.keep
         self._threshold = settings.inline_threshold if inline else 0
-        self._engine: EngineSession | None = None  # set only while an interrupt would reach us
-        self._engine_lock = threading.Lock()
-        self._interrupting = False
-        self._paused = False
         self._may_touch_store = False
 
     def run(self, engine: EngineSession) -> None:
@@ -62,8 +56,7 @@ class Production:
 
     def _attempt(self, engine: EngineSession) -> Error | None:
         try:
-            self._engine = engine
-            with self._result.watched(self._on_change):
+            with self._result.watched(self._cancel_if_released):
                 self._produce(engine)
         except Error as error:
             # The traceback would keep the batches in its frames alive.
@@ -71,18 +64,19 @@ class Production:
         except Exception as error:
             logger.exception("statement %s met a fault in the endpoint", self._result.id)
             return InternalError(f"the endpoint failed: {type(error).__name__}: {error}")
-        finally:
-            with self._engine_lock:
-                self._engine = None
         return None
 
     def _produce(self, engine: EngineSession) -> None:
         result = self._result
-        self._check_wanted()
+        self._raise_if_unwanted()
         with result.changing():
             result.state = State.RUNNING
         load, query = self._load, self._query
-        outcome = self._run_load(engine, load) if load else engine.execute(query, self._target())
+        outcome: Rows | Done
+        if load:
+            outcome = self._run_load(engine, load)
+        else:
+            outcome = engine.execute(query, self._target(), result.cancel_token)
         if isinstance(outcome, Done) and outcome.affected_rows is not None and not self._extended:
             outcome = changed_rows(query.sql, outcome.affected_rows)
         if isinstance(outcome, Done):
@@ -108,50 +102,36 @@ class Production:
     def _run_load(self, engine: EngineSession, load: Load) -> Done:
         place = self._storage.target(self._result, 0)
         read = partial(read_staged, self._storage.store, place.folder, load, self._settings.writers)
-        return engine.load(load.target, Staged(load.schema, load.chunks, place, read))
+        staged = Staged(load.schema, load.chunks, place, read)
+        return engine.load(load.target, staged, self._result.cancel_token)
 
     def _deliver(self, rows: Rows, in_transaction: bool) -> None:
         result = self._result
         with result.changing():
             result.schema, result.in_transaction = rows.schema, in_transaction
         self._may_touch_store = True
-        delivery = Delivery(result, self._storage, self._settings, self._threshold, self._go_on)
+        delivery = Delivery(
+            result, self._storage, self._settings, self._threshold, self._between_pieces
+        )
         delivery.deliver(self._shaped(rows.pieces))
         with result.changing():
             result.row_count = result.row_count or result.offsets[-1]
 
-    def _go_on(self) -> None:
-        # A paused query is ended by closing it, which spares its transaction.
-        self._paused = True
+    def _between_pieces(self) -> None:
+        """Pause for a slow reader. A paused query is closed, which spares its transaction."""
         self._result.wait_for_reader(self._settings.read_ahead)
-        self._check_wanted()
-        self._paused = False
+        self._raise_if_unwanted()
 
-    def _check_wanted(self) -> None:
-        if self._result.cancel_wanted or self._result.released:
-            raise OperationalError("the statement was cancelled", sqlstate=CANCELLED)
+    def _raise_if_unwanted(self) -> None:
+        self._result.cancel_token.check()
+        if self._result.released:
+            raise cancelled_error()
 
-    def _on_change(self) -> None:
-        result = self._result
+    def _cancel_if_released(self) -> None:
         # An interrupt aborts a transaction, so a mere release interrupts only outside one.
-        harmless = self._query.autocommit and not result.in_transaction
-        if result.cancel_wanted or (result.released and harmless):
-            with self._engine_lock:
-                started, self._interrupting = self._interrupting, True
-            if not started:
-                threading.Thread(
-                    target=self._interrupt, name="cloudfetch-cancel", daemon=True
-                ).start()
-
-    def _interrupt(self) -> None:
-        # Again and again: an engine drops an interrupt that comes just before its query starts.
-        while True:
-            with self._engine_lock:
-                if self._engine is None:
-                    return
-                if not self._paused:
-                    self._engine.interrupt()
-            time.sleep(_INTERRUPT_INTERVAL)
+        result = self._result
+        if result.released and self._query.autocommit and not result.in_transaction:
+            result.cancel_token.set()
 
 
 def _log(result: Result, seconds: float) -> None:

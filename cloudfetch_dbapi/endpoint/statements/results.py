@@ -12,6 +12,7 @@ from enum import Enum
 
 import pyarrow as pa
 
+from ..._util.cancel import CancelToken
 from ...chunks.manifest import Manifest, StoredChunk
 from ...errors import CANCELLED, Error
 
@@ -50,7 +51,7 @@ class Result:
         self.offsets = [0]  # the first row of each chunk, and the row after the last
         self.stored_bytes = 0
         self.manifest: Manifest | None = None  # once it is kept in the store
-        self.cancel_wanted = False
+        self.cancel_token = CancelToken()
         self.released = False
         self.used_at = time.time()
         self._life = life
@@ -127,7 +128,7 @@ class Result:
 
     def cancel(self) -> None:
         with self.changing():
-            self.cancel_wanted = True
+            self.cancel_token.set()
 
     def release(self) -> bool:
         """Return whether it has ended, so that its files are the caller's to delete."""
@@ -147,7 +148,7 @@ class Result:
 
     def wait_for_reader(self, read_ahead: int) -> None:
         def may_go_on() -> bool:
-            if not self._paced or self.cancel_wanted or self.released:
+            if not self._paced or self.cancel_token.is_set or self.released:
                 return True
             return sum(chunk.decoded_size for chunk in self.chunks[self._linked :]) < read_ahead
 

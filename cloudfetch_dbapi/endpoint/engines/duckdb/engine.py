@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ....errors import CONNECTION_LOST, NotSupportedError, OperationalError
+from ..protocol import time_zone_of
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -86,7 +87,7 @@ class DuckDBEngine:
         from .failures import translated
         from .session import DuckDBSession
 
-        zone = next((value for key, value in settings.items() if key.lower() == "timezone"), None)
+        zone = time_zone_of(settings)
         with self._lock, translated():
             if self._root is None:
                 raise OperationalError("the database is closed", sqlstate=CONNECTION_LOST)

@@ -5,23 +5,26 @@ from __future__ import annotations
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 import duckdb
 
+from ...._util.cancel import CancelToken
 from ....contract.query import LoadTarget, Parameters, Query
 from ....errors import (
-    CANCELLED,
-    TRANSACTION_ABORTED,
     DataError,
     InternalError,
-    OperationalError,
     ProgrammingError,
 )
+from ..interrupts import Interrupter
 from ..protocol import ChunkTarget, Done, Piece, Rows, Staged
+from ..transactions import Transaction
 from . import binding, inserts, loads, statements
 from .failures import translated
 from .results import Result
 from .text import colon_markers, identifier, with_dollar_names, words
+
+_INTERRUPT_INTERVAL = 0.02
 
 
 class DuckDBSession:
@@ -35,12 +38,10 @@ class DuckDBSession:
     ) -> None:
         self._sandboxed = sandboxed
         self._connection = connection
-        self._in_transaction = False
-        self._last_failure = ""  # in this transaction
+        self._transaction = Transaction(connection.execute, partial(_is_aborted, connection))
+        self._interrupter = Interrupter(partial(_interrupt, connection), _INTERRUPT_INTERVAL)
+        self._cancel = CancelToken()  # of the latest statement
         self._result: Result | None = None
-        self._cancelled = False
-        self._interruptible = False
-        self._lock = threading.Lock()  # guards the two flags above
         self._busy = threading.RLock()  # held while a thread is using the connection
         try:
             self._configure(catalog, schema, time_zone)
@@ -50,11 +51,11 @@ class DuckDBSession:
 
     @property
     def in_transaction(self) -> bool:
-        return self._in_transaction
+        return self._transaction.is_open
 
-    def execute(self, query: Query, target: ChunkTarget | None = None) -> Rows | Done:
-        self._cancelled = False
+    def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         with self._busy, translated():
+            self._cancel = cancel
             self._close_result()
             script = self._parse(query)
             if not script or not query.parameter_sets:
@@ -69,26 +70,19 @@ class DuckDBSession:
         next(pieces)  # a generator that has not started would skip its clean-up when closed
         return Rows(outcome.schema, pieces)
 
-    def load(self, target: LoadTarget, staged: Staged) -> Done:
-        self._cancelled = False
+    def load(self, target: LoadTarget, staged: Staged, cancel: CancelToken) -> Done:
         with self._busy, translated():
+            self._cancel = cancel
             self._close_result()
-            with self._transaction(target.autocommit), self._running():
+            with self._transaction.atomic(target.autocommit), self._running():
                 return loads.run(self._connection, target, staged)
-
-    def interrupt(self) -> None:
-        with self._lock:
-            self._cancelled = True
-            if self._interruptible:
-                with suppress(duckdb.ConnectionException):  # closed meanwhile
-                    self._connection.interrupt()
 
     def close(self) -> None:
         # The engine closes its sessions from any thread, and they may be running.
-        while not self._busy.acquire(timeout=0.02):
-            self.interrupt()
+        while not self._busy.acquire(timeout=_INTERRUPT_INTERVAL):
+            self._cancel.set()
         try:
-            self._in_transaction = False
+            self._transaction.abandon()
             with translated(), closing(self._connection):
                 self._close_result()
         finally:
@@ -105,20 +99,14 @@ class DuckDBSession:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """Let `interrupt` reach DuckDB. It never reaches a BEGIN, a COMMIT or a ROLLBACK."""
-        with self._lock:
-            if self._cancelled:
-                raise OperationalError("the statement was cancelled", sqlstate=CANCELLED)
-            self._interruptible = True
-        try:
-            yield
-        except Exception as error:
-            if "transaction is aborted" not in str(error):
-                self._last_failure = str(error).partition("\n")[0]
-            raise
-        finally:
-            with self._lock:
-                self._interruptible = False
+        """Let a cancel interrupt the block, which is never a BEGIN, a COMMIT or a ROLLBACK."""
+        with self._interrupter.interruptible(self._cancel):
+            try:
+                yield
+            except Exception as error:
+                if "transaction is aborted" not in str(error):
+                    self._transaction.note_failure(error)
+                raise
 
     # Statements
 
@@ -150,8 +138,8 @@ class DuckDBSession:
                 self._control(statement)
                 outcome = Done()
                 continue
-            if not (autocommit or self._in_transaction) and statements.needs_transaction(statement):
-                self._begin()
+            if not (autocommit or self.in_transaction) and statements.needs_transaction(statement):
+                self._transaction.begin()
             run = statements.run if statement is script[-1] else statements.run_for_effect
             with self._running():
                 outcome = run(self._connection, statement, binding.bind(self._connection, values))
@@ -167,7 +155,7 @@ class DuckDBSession:
         markers = statement.named_parameters
         rows = [binding.select(markers, parameters) for parameters in query.parameter_sets]
         counts: list[int | None] = []
-        with self._transaction(query.autocommit):
+        with self._transaction.atomic(query.autocommit):
             try:
                 for step in inserts.steps(self._connection, statement, rows):
                     with self._running():
@@ -201,70 +189,35 @@ class DuckDBSession:
 
     # Transactions
 
-    @contextmanager
-    def _transaction(self, autocommit: bool) -> Iterator[None]:
-        """Join the open transaction, or open one that a failure rolls back."""
-        if self._in_transaction:
-            yield
-            return
-        self._begin()
-        try:
-            yield
-        except BaseException:
-            self._rollback()
-            raise
-        if autocommit:
-            self._commit()
-
     def _control(self, statement: duckdb.Statement) -> None:
+        """Run the user's own BEGIN, COMMIT or ROLLBACK."""
         verb, *modes = words(statement.query)
         if verb in ("commit", "end"):
-            self._commit()
+            self._transaction.commit()
         elif verb in ("rollback", "abort"):
-            self._rollback()
-        elif not self._in_transaction:
-            self._begin(statement.query)
-        elif "read" in modes:  # a plain BEGIN in a transaction does nothing, as in PostgreSQL
+            self._transaction.rollback()
+        elif self.in_transaction and "read" in modes:  # the mode could not take effect
             raise InternalError("a transaction is already open", sqlstate="25001")
-
-    def _begin(self, sql: str = "BEGIN") -> None:
-        self._connection.execute(sql)
-        self._in_transaction, self._last_failure = True, ""
-
-    def _commit(self) -> None:
-        if not self._in_transaction:
-            return
-        if self._is_aborted():  # DuckDB's COMMIT would roll back and report success
-            self._rollback()
-            cause = f" ({self._last_failure})" if self._last_failure else ""
-            raise InternalError(
-                "the transaction was rolled back, because a statement in it failed or was "
-                f"cancelled; none of its changes were stored{cause}",
-                sqlstate=TRANSACTION_ABORTED,
-            )
-        try:
-            self._connection.execute("COMMIT")
-        except BaseException:
-            with suppress(duckdb.Error):  # a failed commit has usually ended it already
-                self._rollback()
-            raise
-        self._in_transaction = False
-
-    def _rollback(self) -> None:
-        if self._in_transaction:
-            self._in_transaction = False
-            self._connection.execute("ROLLBACK")
+        else:
+            self._transaction.begin(statement.query)
 
     def _abort(self) -> None:
+        """Make the open transaction fail, so that it cannot be committed."""
         with suppress(duckdb.Error):
             self._connection.execute("SELECT error('abort the transaction')").fetchall()
 
-    def _is_aborted(self) -> bool:
-        try:
-            self._connection.execute("SELECT 1").fetchall()
-        except duckdb.TransactionException:
-            return True
-        return False
+
+def _is_aborted(connection: duckdb.DuckDBPyConnection) -> bool:
+    try:
+        connection.execute("SELECT 1").fetchall()
+    except duckdb.TransactionException:
+        return True
+    return False
+
+
+def _interrupt(connection: duckdb.DuckDBPyConnection) -> None:
+    with suppress(duckdb.ConnectionException):  # it has been closed meanwhile
+        connection.interrupt()
 
 
 def _values(script: Sequence[duckdb.Statement], parameters: Parameters) -> list[binding.Bound]:

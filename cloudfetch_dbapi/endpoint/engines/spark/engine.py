@@ -9,6 +9,7 @@ from pyspark import cloudpickle
 
 import cloudfetch_dbapi
 
+from ..protocol import time_zone_of
 from .clusters import Application, Cluster, ConnectServer
 from .failures import translated
 from .session import SparkSession
@@ -35,7 +36,7 @@ class SparkEngine:
     def connect(
         self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
     ) -> SparkSession:
-        zone = next((value for key, value in settings.items() if key.lower() == "timezone"), None)
+        zone = time_zone_of(settings)
         with translated():
             return SparkSession(self._cluster.attach(), catalog, schema, zone)
 

@@ -63,7 +63,7 @@ def create(spark: SparkSession, table: Sequence[str], view: str) -> None:
 
 
 def replace(
-    spark: SparkSession, table: Sequence[str], view: str, no_return: Callable[[], None]
+    spark: SparkSession, table: Sequence[str], view: str, stop_interrupts: Callable[[], None]
 ) -> None:
     """Write a new table, then swap names: few catalogs can replace a table in one step."""
     name = identifier(*table)
@@ -76,7 +76,7 @@ def replace(
     new, old = ([*table[:-1], f"cloudfetch_{age}_{mark}"] for age in ("new", "old"))
     try:
         create(spark, new, view)
-        no_return()
+        stop_interrupts()
         _rename(spark, table, old)
         try:
             _rename(spark, new, table)

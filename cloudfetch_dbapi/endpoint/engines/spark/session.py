@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import re
-import threading
-import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from pyspark.sql import DataFrame
 
+from ...._util.cancel import CancelToken
 from ....contract.query import LoadTarget, Parameters, Query
-from ....errors import CANCELLED, Error, NotSupportedError, OperationalError
+from ....errors import Error
+from ..interrupts import Interrupter
 from ..protocol import ChunkTarget, Done, Piece, Rows, Staged
+from ..transactions import refuse_unless_commit
 from . import binding, loading, results
 from .clusters import Attachment
 from .columns import identifier
 from .failures import translated
 
 _TRANSACTION = re.compile(r"\s*(BEGIN|START|COMMIT|ROLLBACK)(\s+(TRANSACTION|WORK))?[\s;]*", re.I)
-_CANCEL_INTERVAL = 0.5  # Spark logs a warning for each request that finds no job
+_INTERRUPT_INTERVAL = 0.5  # Spark logs a warning for each request that finds no job
 
 
 class SparkSession:
@@ -29,53 +31,41 @@ class SparkSession:
         self, attachment: Attachment, catalog: str | None, schema: str | None, zone: str | None
     ) -> None:
         self._attachment, self._spark = attachment, attachment.spark
-        self._cancelled = False
-        self._interruptible = False
-        self._sent_at = 0.0
-        self._lock = threading.Lock()  # guards the three above
+        self._interrupter = Interrupter(partial(_cancel_jobs, attachment), _INTERRUPT_INTERVAL)
         try:
             self._configure(catalog, schema, zone)
         except BaseException:
             attachment.close()
             raise
 
-    def execute(self, query: Query, target: ChunkTarget | None) -> Rows | Done:
-        self._cancelled = False
+    def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         if control := _TRANSACTION.fullmatch(query.sql):
-            return _control(control[1].upper())
+            refuse_unless_commit("Spark", control[1])
+            return Done()
         if len(query.parameter_sets) != 1:
             for sql, parameters in binding.steps(query.sql, query.parameter_sets):
-                with self._running():
+                with self._running(cancel):
                     self._sql(sql, parameters)
             return Done()
-        with self._running():
+        with self._running(cancel):
             frame = self._sql(query.sql, query.parameter_sets[0])
             if not frame.schema:
                 return Done()
             schema = results.schema_of(frame)
-        return Rows(
-            schema, self._pieces(results.pieces_of(self._attachment, frame, schema, target))
-        )
+        pieces = results.pieces_of(self._attachment, frame, schema, target)
+        return Rows(schema, self._pieces(pieces, cancel))
 
-    def load(self, target: LoadTarget, staged: Staged) -> Done:
-        self._cancelled = False
+    def load(self, target: LoadTarget, staged: Staged, cancel: CancelToken) -> Done:
         spark, table, new_table = self._spark, target.table, target.mode != "append"
         with translated(), loading.staged_view(spark, staged, new_table=new_table) as view:
-            with self._running():
+            with self._running(cancel):
                 if target.mode == "append":
                     loading.append(spark, table, view, staged.schema)
                 elif target.mode == "create":
                     loading.create(spark, table, view)
                 else:
-                    loading.replace(spark, table, view, self._end_interruptions)
+                    loading.replace(spark, table, view, self._interrupter.disarm)
             return Done(sum(chunk.row_count for chunk in staged.chunks))
-
-    def interrupt(self) -> None:
-        with self._lock, suppress(Error), translated():
-            self._cancelled = True
-            if self._interruptible and time.monotonic() > self._sent_at + _CANCEL_INTERVAL:
-                self._sent_at = time.monotonic()
-                self._attachment.cancel()
 
     def close(self) -> None:
         with translated():
@@ -93,45 +83,30 @@ class SparkSession:
         """Run a command to its end, or only analyse a query."""
         return self._spark.sql(*binding.bind(self._attachment.functions, sql, parameters))
 
-    def _pieces(self, pieces: Iterator[Piece]) -> Generator[Piece, None, None]:
+    def _pieces(self, pieces: Iterator[Piece], cancel: CancelToken) -> Generator[Piece, None, None]:
         try:
             while True:
-                with self._running():
+                with self._running(cancel):
                     piece = next(pieces, None)
                 if piece is None:
                     return
                 yield piece
         except GeneratorExit:
-            with suppress(Error), translated():
-                self._attachment.cancel()  # later tasks may still be running
+            _cancel_jobs(self._attachment)  # later tasks may still be running
             raise
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        """Let `interrupt` reach Spark. What fails after one has failed because of it."""
-        cancelled = OperationalError("the statement was cancelled", sqlstate=CANCELLED)
-        with self._lock:
-            if self._cancelled:
-                raise cancelled
-            self._interruptible = True
+    def _running(self, cancel: CancelToken) -> Iterator[None]:
+        """Let a cancel interrupt the block. An error that follows a cancel is reported as one."""
         try:
-            with translated():
+            with self._interrupter.interruptible(cancel), translated():
                 self._attachment.claim_thread()
                 yield
         except Error:
-            if self._cancelled:
-                raise cancelled from None
+            cancel.check()
             raise
-        finally:
-            self._end_interruptions()
-
-    def _end_interruptions(self) -> None:
-        with self._lock:
-            self._interruptible = False
 
 
-def _control(verb: str) -> Done:
-    if verb != "COMMIT":
-        message = "Spark has no transactions: each statement takes effect as it runs"
-        raise NotSupportedError(message, sqlstate="0A000")
-    return Done()
+def _cancel_jobs(attachment: Attachment) -> None:
+    with suppress(Error), translated():
+        attachment.cancel()

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from cloudfetch_dbapi import errors
+from cloudfetch_dbapi._util.cancel import CancelToken
 from cloudfetch_dbapi.contract.query import Query
 from cloudfetch_dbapi.endpoint.engines.protocol import Done
 
@@ -19,7 +20,8 @@ class Session:
         self.inner = engine.connect(catalog, schema, settings)
 
     def start(self, sql, *sets, autocommit=True):
-        return self.inner.execute(Query(sql, sets or ((),), autocommit), None)
+        self.cancel = CancelToken()
+        return self.inner.execute(Query(sql, sets or ((),), autocommit), None, self.cancel)
 
     def table(self, sql, *sets, **options):
         rows = self.start(sql, *sets, **options)
@@ -41,12 +43,12 @@ class Session:
 
 
 def interrupted(session, action):
-    """Interrupt until the action raises, as the endpoint does."""
+    """Cancel the session's statement while the action runs, and return the SQLSTATE."""
     over = threading.Event()
 
     def interrupt():
         while not over.wait(0.05):
-            session.inner.interrupt()
+            session.cancel.set()
 
     thread = threading.Thread(target=interrupt)
     thread.start()

@@ -57,9 +57,9 @@ class TestTransactions:
         assert interrupted(run, lambda: sum(1 for _ in pieces)) == errors.CANCELLED
         assert run("SELECT 1") == [(1,)]
 
-    def test_an_idle_interrupt_is_harmless(self, run):
+    def test_cancelling_a_finished_statement_is_harmless(self, run):
         for sql in ("BEGIN", "INSERT INTO t VALUES (1, 'x')", "COMMIT"):
-            run.inner.interrupt()
+            run.cancel.set()
             run(sql)
         assert run("FROM t") == [(1, "x")]
 
