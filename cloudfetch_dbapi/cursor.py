@@ -16,9 +16,9 @@ from .contract.query import Parameters, Query
 from .contract.stats import Stats
 from .convert import frames
 from .errors import CONNECTION_LOST, Error, InterfaceError, ProgrammingError, outcome_unknown
-from .fetch.arrow_streams import Streams
+from .fetch.arrow_streams import ArrowStreams
 from .fetch.result import ResultSet, Row
-from .load.batching import in_batches
+from .load.parameter_batches import in_batches
 from .partition import Partition
 from .types import Column, describe
 
@@ -40,7 +40,7 @@ class Cursor:
         self._execution: Execution | None = None
         self._release: Callable[[], None] | None = None
         self._result: ResultSet | None = None
-        self._streams = Streams()
+        self._streams = ArrowStreams()
         self._job: CancelToken | None = None  # of the latest `executemany`
         self._rowcount = -1
         self._closed = False
@@ -209,7 +209,7 @@ class Cursor:
         """Do nothing, as PEP 249 allows."""
 
     def _run_batch(self, sql: str, batch: list[Parameters], cancel: CancelToken) -> int:
-        from .load.many import insert_many
+        from .load.bulk_insert import insert_many
 
         cancel.check()
         connection = self._connection
@@ -236,7 +236,7 @@ class Cursor:
         if self._release:
             self._release()
         self._execution = self._release = self._result = None
-        self._streams = Streams()
+        self._streams = ArrowStreams()
         self._rowcount = -1
 
     def _stream(self, *, is_export: bool) -> pa.RecordBatchReader:

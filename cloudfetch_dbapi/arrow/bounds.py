@@ -25,6 +25,10 @@ _PLAIN = {
 }
 
 
+class UnrepresentableValue(Exception):
+    """A value that a conversion cannot represent. The message completes "the column holds ..."."""
+
+
 def check_ranges(batch: pa.RecordBatch) -> None:
     """Raise `DataError` if the batch, read as plain Arrow, would show a wrong value."""
     schema = batch.schema
@@ -32,10 +36,10 @@ def check_ranges(batch: pa.RecordBatch) -> None:
         if kind.id in _PLAIN or not _at_risk(field := schema.field(index)):
             continue
         if found := _search(field, batch.column(index)):
-            raise unfit_error(field, f"{found[min(found)]}, which Arrow cannot hold")
+            raise unrepresentable_error(field, f"{found[min(found)]}, which Arrow cannot hold")
 
 
-def unfit_error(column: pa.Field, what: str) -> DataError:
+def unrepresentable_error(column: pa.Field, what: str) -> DataError:
     """Make the error for a value that the client cannot represent."""
     return DataError(
         f"column {column.name!r} holds {what}: "

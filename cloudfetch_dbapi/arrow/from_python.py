@@ -10,8 +10,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from ..wire.parameters import MAX_DECIMAL_DIGITS, decimal_shape
-from .sql_types import typed_field
+from .sql_types import MAX_DECIMAL_DIGITS, decimal_shape, typed_field
 
 _ARROW_TYPES = {
     bool: pa.bool_(),

@@ -11,6 +11,9 @@ import pyarrow as pa
 
 Span = tuple[int, int]  # start and stop in a child array
 
+# The type ids of Arrow's year-month and day-time intervals, for which pyarrow has no names.
+SHORT_INTERVALS = (21, 22)
+
 _BITS = [tuple(bool(byte >> bit & 1) for bit in range(8)) for byte in range(256)]
 
 

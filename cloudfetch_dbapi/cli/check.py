@@ -26,8 +26,7 @@ from ..errors import (
     OperationalError,
 )
 from ..options import Options
-from .arguments import add_command
-from .connecting import add_connection_arguments, connection_options, open_connection
+from .arguments import add_command, add_connection_arguments, connection_options, open_connection
 from .terminal import Reported, counted, explain, one_line, report
 
 if TYPE_CHECKING:

@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING
 from .._util import units
 from ..errors import InterfaceError
 from ..export.extract.periods import Grain, Retention, first_day, last_day
-from .arguments import add_command, check_local, checked
-from .connecting import (
+from .arguments import (
+    add_command,
     add_connection_arguments,
+    check_local,
+    checked,
     connection_options,
     open_connection,
+    read_sql,
     shows_progress,
 )
-from .sql_files import read_sql
 from .terminal import Reported, report
 
 if TYPE_CHECKING:
-    from ..export.extract.plan import Partitioning, Plan, Source
+    from ..export.extract.settings import ExtractSettings, NamedQuery, Partitioning
     from .arguments import Commands
 
 _EXAMPLES = """\
@@ -67,11 +69,11 @@ def run(arguments: argparse.Namespace) -> None:
     from ..export.extract.run import Extract
     from .extract_display import watching
 
-    plan = _plan(arguments)
+    settings = _settings(arguments)
     folder = _folder(arguments.output)
     # With no commit, a write that is given as a query changes nothing.
     connect = partial(open_connection, arguments, autocommit=False, progress=False)
-    extract = Extract(connect, _sources(arguments, plan.flavour), plan, folder)
+    extract = Extract(connect, _queries(arguments, settings.flavour), settings, folder)
     with watching(extract.jobs, shows_progress(arguments), arguments.progress is False) as watch:
         extract.run(arguments.jobs, watch)
     if any(job.error for job in extract.jobs):
@@ -87,17 +89,17 @@ def _folder(output: str) -> Path:
     return Path(output)
 
 
-def _sources(arguments: argparse.Namespace, flavour: str) -> list[Source]:
-    from ..export.extract.plan import Source
+def _queries(arguments: argparse.Namespace, flavour: str) -> list[NamedQuery]:
+    from ..export.extract.settings import NamedQuery
 
-    sources = [
-        *(Source.of_table(table, flavour) for table in arguments.tables),
-        *(Source(*_named(query)) for query in arguments.query or []),
-        *(Source(Path(path).stem, read_sql(path)) for path in arguments.file or []),
+    queries = [
+        *(NamedQuery.of_table(table, flavour) for table in arguments.tables),
+        *(NamedQuery(*_named(text)) for text in arguments.query or []),
+        *(NamedQuery(Path(path).stem, read_sql(path)) for path in arguments.file or []),
     ]
-    if not sources:
+    if not queries:
         raise InterfaceError("name a table, or give --query or --file")
-    return sources
+    return queries
 
 
 def _named(query: str) -> tuple[str, str]:
@@ -107,30 +109,30 @@ def _named(query: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _plan(arguments: argparse.Namespace) -> Plan:
-    from ..export.extract.plan import Plan
+def _settings(arguments: argparse.Namespace) -> ExtractSettings:
+    from ..export.extract.settings import ExtractSettings
 
     if arguments.spreadsheet and arguments.format != "csv":
         raise InterfaceError("--spreadsheet needs --format csv")
     options = connection_options(arguments)
-    place = (options.host, options.port, options.database, options.http_path)
-    plan = Plan(
+    location = (options.host, options.port, options.database, options.http_path)
+    settings = ExtractSettings(
         flavour=options.flavour,
-        origin=repr((*place, options.catalog, options.schema)),
+        origin=repr((*location, options.catalog, options.schema)),
         format=arguments.format,
         spreadsheet=arguments.spreadsheet,
         partitioning=_partitioning(arguments),
         restart=arguments.restart,
         today=datetime.now(timezone.utc).date(),
     )
-    by = plan.partitioning
-    if by and (kept := by.kept_from(plan.today)) and (by.since or by.until or kept) < kept:
+    by = settings.partitioning
+    if by and (kept := by.kept_from(settings.today)) and (by.since or by.until or kept) < kept:
         report(f"cloudfetch: warning: --retain leaves out the rows before {kept}")
-    return plan
+    return settings
 
 
 def _partitioning(arguments: argparse.Namespace) -> Partitioning | None:
-    from ..export.extract.plan import Partitioning
+    from ..export.extract.settings import Partitioning
 
     if arguments.partition_by is None:
         if given := [flag for flag in _NEED_A_COLUMN if getattr(arguments, flag)]:

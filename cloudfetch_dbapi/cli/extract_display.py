@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ..export.extract.refresh import Tally
+from ..export.extract.refresh import JobStats
 from ..export.extract.run import Job
 from .terminal import counted, explain, one_line, report
 
@@ -28,7 +28,7 @@ def watching(jobs: Sequence[Job], live: bool, quiet: bool) -> Iterator[Callable[
         for job in ended:
             _report(job, quiet)
         running = [job for job in jobs if job.connection]
-        lines = [f"{one_line(job.source.name)}: {job.tally.rows:,} rows..." for job in running]
+        lines = [f"{one_line(job.query.name)}: {job.stats.rows:,} rows..." for job in running]
         display.update(Text("\n".join([*lines, f"{left:,} of {len(jobs):,} to go"])), refresh=True)
 
     with display:
@@ -36,22 +36,22 @@ def watching(jobs: Sequence[Job], live: bool, quiet: bool) -> Iterator[Callable[
 
 
 def _report(job: Job, quiet: bool) -> None:
-    name = job.source.name
-    if job.tally.changed:
-        labels = ", ".join(job.tally.changed)
+    name = job.query.name
+    if job.stats.changed:
+        labels = ", ".join(job.stats.changed)
         report(f"cloudfetch: {name}: not removed, as changed since they were written: {labels}")
     if job.error:
         report(f"cloudfetch: {name}: {explain(job.error)}")
     elif not quiet:
-        report(f"{name}: {_summary(job.tally)}")
+        report(f"{name}: {_summary(job.stats)}")
 
 
-def _summary(tally: Tally) -> str:
-    parts = [f"{counted(tally.rows, 'row')} in {counted(tally.written, 'file')}"]
-    if tally.resumed:
-        parts.append(f"the rest is from the interrupted run of {tally.resumed}")
-    if tally.removed:
-        parts.append(f"removed {counted(tally.removed, 'file')}")
-    if tally.outlived:
-        parts.append(f"kept {counted(tally.outlived, 'file')} from before the source's oldest row")
+def _summary(stats: JobStats) -> str:
+    parts = [f"{counted(stats.rows, 'row')} in {counted(stats.written, 'file')}"]
+    if stats.resumed:
+        parts.append(f"the rest is from the interrupted run of {stats.resumed}")
+    if stats.removed:
+        parts.append(f"removed {counted(stats.removed, 'file')}")
+    if stats.kept:
+        parts.append(f"kept {counted(stats.kept, 'file')} from before the source's oldest row")
     return "; ".join(parts)

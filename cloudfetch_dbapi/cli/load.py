@@ -14,8 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..contract.query import LOAD_MODES
 from ..load.csv.options import ALIASES
-from .arguments import add_command, check_local, key_value
-from .connecting import add_connection_arguments, open_connection
+from .arguments import (
+    add_command,
+    add_connection_arguments,
+    check_local,
+    key_value,
+    open_connection,
+)
 from .terminal import report
 
 if TYPE_CHECKING:

@@ -14,14 +14,20 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from .._util import units
 from ..errors import InterfaceError
-from ..export.atomic_file import whole_file
-from .arguments import add_command, check_local, checked
-from .connecting import add_connection_arguments, open_connection, shows_progress
-from .sql_files import read_sql
+from ..export.atomic_file import atomic_file
+from .arguments import (
+    add_command,
+    add_connection_arguments,
+    check_local,
+    checked,
+    open_connection,
+    read_sql,
+    shows_progress,
+)
 from .terminal import counted, escape_controls, report
 
 if TYPE_CHECKING:
-    from ..export.formats.writers import Format
+    from ..export.formats import Format
     from .arguments import Commands
 
 _EXAMPLES = """\
@@ -114,29 +120,29 @@ def _opened(output: str) -> Iterator[BinaryIO]:
         with open(path, "wb") as device:
             yield device
     else:
-        with whole_file(path.resolve(), path.resolve().parent) as file:
+        with atomic_file(path.resolve(), path.resolve().parent) as file:
             yield file
 
 
 def _format(arguments: argparse.Namespace, file: BinaryIO) -> Format:
     # Imported here, as pyarrow.compute and rich would slow the start of every other command.
-    from ..export.formats import writers
+    from ..export import formats
     from .table import write_table
 
     suffix, codec = _split_name(arguments.output)
     name = _format_name(arguments, suffix, file.isatty())
     width = shutil.get_terminal_size().columns if file.isatty() else sys.maxsize
     is_stream = suffix in ("", ".arrows") or not file.seekable()
-    formats: dict[str, Format] = {
+    writers: dict[str, Format] = {
         "table": partial(write_table, most=arguments.max_rows or 1000, width=width),
-        "csv": partial(writers.write_csv, spreadsheet=arguments.spreadsheet),
-        "jsonl": writers.write_json_lines,
-        "parquet": writers.write_parquet,
-        "arrow": writers.write_arrow_stream if is_stream else writers.write_arrow_file,
+        "csv": partial(formats.write_csv, spreadsheet=arguments.spreadsheet),
+        "jsonl": formats.write_json_lines,
+        "parquet": formats.write_parquet,
+        "arrow": formats.write_arrow_stream if is_stream else formats.write_arrow_file,
     }
     if codec and name == "parquet":
         raise InterfaceError("Parquet is compressed within: end the file's name with .parquet")
-    return writers.compressed(formats[name], codec) if codec else formats[name]
+    return formats.compressed(writers[name], codec) if codec else writers[name]
 
 
 def _split_name(output: str) -> tuple[str, str | None]:

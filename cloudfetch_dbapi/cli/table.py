@@ -8,8 +8,8 @@ from itertools import islice
 import pyarrow as pa
 from rich.cells import cell_len
 
-from ..export.formats.values import column_text, is_number
-from ..export.formats.writers import Batches, Sink
+from ..arrow.formatting import column_text, is_number
+from ..export.formats import Batches, Sink
 from .terminal import counted, one_line
 
 _Row = Sequence[str]

@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from ..arrow import layout
-from ..arrow.bounds import unfit_error
+from ..arrow.bounds import unrepresentable_error
 from ..errors import InterfaceError
 from .rows import RowBuilder
-from .rows.scalars import SHORT_INTERVALS, TEXT, is_huge_integer, text_parser, time_zone
+from .rows.scalars import TEXT, is_huge_integer, text_parser, time_zone
 
 _NOT_A_TIME = -(2**63)
 
@@ -129,7 +129,7 @@ def _polars_has(kind: pa.DataType) -> bool:
 
 
 def _is_interval(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_interval(kind) or kind.id in SHORT_INTERVALS)
+    return bool(pa.types.is_interval(kind) or kind.id in layout.SHORT_INTERVALS)
 
 
 def _with_durations(table: pa.Table) -> pa.Table:
@@ -143,7 +143,7 @@ def _with_durations(table: pa.Table) -> pa.Table:
         return pa.Table.from_arrays([pa.array(values, wanted.type)], [field.name])
     except (pa.ArrowException, TypeError, OverflowError):
         what = "an interval with months, or of over 292,000 years, which polars cannot hold"
-        raise unfit_error(field, what) from None
+        raise unrepresentable_error(field, what) from None
 
 
 def _has_unnamed_zone(kind: pa.DataType) -> bool:

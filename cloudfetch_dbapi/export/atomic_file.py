@@ -14,7 +14,7 @@ DRAFTS = ".cloudfetch-*.tmp"
 
 
 @contextmanager
-def whole_file(path: Path, drafts: Path) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, drafts: Path) -> Iterator[BinaryIO]:
     """Write a draft in the folder `drafts`, and move it to `path` unless the block raises."""
     draft = drafts / DRAFTS.replace("*", secrets.token_hex(8))
     try:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..errors import ProgrammingError
 
 
-class Streams:
+class ArrowStreams:
     """Opens streams, and makes one raise if it would lack rows that another has taken.
 
     The check is made on reading, because consumers open a stream just to see its schema.

@@ -3,7 +3,7 @@
 The tests for a backend are in `cloudfetch_dbapi.kit.conformance`, which needs pytest.
 """
 
-from ..arrow.type_names import with_sql_types
+from ..arrow.sql_types import with_sql_types
 from ..backends.base import BaseBackend, BaseStatement
 from ..contract.parts import InlinePart, Link, LinkPart, StreamPart
 from ..contract.query import Query

@@ -13,7 +13,7 @@ from ..arrow.sql_types import sql_type
 from ..errors import DataError, ProgrammingError
 from . import tables
 from .sources import Source
-from .values.casts import Unfit, check_intervals, converting, exact
+from .values.casts import LossyConversion, check_intervals, converting, exact
 from .values.targets import prepare
 from .values.widening import declarable, plain, wider
 
@@ -21,7 +21,7 @@ from .values.widening import declarable, plain, wider
 _DISGUISED = re.compile(r"\b(UUID|JSON|VARIANT|BIT|BIGNUM|GEOMETRY|TIME WITH TIME ZONE)\b")
 
 
-class Fitted:
+class FittedSource:
     """A source's batches as they are sent. `schema` widens when a batch needs that.
 
     `columns` are those of the table, or None for a new one. `reads_type_names` tells whether the
@@ -111,7 +111,7 @@ class _Column:
             field, array = self._prepared(given, array)
             try:
                 array = self._joined(field, array)
-            except Unfit:
+            except LossyConversion:
                 if self._has_values:
                     raise
                 self.field = field  # the type of NULLs says nothing: pandas makes them floats
@@ -129,14 +129,14 @@ class _Column:
     def _joined(self, field: pa.Field, array: pa.Array) -> pa.Array:
         known = self.field.type
         if _disguise(field) != _disguise(self.field):
-            raise Unfit(
+            raise LossyConversion(
                 f"it mixes {sql_type(self.field) or known} and {sql_type(field) or field.type}"
             )
         if field.type == known:
             return array
         kind = wider(known, field.type, None if self._target is None else self._target.type)
         if self._target is None and kind != known:
-            with suppress(Unfit, pa.ArrowException):  # 2.0 needs no wider type than 1
+            with suppress(LossyConversion, pa.ArrowException):  # 2.0 needs no wider type than 1
                 return exact(array, known)
         array = exact(array, kind)
         if kind != known:

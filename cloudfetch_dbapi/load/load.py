@@ -17,7 +17,7 @@ from ..contract.query import LOAD_MODES, LoadTarget
 from ..contract.stats import Stats
 from ..errors import DataError, ProgrammingError
 from . import fallback, tables
-from .fitting import Fitted
+from .fitting import FittedSource
 from .sources import Source, open_source
 from .spool import Spool
 from .upload import Upload
@@ -41,7 +41,7 @@ def load(
         with open_source(data, csv_options, columns, session.options) as given:
             staging = session.backend.stage()
             reads_type_names = staging is not None and session.options.flavour == "duckdb"
-            fitted = Fitted(given, columns, reads_type_names)
+            fitted = FittedSource(given, columns, reads_type_names)
             with _progress(session, given) as report, closing(Spool()) as spool:
                 if staging is None:
                     # Reading it all first means that a bad value fails before the first INSERT.
@@ -70,7 +70,7 @@ def _upload_fitted(
     session: Session,
     staging: Staging,
     target: LoadTarget,
-    fitted: Fitted,
+    fitted: FittedSource,
     spool: Spool | None,
     cancel: CancelToken,
     report: Report,
@@ -102,7 +102,7 @@ def _upload_fitted(
 
 
 def _read_whole(
-    fitted: Fitted, rest: Iterator[pa.RecordBatch], spool: Spool, cancel: CancelToken
+    fitted: FittedSource, rest: Iterator[pa.RecordBatch], spool: Spool, cancel: CancelToken
 ) -> Source:
     """Add the remaining batches to the spool, and return all that it holds in the final schema."""
     for batch in rest:

@@ -22,7 +22,7 @@ from ..options import Options
 from . import dataframes, hive
 from .csv.reader import read_csv_files
 from .upload import chunk_size
-from .values.casts import Unfit
+from .values.casts import LossyConversion
 from .values.widening import plain, wider
 
 _CSV_SUFFIXES = (".csv", ".tsv", ".psv", ".txt")
@@ -210,7 +210,7 @@ def _open_parquet(paths: Sequence[Path], columns: pa.Schema | None, size: int) -
 def _widest(field: pa.Field, schemas: Sequence[pa.Schema]) -> pa.Field:
     kind = pa.null()
     for other in (f for schema in schemas for f in schema if f.name == field.name):
-        with suppress(Unfit):  # the values will tell: one file may have only NULLs
+        with suppress(LossyConversion):  # the values will tell: one file may have only NULLs
             kind = wider(kind, plain(other.type, field.name), None)
     return field.with_type(kind)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..arrow.bounds import unfit_error
+from ..arrow.bounds import unrepresentable_error
 from ..arrow.sql_types import sql_type
 from .column_types import holds_months
 
@@ -45,7 +45,7 @@ def from_text(field: pa.Field, texts: Sequence[str | None]) -> pa.Array:
     try:
         return _array(field, texts)
     except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError):
-        raise unfit_error(field, f"text that is no {sql_type(field)}") from None
+        raise unrepresentable_error(field, f"text that is no {sql_type(field)}") from None
 
 
 def _array(field: pa.Field, values: Sequence[Any]) -> pa.Array:

@@ -20,10 +20,10 @@ from uuid import UUID
 
 import pyarrow as pa
 
+from ..arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
 from ..contract.query import Parameters
 from ..errors import DataError, ProgrammingError
 
-MAX_DECIMAL_DIGITS = 38
 MAX_INTEGER_DIGITS = 4300  # Python's own limit on turning an int into text
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -66,13 +66,6 @@ def decode_parameters(items: object) -> Parameters:
     if len(set(names)) < len(names):
         raise ProgrammingError("two parameters have the same name")
     return {name: _value(name, item) for name, item in zip(names, items, strict=True)}
-
-
-def decimal_shape(value: Decimal) -> tuple[int, int]:
-    """Return the least precision and the scale that hold a finite decimal as it is written."""
-    scale = max(-int(value.as_tuple().exponent), 0)
-    whole = max(value.adjusted() + 1, 0) if value else 0
-    return max(whole + scale, 1), scale
 
 
 def _is_sequence(parameters: object) -> bool:

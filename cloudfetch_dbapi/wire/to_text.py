@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..arrow import layout
-from ..arrow.bounds import check_ranges, unfit_error
+from ..arrow.bounds import check_ranges, unrepresentable_error
 from .column_types import holds_months, months_as_integers
 
 _JSON = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
@@ -51,7 +51,7 @@ def _column(field: pa.Field, array: pa.Array) -> list[str | None]:
     try:
         values = _values(field, array)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise unfit_error(field, f"a value with no form in text ({error})") from None
+        raise unrepresentable_error(field, f"a value with no form in text ({error})") from None
     return list(map(_text, values)) if pa.types.is_nested(field.type) else values
 
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cloudfetch_dbapi
-from cloudfetch_dbapi.export.formats import writers
+from cloudfetch_dbapi.export import formats
 from tests.support.cli import fail, run, succeed
 from tests.support.data import plain_duckdb
 
@@ -248,9 +248,9 @@ def test_spreadsheet_keeps_formulas_as_text_and_numbers_as_numbers():
 )
 def test_any_slice_of_text_and_floats_reads_back(rows, start):
     table = pa.table(list(zip(*rows, strict=True)), ["s", "x"]).slice(min(start, len(rows)))
-    from_csv = records(written(writers.write_csv, table).decode())[1:]
+    from_csv = records(written(formats.write_csv, table).decode())[1:]
     from_json = [
-        json.loads(line).values() for line in written(writers.write_json_lines, table).splitlines()
+        json.loads(line).values() for line in written(formats.write_json_lines, table).splitlines()
     ]
     for found in (from_csv, from_json):
         assert repr([(s, float(x)) for s, x in found]) == repr(rows[start:])
@@ -270,4 +270,4 @@ def test_any_slice_of_text_and_floats_reads_back(rows, start):
 )
 def test_types_that_only_other_servers_send(values, kind, text):
     table = pa.table({"x": pa.array(values, kind)})
-    assert records(written(writers.write_csv, table).decode()) == [["x"], [text]]
+    assert records(written(formats.write_csv, table).decode()) == [["x"], [text]]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cloudfetch_dbapi.export.extract.plan import Source
+from cloudfetch_dbapi.export.extract.settings import NamedQuery
 
 
 @pytest.mark.parametrize(
@@ -28,4 +28,4 @@ def test_duckdb(warehouse, rest, value):
 @pytest.mark.parametrize("end", ["", "; -- it's the end", " /* a /* b */ ; */;"])
 def test_spark(value, end):
     sql = f"SELECT d, {value} FROM t"
-    assert Source("q", sql + end).subquery("spark") == f"({sql}\n) AS extracted"
+    assert NamedQuery("q", sql + end).subquery("spark") == f"({sql}\n) AS extracted"

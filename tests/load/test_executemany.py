@@ -8,7 +8,7 @@ import pytest
 
 from cloudfetch_dbapi import DataError, IntegrityError, ProgrammingError
 from cloudfetch_dbapi._util.cancel import CancelToken
-from cloudfetch_dbapi.load import many
+from cloudfetch_dbapi.load import bulk_insert
 
 NOON = datetime(2024, 2, 29, 12, 0, 0, 5)
 INSERT = "INSERT INTO t VALUES (?, ?)"
@@ -16,8 +16,10 @@ INSERT = "INSERT INTO t VALUES (?, ?)"
 
 @pytest.fixture
 def as_load(connection, monkeypatch):
-    monkeypatch.setattr(many, "FEWEST_VALUES", 1)
-    return lambda sql, rows: many.insert_many(connection._session, sql, rows, True, CancelToken())
+    monkeypatch.setattr(bulk_insert, "FEWEST_VALUES", 1)
+    return lambda sql, rows: bulk_insert.insert_many(
+        connection._session, sql, rows, True, CancelToken()
+    )
 
 
 @pytest.mark.parametrize(

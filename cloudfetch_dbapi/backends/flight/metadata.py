@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
-from ...arrow.type_names import with_sql_types
+from ...arrow.sql_types import with_sql_types
 from ...errors import CONNECTION_LOST, NOT_AUTHORIZED, DatabaseError, ProgrammingError
 from . import messages
 from .channels import Channels

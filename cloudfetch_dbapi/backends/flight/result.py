@@ -13,7 +13,7 @@ from functools import partial
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from ...arrow.type_names import with_sql_types
+from ...arrow.sql_types import with_sql_types
 from ...chunks.codec import DamagedChunk
 from ...contract.parts import LinkPart, Part, PartSource, StreamPart
 from ...errors import NOT_AUTHORIZED, Error, NotSupportedError, OperationalError

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from ...arrow import layout
-from ...arrow.bounds import unfit_error
+from ...arrow.bounds import unrepresentable_error
 from ...arrow.sql_types import sql_type
 from ...chunks.codec import DamagedChunk
 from ...wire.column_types import MONTHS, holds_months, months_as_integers, read_column, type_text
@@ -54,11 +54,13 @@ def _column(field: pa.Field, sent: pa.DataType, array: pa.Array) -> pa.Array:
         try:
             return array.cast(stored.type)
         except pa.ArrowException:
-            raise unfit_error(field, f"a value that is no {wanted}") from None
+            raise unrepresentable_error(field, f"a value that is no {wanted}") from None
     if given == "STRING" and wanted.startswith(_MAY_COME_AS_TEXT):
         return from_text(stored, array.to_pylist())
     if "STRING" in wanted and not (sql_type(field) or "").startswith(_TEXT_TYPES):
-        raise unfit_error(field, f"the type {sql_type(field)} in a form that is not known")
+        raise unrepresentable_error(
+            field, f"the type {sql_type(field)} in a form that is not known"
+        )
     raise DamagedChunk(f"its column {field.name!r} is {given}, not {wanted}")
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...arrow.sql_types import sql_type
 from ._native import build, doubtful_columns, left_to_python, make_plan
-from .columns import column_converter
+from .arrays import column_converter
 from .python import PythonBuilder, Row, check_types
 from .scalars import is_huge_integer, text_parser, time_zone
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import InternalError
-from .columns import column_converter
+from .arrays import column_converter
 
 Row = tuple[Any, ...]
 

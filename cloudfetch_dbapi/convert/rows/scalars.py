@@ -18,12 +18,11 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from ...arrow.bounds import UnrepresentableValue
+from ...arrow.layout import SHORT_INTERVALS
 from ...arrow.sql_types import sql_type
 
 Converter = Callable[[pa.Array], list[Any]]
-
-# The year-month and day-time intervals, by Arrow's type id, which pyarrow has no name for.
-SHORT_INTERVALS = (21, 22)
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=timezone.utc)
@@ -33,10 +32,6 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _OFFSET = re.compile(r"([+-])(\d\d)(?::?(\d\d))?(?::?(\d\d))?")
 _TIME = re.compile(r"(\d\d):(\d\d):(\d\d)(?:\.(\d{1,9}))?(.+)")
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
-
-
-class Unfit(Exception):
-    """A value has no Python form. The message completes "the column holds ..."."""
 
 
 def scalar_converter(field: pa.Field) -> Converter:
@@ -91,7 +86,9 @@ def _each(read: Callable[[Any], object], stored_as: pa.DataType | None = None) -
             return [None if value is None else read(value) for value in values]
         except (ArithmeticError, ValueError) as error:
             what = "an infinite or out-of-range" if pa.types.is_temporal(array.type) else "a bad"
-            raise Unfit(f"{what} value, which Python cannot hold ({error})") from None
+            raise UnrepresentableValue(
+                f"{what} value, which Python cannot hold ({error})"
+            ) from None
 
     return convert
 
@@ -120,7 +117,9 @@ def _temporal_reader(kind: pa.DataType) -> Callable[[int], object]:
 
 def _elapsed(nanoseconds: int) -> timedelta:
     if nanoseconds % 1000:
-        raise Unfit("a value with nanoseconds, or an infinite one, which Python cannot hold")
+        raise UnrepresentableValue(
+            "a value with nanoseconds, or an infinite one, which Python cannot hold"
+        )
     return _MICROSECOND * (nanoseconds // 1000)
 
 
@@ -131,13 +130,15 @@ def _date(days: int) -> date:
 def _date_of_milliseconds(count: int) -> date:
     days, rest = divmod(count, 86_400_000)
     if rest:
-        raise Unfit("a date with a time of day, which Python cannot hold")
+        raise UnrepresentableValue("a date with a time of day, which Python cannot hold")
     return _date(days)
 
 
 def _time(nanoseconds: int) -> time:
     if not 0 <= nanoseconds < 86_400 * 10**9:
-        raise Unfit("the time 24:00:00, or one outside the day, which Python cannot hold")
+        raise UnrepresentableValue(
+            "the time 24:00:00, or one outside the day, which Python cannot hold"
+        )
     return (_EPOCH + _elapsed(nanoseconds)).time()
 
 

@@ -13,25 +13,25 @@ import pyarrow as pa
 import xxhash
 
 from ...errors import InterfaceError, OperationalError
-from ..atomic_file import DRAFTS, whole_file
-from ..formats.writers import Batches
-from .plan import Plan, Source
-from .state import UNDATED, WHOLE, State, Unfinished, Written
+from ..atomic_file import DRAFTS, atomic_file
+from ..formats import Batches
+from .settings import ExtractSettings, NamedQuery
+from .state import UNDATED, WHOLE, State, UnfinishedRun, WrittenFile
 
-_OURS = ".cloudfetch"
+_STATE_FOLDER = ".cloudfetch"
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other extracts out, and remove the drafts of one that was killed."""
-    ours = folder / _OURS
-    ours.mkdir(parents=True, exist_ok=True)
-    with open(ours / "lock", "ab") as lock:
+    state_folder = folder / _STATE_FOLDER
+    state_folder.mkdir(parents=True, exist_ok=True)
+    with open(state_folder / "lock", "ab") as lock:
         try:
             _lock(lock)
         except (BlockingIOError, PermissionError):
             raise OperationalError(f"another extract is writing to {folder}") from None
-        for draft in ours.glob(DRAFTS):
+        for draft in state_folder.glob(DRAFTS):
             draft.unlink()
         yield
 
@@ -51,11 +51,11 @@ def _lock(file: BinaryIO) -> None:
 class Output:
     """The files of one source, by label. The state lists a file before it appears."""
 
-    def __init__(self, folder: Path, source: Source, plan: Plan) -> None:
-        self._plan = plan
-        name = source.file_name if plan.partitioning else f"{source.file_name}.{plan.format}"
-        self.place = folder / name
-        self._state_file = folder / _OURS / f"{name}.json"
+    def __init__(self, folder: Path, query: NamedQuery, settings: ExtractSettings) -> None:
+        self._settings = settings
+        name = query.file_name if settings.partitioning else f"{query.file_name}.{settings.format}"
+        self.location = folder / name
+        self._state_file = folder / _STATE_FOLDER / f"{name}.json"
         self.state = self._load()
 
     @property
@@ -71,16 +71,16 @@ class Output:
         return path.stat().st_size == written.bytes and _checksum_of(path) == written.checksum
 
     def write(
-        self, label: str, schema: pa.Schema, batches: Batches, run: Unfinished | None
+        self, label: str, schema: pa.Schema, batches: Batches, run: UnfinishedRun | None
     ) -> None:
         path = self._path(label, self.state)
-        self._check_ours(label, path)
+        self._refuse_foreign_file(label, path)
         path.parent.mkdir(exist_ok=True)
-        with whole_file(path, self._state_file.parent) as file:
-            meter = _Meter(file)
-            self._plan.write(meter, schema, map(meter.count, batches))
-            self._check_ours(label, path)
-            self.state.files[label] = Written(meter.rows, file.tell(), _checksum(meter.hash))
+        with atomic_file(path, self._state_file.parent) as file:
+            writer = _ChecksumWriter(file)
+            self._settings.write(writer, schema, map(writer.count, batches))
+            self._refuse_foreign_file(label, path)
+            self.state.files[label] = WrittenFile(writer.rows, file.tell(), _checksum(writer.hash))
             self.state.unfinished = run
             self.save()
 
@@ -96,18 +96,20 @@ class Output:
 
     def _path(self, label: str, state: State) -> Path:
         if label == WHOLE:
-            return self.place
-        return self.place / f"{label}.{'csv' if state.layout.get('format') == 'csv' else 'parquet'}"
+            return self.location
+        return (
+            self.location / f"{label}.{'csv' if state.layout.get('format') == 'csv' else 'parquet'}"
+        )
 
-    def _check_ours(self, label: str, path: Path) -> None:
+    def _refuse_foreign_file(self, label: str, path: Path) -> None:
         if label not in self.state.files and os.path.lexists(path):
             raise InterfaceError(
                 f"{path} exists, and no extract wrote it: move it, or choose another folder"
             )
 
     def _load(self) -> State:
-        layout = {"format": self._plan.format}
-        if by := self._plan.partitioning:
+        layout = {"format": self._settings.format}
+        if by := self._settings.partitioning:
             layout |= {"column": by.column.lower(), "every": by.grain.value}
         if not self._state_file.exists():
             return State(layout)
@@ -121,12 +123,12 @@ class Output:
         if state.layout != layout:
             held = ", ".join(f"{key} {value}" for key, value in state.layout.items())
             raise InterfaceError(
-                f"{self.place} was written with {held}: use the same, or choose another folder"
+                f"{self.location} was written with {held}: use the same, or choose another folder"
             )
         return state
 
 
-class _Meter:
+class _ChecksumWriter:
     """A file that measures what passes into it."""
 
     closed = False

@@ -13,45 +13,45 @@ import pyarrow as pa
 from ...arrow.sql_types import sql_type
 from ...cursor import Cursor
 from ...errors import InterfaceError, ProgrammingError
-from ..formats.writers import Batches
-from .dated import DatedRows
+from ..formats import Batches
+from .dated_rows import DatedRows
 from .folder import Output
 from .periods import first_day
-from .plan import Partitioning, Plan, Source
-from .state import UNDATED, WHOLE, Unfinished
+from .settings import ExtractSettings, NamedQuery, Partitioning
+from .state import UNDATED, WHOLE, UnfinishedRun
 
 
 @dataclass
-class Tally:
+class JobStats:
     """What has been done so far. Another thread may read it."""
 
     rows: int = 0
     written: int = 0
     removed: int = 0
-    outlived: int = 0  # partitions that are kept, though the source no longer goes back to them
+    kept: int = 0  # partitions that are kept, though the source no longer goes back to them
     changed: list[str] = field(default_factory=list)  # not removed, as somebody changed them
     resumed: str | None = None  # when the run began that this one carries on
 
 
 @dataclass
 class Refresh:
-    source: Source
-    plan: Plan
+    query: NamedQuery
+    settings: ExtractSettings
     output: Output
-    tally: Tally
+    stats: JobStats
     check_stop: Callable[[], None]
 
     def run(self, cursor: Cursor) -> None:
-        if by := self.plan.partitioning:
-            self._partitioned(DatedRows(cursor, self.source, by, self.plan.flavour), by)
+        if by := self.settings.partitioning:
+            self._partitioned(DatedRows(cursor, self.query, by, self.settings.flavour), by)
         else:
             self._whole(cursor)
 
     def _whole(self, cursor: Cursor) -> None:
         if self._begin([]) and self.output.is_intact(WHOLE):
             return
-        self.tally.resumed = None
-        if cursor.execute(self.source.sql).description is None:
+        self.stats.resumed = None
+        if cursor.execute(self.query.sql).description is None:
             raise ProgrammingError("the statement is not a query")
         reader = cursor.arrow_reader()
         self.output.state.columns = _columns(reader.schema)
@@ -63,10 +63,10 @@ class Refresh:
             state.columns = columns
         if state.columns != columns and (by.since or by.until or by.newest):
             raise InterfaceError(
-                f"the columns are no longer those of the files in {self.output.place}: "
+                f"the columns are no longer those of the files in {self.output.location}: "
                 "refresh them all, with no --since, --until or --newest"
             )
-        kept_from = by.kept_from(self.plan.today)
+        kept_from = by.kept_from(self.settings.today)
         starts = [self._start(by, self._begin(columns)), kept_from]
         self._copy(rows, by, max(filter(None, starts), default=None))
         state.columns = columns
@@ -75,14 +75,14 @@ class Refresh:
 
     def _begin(self, columns: list[list[str]]) -> str | None:
         """If a run of this very request was interrupted, return the last label that it wrote."""
-        plan, by = self.plan, self.plan.partitioning
+        settings, by = self.settings, self.settings.partitioning
         limits = by and (by.since, by.until, by.newest, by.retention)
-        asked = repr((self.source.sql, plan.origin, plan.spreadsheet, limits, columns))
+        asked = repr((self.query.sql, settings.origin, settings.spreadsheet, limits, columns))
         self._request = hashlib.sha256(asked.encode()).hexdigest()
         self._began = datetime.now(timezone.utc).isoformat(timespec="seconds")
         run = self.output.state.unfinished
-        if run and run.request == self._request and not plan.restart:
-            self._began = self.tally.resumed = run.began
+        if run and run.request == self._request and not settings.restart:
+            self._began = self.stats.resumed = run.began
             return run.last
         self.output.state.unfinished = None
         return None
@@ -96,7 +96,7 @@ class Refresh:
         if not by.newest:
             return start
         # A stray date in the future must not pass for the newest partition.
-        held = [day for day in map(first_day, self.output.periods) if day <= self.plan.today]
+        held = [day for day in map(first_day, self.output.periods) if day <= self.settings.today]
         if len(held) < by.newest:
             return None
         return min(held[-by.newest], start or date.max)
@@ -113,8 +113,8 @@ class Refresh:
         if due and not by.since:
             # What the source has purged is history, which only a retention or --since removes.
             oldest = rows.oldest()
-            self.tally.outlived = bisect_left(due, oldest) if oldest else len(due)
-            del due[: self.tally.outlived]
+            self.stats.kept = bisect_left(due, oldest) if oldest else len(due)
+            del due[: self.stats.kept]
         due += [UNDATED] if undated and UNDATED in self.output.state.files else []
         reader = rows.select(start, stop, undated)
         for label, batches in rows.partitions(self._counted(reader)):
@@ -127,23 +127,23 @@ class Refresh:
     def _counted(self, batches: Batches) -> Batches:
         for batch in batches:
             self.check_stop()
-            self.tally.rows += len(batch)
+            self.stats.rows += len(batch)
             yield batch
 
     def _write(self, label: str, schema: pa.Schema, batches: Batches) -> None:
         self.check_stop()
         run = self.output.state.unfinished
         if label != UNDATED:  # it has no place among the dates, so a resumed run writes it again
-            run = Unfinished(self._request, self._began, label)
+            run = UnfinishedRun(self._request, self._began, label)
         self.output.write(label, schema, batches, run)
-        self.tally.written += 1
+        self.stats.written += 1
 
     def _remove(self, labels: list[str]) -> None:
         for label in labels:
             if self.output.remove(label):
-                self.tally.removed += 1
+                self.stats.removed += 1
             else:
-                self.tally.changed.append(label)
+                self.stats.changed.append(label)
         if labels:
             self.output.save()
 

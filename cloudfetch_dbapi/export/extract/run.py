@@ -13,8 +13,8 @@ from ..._util.workers import Workers
 from ...connection import Connection
 from ...errors import CANCELLED, Error, InterfaceError, OperationalError
 from .folder import Output, locked
-from .plan import Plan, Source
-from .refresh import Refresh, Tally
+from .refresh import JobStats, Refresh
+from .settings import ExtractSettings, NamedQuery
 
 _TICK = 0.1
 _STOP_TIMEOUT = 5.0
@@ -22,19 +22,23 @@ _STOP_TIMEOUT = 5.0
 
 @dataclass
 class Job:
-    source: Source
-    tally: Tally = field(default_factory=Tally)
+    query: NamedQuery
+    stats: JobStats = field(default_factory=JobStats)
     connection: Connection | None = None  # while it runs
     error: BaseException | None = None
 
 
 class Extract:
     def __init__(
-        self, connect: Callable[[], Connection], sources: Sequence[Source], plan: Plan, folder: Path
+        self,
+        connect: Callable[[], Connection],
+        queries: Sequence[NamedQuery],
+        settings: ExtractSettings,
+        folder: Path,
     ) -> None:
-        _check_apart(sources)
-        self.jobs = [Job(source) for source in sources]
-        self._connect, self._plan, self._folder = connect, plan, folder
+        _check_distinct_names(queries)
+        self.jobs = [Job(query) for query in queries]
+        self._connect, self._settings, self._folder = connect, settings, folder
         self._stopping = threading.Event()
 
     def run(self, at_once: int, watch: Callable[[list[Job]], None]) -> None:
@@ -64,10 +68,10 @@ class Extract:
 
     def _run_one(self, job: Job) -> Output:
         self._check_stop()
-        output = Output(self._folder, job.source, self._plan)
+        output = Output(self._folder, job.query, self._settings)
         try:
             with closing(self._connect()) as job.connection:
-                refresh = Refresh(job.source, self._plan, output, job.tally, self._check_stop)
+                refresh = Refresh(job.query, self._settings, output, job.stats, self._check_stop)
                 self._check_stop()
                 refresh.run(job.connection.cursor())
         finally:
@@ -85,9 +89,9 @@ class Extract:
             raise OperationalError("the extract was stopped", sqlstate=CANCELLED)
 
 
-def _check_apart(sources: Sequence[Source]) -> None:
+def _check_distinct_names(queries: Sequence[NamedQuery]) -> None:
     taken = set()
-    for source in sources:
-        if (name := source.file_name.casefold()) in taken:  # as some file systems compare them
-            raise InterfaceError(f"two tables or queries are named {source.name!r}")
+    for query in queries:
+        if (name := query.file_name.casefold()) in taken:  # as some file systems compare them
+            raise InterfaceError(f"two tables or queries are named {query.name!r}")
         taken.add(name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InterfaceError
-from ..atomic_file import whole_file
+from ..atomic_file import atomic_file
 from .periods import first_day
 
 VERSION = 1
@@ -16,14 +16,14 @@ WHOLE, UNDATED = "all", "null"  # the labels that are not periods
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenFile:
     rows: int
     bytes: int
     checksum: str
 
 
 @dataclass(frozen=True)
-class Unfinished:
+class UnfinishedRun:
     request: str
     began: str
     last: str  # the label that was written last, or was about to be
@@ -33,8 +33,8 @@ class Unfinished:
 class State:
     layout: dict[str, str]
     columns: list[list[str]] = field(default_factory=list)
-    files: dict[str, Written] = field(default_factory=dict)
-    unfinished: Unfinished | None = None
+    files: dict[str, WrittenFile] = field(default_factory=dict)
+    unfinished: UnfinishedRun | None = None
 
     @classmethod
     def load(cls, path: Path) -> State:
@@ -55,18 +55,18 @@ class State:
     @classmethod
     def _from_version_1(cls, document: dict[str, Any]) -> State:
         files = {
-            _checked(label): Written(entry["rows"], entry["bytes"], entry["checksum"])
+            _checked(label): WrittenFile(entry["rows"], entry["bytes"], entry["checksum"])
             for label, entry in document["files"].items()
         }
         run = document["unfinished"]
         unfinished = (
-            Unfinished(run["request"], run["began"], _checked(run["last"])) if run else None
+            UnfinishedRun(run["request"], run["began"], _checked(run["last"])) if run else None
         )
         return cls(dict(document["layout"]), document["columns"], files, unfinished)
 
     def save(self, path: Path) -> None:
         text = json.dumps({"version": VERSION, **vars(self)}, default=vars)
-        with whole_file(path, path.parent) as file:
+        with atomic_file(path, path.parent) as file:
             file.write(text.encode() + b"\n")
 
 

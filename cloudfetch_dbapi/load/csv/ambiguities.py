@@ -15,28 +15,34 @@ from pathlib import Path
 import pyarrow as pa
 
 from ...errors import DataError
-from .notations import FRACTIONS, ISO_DATES, LOCAL_DATES, NUMBERS, Column, Form
-from .options import Options, spell
+from .notations import FRACTIONS, ISO_DATES, LOCAL_DATES, NUMBERS, ColumnProfile, Notation
+from .options import CsvOptions, option_text
 
-_CODES = (Form.DIGIT_CODE, Form.PADDED_FRACTION, Form.WORD_CODE)
-_DATES = (Form.SHORT_YEAR, Form.EITHER_ORDER, Form.ONE_ORDER, Form.NAMED_MONTH, Form.ISO_DATE)
+_CODES = (Notation.DIGIT_CODE, Notation.PADDED_FRACTION, Notation.WORD_CODE)
+_DATES = (
+    Notation.SHORT_YEAR,
+    Notation.EITHER_ORDER,
+    Notation.ONE_ORDER,
+    Notation.NAMED_MONTH,
+    Notation.ISO_DATE,
+)
 _NUMBER_TYPE = re.compile(r".*INT(EGER|\d*)$|DEC|NUMERIC|DOUBLE|FLOAT|REAL", re.IGNORECASE)
 _DATE_TYPE = re.compile(r"DATE|TIMESTAMP", re.IGNORECASE)
 
 
 @dataclass
-class Reading:
+class FileColumn:
     """One column of one file, and all that has a say in how it is read."""
 
     path: Path
     delimiter: str
-    column: Column
-    options: Options
+    profile: ColumnProfile
+    options: CsvOptions
     chosen: str | None  # the type that the user's options give it
     target: pa.DataType | None  # the type of the table's column, in an append
 
     @property
-    def is_open(self) -> bool:
+    def is_inferred(self) -> bool:
         """Tell whether the values alone decide the type."""
         return self.chosen is None and self.target is None
 
@@ -50,19 +56,19 @@ class Reading:
 
     @property
     def needs_more_values(self) -> bool:
-        if self.is_open:
-            return Form.TEXT not in self.column.forms
+        if self.is_inferred:
+            return Notation.TEXT not in self.profile.notations
         return self.must_be_number or self.must_be_date
 
     def refuse(self, value: str, problem: str) -> DataError:
-        name = self.column.name
+        name = self.profile.name
         message = f"{value!r} in column {name!r} of {self.path} {problem}"
-        if self.is_open:
-            message += f"; to keep it as text, set {spell(types={name: 'VARCHAR'})}"
+        if self.is_inferred:
+            message += f"; to keep it as text, set {option_text(types={name: 'VARCHAR'})}"
         return DataError(message, sqlstate="22000")
 
 
-def chosen_types(names: Sequence[str], options: Options) -> list[str | None]:
+def chosen_types(names: Sequence[str], options: CsvOptions) -> list[str | None]:
     """Return the type that the user's options give each column, if any."""
     default = "VARCHAR" if options.get("all_varchar") else None
     chosen = options.get("columns") or options.get("types")
@@ -71,50 +77,56 @@ def chosen_types(names: Sequence[str], options: Options) -> list[str | None]:
     return [by_name.get(name.lower(), default) for name in names]
 
 
-def settle_type(files: Sequence[Reading]) -> str | None:
+def choose_type(files: Sequence[FileColumn]) -> str | None:
     """Return the type of one column of all files, unless DuckDB's or the user's choice holds."""
-    for reading in files:
-        _check_numbers(reading)
-        check_dates(reading)
+    for column in files:
+        _check_numbers(column)
+        check_dates(column)
     first = files[0]
     if first.chosen:
         return None
-    column = Column(first.column.name, None, None)
-    for reading in files:
-        column.forms |= reading.column.forms
-        column.marked = column.marked or reading.column.marked
+    profile = ColumnProfile(first.profile.name, None, None)
+    for column in files:
+        profile.notations |= column.profile.notations
+        profile.marked = profile.marked or column.profile.marked
     if first.target is None:
-        return _new_type(column, first.options)
+        return _new_type(profile, first.options)
     if not pa.types.is_integer(first.target):
         return _read_as(first.target)
     # Told that it is an integer, DuckDB would round a fraction. But left to guess, it may keep the
     # text, and the engine knows nothing of the user's marks.
-    if column.marked:
-        return "DECIMAL(38,0)" if FRACTIONS.isdisjoint(column.forms) else "DOUBLE"
+    if profile.marked:
+        return "DECIMAL(38,0)" if FRACTIONS.isdisjoint(profile.notations) else "DOUBLE"
     return None
 
 
-def _new_type(column: Column, options: Options) -> str | None:
-    if column.has_only(LOCAL_DATES):
-        option = _format_option(column)
+def _new_type(profile: ColumnProfile, options: CsvOptions) -> str | None:
+    if profile.has_only(LOCAL_DATES):
+        option = _format_option(profile)
         # DuckDB would make text of dates that do not fit their format, and a number of 25.12.2024
         # where a point groups thousands.
         if option in options or (option == "dateformat" and options.get("thousands")):
             has_zone = "%z" in options.get(option, "").lower()
             return "DATE" if option == "dateformat" else "TIMESTAMP" + "TZ" * has_zone
-    if column.has_only(ISO_DATES) and Form.ISO_NANOSECONDS in column.forms:
-        return None if Form.ISO_ZONED in column.forms else "TIMESTAMP_NS"
-    if column.has_only([Form.NOT_FINITE]):
+    if profile.has_only(ISO_DATES) and Notation.ISO_NANOSECONDS in profile.notations:
+        return None if Notation.ISO_ZONED in profile.notations else "TIMESTAMP_NS"
+    if profile.has_only([Notation.NOT_FINITE]):
         return "DOUBLE"  # DuckDB would take it for a date
     # DuckDB's guess overlooks the user's marks after the first rows.
-    if column.marked and column.has_only([Form.INTEGER]):
+    if profile.marked and profile.has_only([Notation.INTEGER]):
         return "BIGINT"
-    if column.marked and column.has_only([Form.INTEGER, Form.FRACTION, Form.POINT_OR_THOUSANDS]):
+    if profile.marked and profile.has_only(
+        [Notation.INTEGER, Notation.FRACTION, Notation.POINT_OR_THOUSANDS]
+    ):
         return "DOUBLE"
-    digits = column.example(Form.DIGIT_CODE)
+    digits = profile.example(Notation.DIGIT_CODE)
     if digits and _fits_format(digits, options.get("dateformat", "")):
         return None  # perhaps dates, such as 01022024
-    return "VARCHAR" if column.example(*_CODES, Form.THREE_NUMBERS, Form.GROUPED_NUMBER) else None
+    return (
+        "VARCHAR"
+        if profile.example(*_CODES, Notation.THREE_NUMBERS, Notation.GROUPED_NUMBER)
+        else None
+    )
 
 
 def _fits_format(value: str, date_format: str) -> bool:
@@ -124,35 +136,39 @@ def _fits_format(value: str, date_format: str) -> bool:
         return False
 
 
-def _check_numbers(reading: Reading) -> None:
-    column, options = reading.column, reading.options
-    if not (reading.must_be_number or (reading.is_open and column.has_only(NUMBERS))):
+def _check_numbers(column: FileColumn) -> None:
+    profile, options = column.profile, column.options
+    if not (column.must_be_number or (column.is_inferred and profile.has_only(NUMBERS))):
         return
     if options.get("decimal_separator") or options.get("thousands"):
-        is_code = reading.is_open and column.example(*_CODES)
-        if column.misfit and column.has_only(NUMBERS) and not is_code:
-            raise reading.refuse(column.misfit, _misfit(column.misfit, options))
-    elif value := column.example(Form.COMMA_NUMBER):
+        is_code = column.is_inferred and profile.example(*_CODES)
+        if profile.mismatch and profile.has_only(NUMBERS) and not is_code:
+            raise column.refuse(profile.mismatch, _mismatch_advice(profile.mismatch, options))
+    elif value := profile.example(Notation.COMMA_NUMBER):
         if not value.isascii():  # DuckDB takes only a mark of one byte
-            raise reading.refuse(value, "may be a number; remove the no-break spaces in it")
-        raise reading.refuse(value, f"may be a number; set the CSV option {_marks_for(value)}")
-    elif (value := column.example(Form.POINT_OR_THOUSANDS)) and not _point_is_decimal(reading):
-        raise reading.refuse(
+            raise column.refuse(value, "may be a number; remove the no-break spaces in it")
+        raise column.refuse(value, f"may be a number; set the CSV option {_marks_for(value)}")
+    elif (value := profile.example(Notation.POINT_OR_THOUSANDS)) and not _point_is_decimal(column):
+        raise column.refuse(
             value, f"can be read in two ways; set the CSV option {_marks_for(value)}"
         )
-    value = column.example(Form.EXPONENT_OR_CODE)
-    if value and reading.is_open and column.has_only([Form.EXPONENT_OR_CODE, Form.INTEGER]):
-        advice = spell(types={column.name: "DOUBLE"})
-        raise reading.refuse(value, f"may be a number or a code; for a number, set {advice}")
+    value = profile.example(Notation.EXPONENT_OR_CODE)
+    if (
+        value
+        and column.is_inferred
+        and profile.has_only([Notation.EXPONENT_OR_CODE, Notation.INTEGER])
+    ):
+        advice = option_text(types={profile.name: "DOUBLE"})
+        raise column.refuse(value, f"may be a number or a code; for a number, set {advice}")
 
 
-def _point_is_decimal(reading: Reading) -> bool:
+def _point_is_decimal(column: FileColumn) -> bool:
     """Tell whether 12.000 can only be twelve in this column."""
-    if reading.column.example(Form.FRACTION, Form.PADDED_FRACTION):
+    if column.profile.example(Notation.FRACTION, Notation.PADDED_FRACTION):
         return True
     # Where a point groups thousands, the comma is the decimal mark and does not part fields.
-    wants_integers = reading.target is not None and pa.types.is_integer(reading.target)
-    return reading.delimiter == "," and not wants_integers
+    wants_integers = column.target is not None and pa.types.is_integer(column.target)
+    return column.delimiter == "," and not wants_integers
 
 
 def _marks_for(value: str) -> str:
@@ -161,9 +177,9 @@ def _marks_for(value: str) -> str:
     first, last = marks[0], marks[-1]
     other = "," if last == "." else "."
     if first != last:
-        return spell(decimal_separator=last, thousands=first)
-    as_decimal = spell(decimal_separator=last)
-    as_thousands = spell(decimal_separator=other, thousands=last)
+        return option_text(decimal_separator=last, thousands=first)
+    as_decimal = option_text(decimal_separator=last)
+    as_thousands = option_text(decimal_separator=other, thousands=last)
     if len(marks) > 1 or last.isspace():
         return as_thousands
     if not re.fullmatch(r"[-+]?[1-9]\d{0,2}.\d{3}", value):
@@ -174,32 +190,34 @@ def _marks_for(value: str) -> str:
     )
 
 
-def _misfit(value: str, options: Options) -> str:
+def _mismatch_advice(value: str, options: CsvOptions) -> str:
     given = {name: options[name] for name in ("decimal_separator", "thousands") if name in options}
-    return f"does not fit the CSV option {spell(**given)}; it needs {_marks_for(value)}"
+    return f"does not fit the CSV option {option_text(**given)}; it needs {_marks_for(value)}"
 
 
-def check_dates(reading: Reading) -> None:
-    column = reading.column
-    if not (reading.must_be_date or (reading.is_open and column.has_only(LOCAL_DATES))):
+def check_dates(column: FileColumn) -> None:
+    profile = column.profile
+    if not (column.must_be_date or (column.is_inferred and profile.has_only(LOCAL_DATES))):
         return
-    option = _format_option(column)
-    short = column.example(Form.SHORT_YEAR, Form.THREE_NUMBERS)
-    if option in reading.options:
-        if short and "%Y" in reading.options[option]:  # DuckDB would read 24 as the year 24
-            given = spell(**{option: reading.options[option]})
-            raise reading.refuse(short, f"does not fit {given}: a year of two digits is %y")
+    option = _format_option(profile)
+    short = profile.example(Notation.SHORT_YEAR, Notation.THREE_NUMBERS)
+    if option in column.options:
+        if short and "%Y" in column.options[option]:  # DuckDB would read 24 as the year 24
+            given = option_text(**{option: column.options[option]})
+            raise column.refuse(short, f"does not fit {given}: a year of two digits is %y")
         return
-    either = None if Form.ONE_ORDER in column.forms else column.example(Form.EITHER_ORDER)
+    either = (
+        None if Notation.ONE_ORDER in profile.notations else profile.example(Notation.EITHER_ORDER)
+    )
     if value := short or either:
-        advice = " or ".join(spell(**{option: text}) for text in _formats_for(value))
-        raise reading.refuse(
+        advice = " or ".join(option_text(**{option: text}) for text in _formats_for(value))
+        raise column.refuse(
             value, f"may be a date in more than one order; set the CSV option {advice}"
         )
 
 
-def _format_option(column: Column) -> str:
-    has_time = any(":" in value for value in column.forms.values())
+def _format_option(profile: ColumnProfile) -> str:
+    has_time = any(":" in value for value in profile.notations.values())
     return "timestampformat" if has_time else "dateformat"
 
 
@@ -226,68 +244,74 @@ def _formats_for(value: str) -> list[str]:
     return [f"{a}{mark}{b}{other_mark}{c}{time}" for a, b, c in orders]
 
 
-def check_result(reading: Reading, kind: pa.DataType) -> None:
+def check_result(column: FileColumn, kind: pa.DataType) -> None:
     """Refuse the type that a column is about to be read as, if it would change a value."""
-    column = reading.column
+    profile = column.profile
     if _is_number(kind):
-        _check_digits_kept(reading, kind)
-    elif pa.types.is_temporal(kind) and not reading.chosen:
-        _check_time_kept(reading, kind)
-    elif column.marked and _is_number(reading.target) and pa.types.is_string(kind):
-        raise reading.refuse(
-            column.marked,
+        _check_digits_kept(column, kind)
+    elif pa.types.is_temporal(kind) and not column.chosen:
+        _check_time_kept(column, kind)
+    elif profile.marked and _is_number(column.target) and pa.types.is_string(kind):
+        raise column.refuse(
+            profile.marked,
             "would reach the table as text, to which decimal_separator and thousands do not apply; "
             "leave out all_varchar, or this column's entry in types",
         )
 
 
-def _check_digits_kept(reading: Reading, kind: pa.DataType) -> None:
-    column, thousands = reading.column, reading.options.get("thousands")
+def _check_digits_kept(column: FileColumn, kind: pa.DataType) -> None:
+    profile, thousands = column.profile, column.options.get("thousands")
     # DuckDB drops the mark wherever it stands, so that 1,2,3 would be 123.
-    if thousands and column.misfit and thousands in column.misfit:
-        given = spell(thousands=thousands)
-        raise reading.refuse(column.misfit, f"does not fit the CSV option {given}")
-    exact = spell(types={column.name: f"DECIMAL(38,{min(38, column.places)})"})
+    if thousands and profile.mismatch and thousands in profile.mismatch:
+        given = option_text(thousands=thousands)
+        raise column.refuse(profile.mismatch, f"does not fit the CSV option {given}")
+    exact = option_text(types={profile.name: f"DECIMAL(38,{min(38, profile.places)})"})
     if not pa.types.is_floating(kind):
-        if column.finest and column.places > (scale := getattr(kind, "scale", 0)):
-            advice = f"set {exact}" if reading.target is None else "round it, or widen the column"
-            raise reading.refuse(column.finest, f"would be rounded to {scale} places; {advice}")
-    elif column.inexact and not (reading.chosen or _is_float(reading.target)):
-        raise reading.refuse(
-            column.inexact,
+        if profile.most_precise and profile.places > (scale := getattr(kind, "scale", 0)):
+            advice = f"set {exact}" if column.target is None else "round it, or widen the column"
+            raise column.refuse(
+                profile.most_precise, f"would be rounded to {scale} places; {advice}"
+            )
+    elif profile.inexact and not (column.chosen or _is_float(column.target)):
+        raise column.refuse(
+            profile.inexact,
             f"has more digits than a DOUBLE holds; set the CSV option {exact}, "
-            f"or {spell(types={column.name: 'DOUBLE'})} to round it",
+            f"or {option_text(types={profile.name: 'DOUBLE'})} to round it",
         )
 
 
-def _check_time_kept(reading: Reading, kind: pa.DataType) -> None:
-    column, zone = reading.column, getattr(kind, "tz", None)
-    nanoseconds = column.example(Form.OTHER_NANOSECONDS, Form.ISO_NANOSECONDS)
+def _check_time_kept(column: FileColumn, kind: pa.DataType) -> None:
+    profile, zone = column.profile, getattr(kind, "tz", None)
+    nanoseconds = profile.example(Notation.OTHER_NANOSECONDS, Notation.ISO_NANOSECONDS)
     if pa.types.is_date(kind):
-        value, part, sql_type = column.timed or nanoseconds, "time of day", "DATE"
+        value, part, sql_type = profile.timed or nanoseconds, "time of day", "DATE"
     elif pa.types.is_time(kind):
         value, part, sql_type = nanoseconds, "nanoseconds", "TIME"
     elif kind.unit == "us" and nanoseconds:
         value, part, sql_type = nanoseconds, "nanoseconds", "TIMESTAMPTZ" if zone else "TIMESTAMP"
     else:
-        with_zone = column.example(Form.ISO_ZONED, Form.OTHER_NANOSECONDS)
+        with_zone = profile.example(Notation.ISO_ZONED, Notation.OTHER_NANOSECONDS)
         value, part, sql_type = None if zone else with_zone, "time zone", "TIMESTAMP"
     if value:
-        advice = spell(types={column.name: sql_type})
-        raise reading.refuse(value, f"would lose its {part}; to allow that, set {advice}")
+        advice = option_text(types={profile.name: sql_type})
+        raise column.refuse(value, f"would lose its {part}; to allow that, set {advice}")
 
 
-def check_options_used(readings: Sequence[Reading], schema: pa.Schema, options: Options) -> None:
+def check_options_used(
+    file_columns: Sequence[FileColumn], schema: pa.Schema, options: CsvOptions
+) -> None:
     """Refuse a format that left its values unread, and warn of one that had nothing to read."""
     kinds = dict(zip(schema.names, schema.types, strict=True))
-    for reading in readings:
-        column, kind = reading.column, kinds[reading.column.name]
+    for column in file_columns:
+        profile, kind = column.profile, kinds[column.profile.name]
         # Part of the column is written as the options say, and the rest makes it all text.
-        is_unread = reading.is_open and pa.types.is_string(kind) and column.marked
-        if is_unread and (value := column.example(Form.TEXT)):
-            problem = f"is not a number, as {column.marked!r} is; if it means NULL, set "
-            error = reading.refuse(value, problem + spell(nullstr=["", value]))
-            if not any(r.column.marked and _is_number(kinds[r.column.name]) for r in readings):
+        is_unread = column.is_inferred and pa.types.is_string(kind) and profile.marked
+        if is_unread and (value := profile.example(Notation.TEXT)):
+            problem = f"is not a number, as {profile.marked!r} is; if it means NULL, set "
+            error = column.refuse(value, problem + option_text(nullstr=["", value]))
+            if not any(
+                r.profile.marked and _is_number(kinds[r.profile.name]) for r in file_columns
+            ):
                 raise error
             warnings.warn(f"a column stays text: {error}", stacklevel=2)
     for option, is_kind in [
@@ -296,16 +320,16 @@ def check_options_used(readings: Sequence[Reading], schema: pa.Schema, options: 
     ]:
         if option not in options or any(map(is_kind, schema.types)):
             continue
-        given = spell(**{option: options[option]})
-        for reading in readings:
-            value = reading.column.example(*_DATES)
-            if value and reading.is_open and not pa.types.is_date(kinds[reading.column.name]):
-                raise reading.refuse(
+        given = option_text(**{option: options[option]})
+        for column in file_columns:
+            value = column.profile.example(*_DATES)
+            if value and column.is_inferred and not pa.types.is_date(kinds[column.profile.name]):
+                raise column.refuse(
                     value,
                     f"looks like a date, but not every value of the column fits the CSV option "
                     f"{given}; correct it, or set nullstr to the text that means NULL",
                 )
-        if any(reading.column.forms for reading in readings):
+        if any(column.profile.notations for column in file_columns):
             warnings.warn(f"the CSV option {given} applies to no column", stacklevel=2)
 
 

@@ -13,35 +13,35 @@ _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _VALUE = re.compile(r"-?\d[\d.,:/ -]*")
 
 
-def blank_columns(top: pa.Table) -> list[str]:
+def blank_columns(head: pa.Table) -> list[str]:
     """Return the columns with no name and no values, as a delimiter at each line's end makes."""
-    names = [top.column_names[index] for index in _unnamed(top) if index]
-    return [name for name in names if top[name].null_count == len(top)]
+    names = [head.column_names[index] for index in _unnamed(head) if index]
+    return [name for name in names if head[name].null_count == len(head)]
 
 
-def check_header(path: Path, top: pa.Table) -> None:
-    names, blank = top.column_names, blank_columns(top)
+def check_header(path: Path, head: pa.Table) -> None:
+    names, blank = head.column_names, blank_columns(head)
     # pandas writes its index with no name, so the first name may be missing.
-    unnamed = [i for i in _unnamed(top) if names[i] not in blank and (i or len(names) == 1)]
+    unnamed = [i for i in _unnamed(head) if names[i] not in blank and (i or len(names) == 1)]
     if unnamed:
-        doubt = f"it has no name for column {unnamed[-1] + 1}"
+        problem = f"it has no name for column {unnamed[-1] + 1}"
     elif value := next(filter(_VALUE.fullmatch, names), None):
-        doubt = f"it holds {value!r}"
-    elif value := next(filter(None, map(_word_above_numbers, top.columns)), None):
-        doubt = f"the next line has {value!r} above a column of numbers"
+        problem = f"it holds {value!r}"
+    elif value := next(filter(None, map(_word_above_numbers, head.columns)), None):
+        problem = f"the next line has {value!r} above a column of numbers"
     else:
         return
     raise DataError(
-        f"the first line of {path} does not look like a header: {doubt}; set the CSV option skip "
+        f"the first line of {path} does not look like a header: {problem}; set the CSV option skip "
         "to the number of lines above the header, such as a title; header=false and names if "
         "there is none; or header=true if this is it",
         sqlstate="22000",
     )
 
 
-def check_replaced_header(path: Path, top: pa.Table) -> None:
+def check_replaced_header(path: Path, head: pa.Table) -> None:
     """Refuse to drop a first line of data, which the user's own names would hide."""
-    if value := next(filter(_VALUE.fullmatch, top.column_names), None):
+    if value := next(filter(_VALUE.fullmatch, head.column_names), None):
         raise DataError(
             f"the first line of {path} does not look like a header: it holds {value!r}; set the "
             "CSV option header=false to load it as a row, or header=true to leave it out",
@@ -49,8 +49,8 @@ def check_replaced_header(path: Path, top: pa.Table) -> None:
         )
 
 
-def _unnamed(top: pa.Table) -> list[int]:
-    return [i for i, name in enumerate(top.column_names) if re.fullmatch(rf"column0*{i}", name)]
+def _unnamed(head: pa.Table) -> list[int]:
+    return [i for i, name in enumerate(head.column_names) if re.fullmatch(rf"column0*{i}", name)]
 
 
 def _word_above_numbers(column: pa.ChunkedArray) -> str | None:

@@ -10,7 +10,7 @@ from enum import Enum
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...wire.parameters import MAX_DECIMAL_DIGITS
+from ...arrow.sql_types import MAX_DECIMAL_DIGITS
 
 _MONTH = r"(0?[1-9]|1[0-2])"
 _MARK = r"[-/. ]"
@@ -22,7 +22,7 @@ _NANOSECONDS = r"\d\d:\d\d:\d\d\.\d{6}\d*[1-9]0*"
 _PAST_MIDNIGHT = r".*[ T]([0:.]*:[0:.]*[1-9]|0?[1-9]\d?:).*"
 
 
-class Form(Enum):
+class Notation(Enum):
     """A value has the first form whose pattern matches all of it, so the common ones lead."""
 
     INTEGER = r"[-+]?(0|[1-9]\d{0,37})"
@@ -50,7 +50,7 @@ class Form(Enum):
     TEXT = r"(?s:.*)"
 
 
-class Column:
+class ColumnProfile:
     """What has been seen of one column of a file: an example of each form, and of each hazard.
 
     `decimal` and `thousands` are the marks that the user has named, if any. A number that is
@@ -59,40 +59,42 @@ class Column:
 
     def __init__(self, name: str, decimal: str | None, thousands: str | None) -> None:
         self.name = name
-        self.forms: dict[Form, str] = {}
+        self.notations: dict[Notation, str] = {}
         self.places = 0  # the most decimal places, without zeros at the end
-        self.finest: str | None = None  # a number with that many
+        self.most_precise: str | None = None  # a number with that many
         self.timed: str | None = None  # a timestamp that is not at midnight
         self.inexact: str | None = None  # a number that a DOUBLE would change
         self.marked: str | None = None  # a number that needs the user's marks
-        self.misfit: str | None = None  # digits with other marks, or with marks out of place
+        self.mismatch: str | None = None  # digits with other marks, or with marks out of place
         self._has_marks = bool(decimal or thousands)
         self._decimal, self._thousands = decimal or ".", thousands
 
-    def example(self, *forms: Form) -> str | None:
-        return next((self.forms[form] for form in forms if form in self.forms), None)
+    def example(self, *notations: Notation) -> str | None:
+        return next(
+            (self.notations[notation] for notation in notations if notation in self.notations), None
+        )
 
-    def has_only(self, forms: Collection[Form]) -> bool:
-        return bool(self.forms) and all(form in forms for form in self.forms)
+    def has_only(self, notations: Collection[Notation]) -> bool:
+        return bool(self.notations) and all(notation in notations for notation in self.notations)
 
     def add(self, values: pa.Array) -> None:
         written = pc.utf8_trim_whitespace(values.unique().drop_null())
         written = written.filter(pc.not_equal(written, ""))
         plain = self._without_marks(written) if self._has_marks else written
-        for form in Form:
+        for notation in Notation:
             if not len(plain):
                 break
-            if (found := _matches(plain, form.value)).true_count:
-                self._note(form, written.filter(found), plain.filter(found))
+            if (found := _matches(plain, notation.value)).true_count:
+                self._note(notation, written.filter(found), plain.filter(found))
                 written, plain = written.filter(pc.invert(found)), plain.filter(pc.invert(found))
 
-    def _note(self, form: Form, written: pa.Array, plain: pa.Array) -> None:
-        self.forms.setdefault(form, written[0].as_py())
-        if form in FRACTIONS:
+    def _note(self, notation: Notation, written: pa.Array, plain: pa.Array) -> None:
+        self.notations.setdefault(notation, written[0].as_py())
+        if notation in FRACTIONS:
             self._note_places(written, plain)
-        if form in (*ISO_DATES, *LOCAL_DATES) and not self.timed:
+        if notation in (*ISO_DATES, *LOCAL_DATES) and not self.timed:
             self.timed = _first(written, _matches(plain, _PAST_MIDNIGHT))
-        if form in PLAIN_NUMBERS and not self.inexact:
+        if notation in PLAIN_NUMBERS and not self.inexact:
             self.inexact = _first_inexact(written, plain)
 
     def _note_places(self, written: pa.Array, plain: pa.Array) -> None:
@@ -102,7 +104,7 @@ class Column:
             most = pc.max(places)
             if most.as_py() > self.places:
                 self.places = int(min(most.as_py(), MAX_DECIMAL_DIGITS + 1))
-                self.finest = _first(written.filter(may_have_more), pc.equal(places, most))
+                self.most_precise = _first(written.filter(may_have_more), pc.equal(places, most))
 
     def _without_marks(self, written: pa.Array) -> pa.Array:
         digits, plain = r"\d*", written
@@ -113,15 +115,22 @@ class Column:
         plain = pc.replace_substring(plain, self._decimal, ".")
         fits = _matches(written, rf"[-+]?{digits}({re.escape(self._decimal)}\d*)?(e[-+]?\d+)?")
         self.marked = self.marked or _first(written, pc.and_(fits, pc.not_equal(written, plain)))
-        self.misfit = self.misfit or _first(written, pc.and_not(_matches(written, ".*\\d.*"), fits))
+        self.mismatch = self.mismatch or _first(
+            written, pc.and_not(_matches(written, ".*\\d.*"), fits)
+        )
         return pc.if_else(fits, plain, written)
 
 
-FRACTIONS = {Form.POINT_OR_THOUSANDS, Form.FRACTION, Form.PADDED_FRACTION}
-PLAIN_NUMBERS = {Form.INTEGER, Form.DIGIT_CODE, Form.EXPONENT_OR_CODE, *FRACTIONS}
-NUMBERS = {Form.COMMA_NUMBER, Form.GROUPED_NUMBER, Form.NOT_FINITE, *PLAIN_NUMBERS}
-LOCAL_DATES = {Form.EITHER_ORDER, Form.ONE_ORDER, Form.SHORT_YEAR}
-ISO_DATES = {Form.ISO_DATE, Form.ISO_TIMESTAMP, Form.ISO_ZONED, Form.ISO_NANOSECONDS}
+FRACTIONS = {Notation.POINT_OR_THOUSANDS, Notation.FRACTION, Notation.PADDED_FRACTION}
+PLAIN_NUMBERS = {Notation.INTEGER, Notation.DIGIT_CODE, Notation.EXPONENT_OR_CODE, *FRACTIONS}
+NUMBERS = {Notation.COMMA_NUMBER, Notation.GROUPED_NUMBER, Notation.NOT_FINITE, *PLAIN_NUMBERS}
+LOCAL_DATES = {Notation.EITHER_ORDER, Notation.ONE_ORDER, Notation.SHORT_YEAR}
+ISO_DATES = {
+    Notation.ISO_DATE,
+    Notation.ISO_TIMESTAMP,
+    Notation.ISO_ZONED,
+    Notation.ISO_NANOSECONDS,
+}
 
 
 def _matches(values: pa.Array, pattern: str) -> pa.Array:

@@ -11,7 +11,7 @@ from typing import Any
 from ..._util import units
 from ...errors import ProgrammingError
 
-Options = Mapping[str, Any]
+CsvOptions = Mapping[str, Any]
 
 DEFAULTS = {
     "header": True,
@@ -37,7 +37,7 @@ _FLAGS = ("header", "all_varchar", "null_padding", "keep_empty_rows", "store_rej
 _MARKS = ("decimal_separator", "thousands", "dateformat", "timestampformat")
 
 
-def parse_csv_options(options: Options) -> dict[str, Any]:
+def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
     """Return the user's options under their main names. DuckDB checks the rest."""
     if not isinstance(options, Mapping):
         raise ProgrammingError(f"csv_options must be a mapping, not {type(options).__name__}")
@@ -74,10 +74,10 @@ def _parse_value(name: str, value: Any) -> Any:
         raise ProgrammingError(f"bad value for the CSV option {name}: {error}") from None
 
 
-def without(options: Options, *names: str) -> dict[str, Any]:
+def without(options: CsvOptions, *names: str) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in names}
 
 
-def spell(**options: object) -> str:
+def option_text(**options: object) -> str:
     """Write options for a message. JSON suits both `--csv` and Python."""
     return " and ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in options.items())

@@ -21,16 +21,16 @@ import pyarrow.compute as pc
 
 from ...errors import DataError, ProgrammingError
 from . import ambiguities, header
-from .ambiguities import Reading
-from .notations import Column
-from .options import DEFAULTS, Options, parse_csv_options, spell, without
+from .ambiguities import FileColumn
+from .notations import ColumnProfile
+from .options import DEFAULTS, CsvOptions, option_text, parse_csv_options, without
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 _THREAD_MEMORY = 32_000_000  # what one of DuckDB's threads needs, besides its batches
 _BATCH_ROWS = 2048
-_SURVEY_BYTES = 4 * 2**20  # enough to repay the calls for each column
+_PROFILE_BYTES = 4 * 2**20  # enough to repay the calls for each column
 _DELIMITERS = ",;\t|"
 _ADDING_COLUMNS = ("filename", "file_row_number", "hive_partitioning", "hive_types")
 _LENIENT = ("null_padding", "ignore_errors", "store_rejects", "strict_mode")
@@ -59,7 +59,7 @@ _ADVICE = {
 
 @contextmanager
 def read_csv_files(
-    paths: Sequence[Path], options: Options, columns: pa.Schema | None, memory: int
+    paths: Sequence[Path], options: CsvOptions, columns: pa.Schema | None, memory: int
 ) -> Iterator[tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]]:
     """`columns` are those of an existing table, whose types the text is then read as."""
     given = parse_csv_options(options)
@@ -68,11 +68,11 @@ def read_csv_files(
     with _duckdb(threads) as connection:
         if zones := [kind.tz for kind in (columns or pa.schema([])).types if _has_zone(kind)]:
             connection.execute("SET TimeZone = ?", zones[:1])
-        tops = {path: _top(connection, path, given) for path in paths}
-        least = threads * (_THREAD_MEMORY + max(map(_batch_memory, tops.values())))
+        heads = {path: _read_head(connection, path, given) for path in paths}
+        least = threads * (_THREAD_MEMORY + max(map(_batch_memory, heads.values())))
         connection.execute(f"SET memory_limit = '{max(memory, least)}B'")
-        blank = [] if "header" in given else header.blank_columns(tops[paths[0]])
-        with closing(_open(connection, paths, tops, given, columns)) as reader:
+        blank = [] if "header" in given else header.blank_columns(heads[paths[0]])
+        with closing(_open(connection, paths, heads, given, columns)) as reader:
             schema = pa.schema(field for field in reader.schema if field.name not in blank)
             yield schema, _batches(reader, paths, blank, keep_empty_rows)
 
@@ -93,30 +93,30 @@ def _duckdb(threads: int) -> Iterator[DuckDBPyConnection]:
             yield connection
 
 
-def _batch_memory(top: pa.Table) -> int:
+def _batch_memory(head: pa.Table) -> int:
     """DuckDB reads 2,048 rows at a time, however wide they are, and holds a few copies."""
-    return int(4 * (top.nbytes + top.num_columns * _BATCH_ROWS * 16))
+    return int(4 * (head.nbytes + head.num_columns * _BATCH_ROWS * 16))
 
 
 def _open(
     connection: DuckDBPyConnection,
     paths: Sequence[Path],
-    tops: Mapping[Path, pa.Table],
-    given: Options,
+    heads: Mapping[Path, pa.Table],
+    given: CsvOptions,
     table: pa.Schema | None,
 ) -> pa.RecordBatchReader:
-    names = set(tops[paths[0]].column_names)
+    names = set(heads[paths[0]].column_names)
     if isinstance(listed := given.get("types"), list | tuple) and 0 < len(listed) <= len(names):
-        given = {**given, "types": dict(zip(tops[paths[0]].column_names, listed, strict=False))}
-    readings: list[Reading] = []
-    for path, top in tops.items():
-        if differing := sorted(names ^ set(top.column_names)):
+        given = {**given, "types": dict(zip(heads[paths[0]].column_names, listed, strict=False))}
+    file_columns: list[FileColumn] = []
+    for path, head in heads.items():
+        if differing := sorted(names ^ set(head.column_names)):
             raise DataError(f"only one of {paths[0]} and {path} has the column {differing[0]!r}")
-        readings += _survey(connection, path, top, given, table)
-    by_name: dict[str, list[Reading]] = {}
-    for reading in readings:
-        by_name.setdefault(reading.column.name, []).append(reading)
-    types = {name: kind for name in by_name if (kind := ambiguities.settle_type(by_name[name]))}
+        file_columns += _profile_file(connection, path, head, given, table)
+    by_name: dict[str, list[FileColumn]] = {}
+    for column in file_columns:
+        by_name.setdefault(column.profile.name, []).append(column)
+    types = {name: kind for name in by_name if (kind := ambiguities.choose_type(by_name[name]))}
     options = {**DEFAULTS, "union_by_name": len(paths) > 1, **given}
     if types and isinstance(chosen := given.get("types", {}), Mapping):
         options["types"] = {**types, **chosen}
@@ -127,50 +127,54 @@ def _open(
         for path in paths:
             _check_lengths(connection, path, given, sorted(whole_lines))
         raise DataError(f"the rows of {_named(paths)} differ in length; {_LAYOUT_ADVICE}")
-    for reading in readings:
-        ambiguities.check_result(reading, reader.schema.field(reading.column.name).type)
-    ambiguities.check_options_used(readings, reader.schema, given)
+    for column in file_columns:
+        ambiguities.check_result(column, reader.schema.field(column.profile.name).type)
+    ambiguities.check_options_used(file_columns, reader.schema, given)
     return reader
 
 
-def _survey(
+def _profile_file(
     connection: DuckDBPyConnection,
     path: Path,
-    top: pa.Table,
-    given: Options,
+    head: pa.Table,
+    given: CsvOptions,
     table: pa.Schema | None,
-) -> list[Reading]:
+) -> list[FileColumn]:
     """Go through a file as text, and note how each column's values are written."""
-    delimiter = given.get("delim") or _delimiter(connection, path, top, given)
+    delimiter = given.get("delim") or _delimiter(connection, path, head, given)
     marks = given.get("decimal_separator"), given.get("thousands")
     targets = {field.name.lower(): field.type for field in table or []}
-    chosen = ambiguities.chosen_types(top.column_names, given)
-    readings = [
-        Reading(path, delimiter, Column(name, *marks), given, kind, targets.get(name.lower()))
-        for name, kind in zip(top.column_names, chosen, strict=True)
-        if pa.types.is_string(top[name].type)  # not a column that an option adds
+    chosen = ambiguities.chosen_types(head.column_names, given)
+    file_columns = [
+        FileColumn(
+            path, delimiter, ColumnProfile(name, *marks), given, kind, targets.get(name.lower())
+        )
+        for name, kind in zip(head.column_names, chosen, strict=True)
+        if pa.types.is_string(head[name].type)  # not a column that an option adds
     ]
-    for reading in readings:
-        if reading.needs_more_values:
-            reading.column.add(top[reading.column.name])
-            ambiguities.check_dates(reading)  # DuckDB takes the order from the first rows
-    unsettled = [reading for reading in readings if reading.needs_more_values]
-    if len(top) < _BATCH_ROWS or not unsettled:
-        return readings
-    rows = max(_BATCH_ROWS, _SURVEY_BYTES * len(top) // max(1, top.nbytes))
+    for column in file_columns:
+        if column.needs_more_values:
+            column.profile.add(head[column.profile.name])
+            ambiguities.check_dates(column)  # DuckDB takes the order from the first rows
+    unsettled = [column for column in file_columns if column.needs_more_values]
+    if len(head) < _BATCH_ROWS or not unsettled:
+        return file_columns
+    rows = max(_BATCH_ROWS, _PROFILE_BYTES * len(head) // max(1, head.nbytes))
     with _translated([path]):
         text = _as_text(connection, path, {**given, "delim": delimiter})
         with closing(text.to_arrow_reader(rows)) as batches:
             for batch in batches:
-                for reading in unsettled:
-                    if reading.needs_more_values:
-                        reading.column.add(batch[reading.column.name])
-    return readings
+                for column in unsettled:
+                    if column.needs_more_values:
+                        column.profile.add(batch[column.profile.name])
+    return file_columns
 
 
-def _delimiter(connection: DuckDBPyConnection, path: Path, top: pa.Table, given: Options) -> str:
+def _delimiter(
+    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions
+) -> str:
     """Return the delimiter that DuckDB has found, unless another would do as well."""
-    if top.num_columns == 1:
+    if head.num_columns == 1:
         return ","
     layout = _text_options(without(given, *_ADDING_COLUMNS, "union_by_name"))
     if not layout.get("auto_detect", True):
@@ -178,23 +182,23 @@ def _delimiter(connection: DuckDBPyConnection, path: Path, top: pa.Table, given:
     with _translated([path]):
         [(found,)] = _call(connection, "sniff_csv", _pattern(path), layout)["Delimiter"].fetchall()
     # Commas are common in names and numbers, so they cast no doubt on another delimiter.
-    if other := _other_delimiter(connection, path, top, given, {found, ","}):
+    if other := _other_delimiter(connection, path, head, given, {found, ","}):
         raise DataError(
             f"the lines of {path} can be split in two ways; set the CSV option "
-            f"{spell(delim=other)} or {spell(delim=found)}",
+            f"{option_text(delim=other)} or {option_text(delim=found)}",
             sqlstate="22000",
         )
     return str(found)
 
 
 def _other_delimiter(
-    connection: DuckDBPyConnection, path: Path, top: pa.Table, given: Options, known: set[str]
+    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions, known: set[str]
 ) -> str | None:
     """Return a delimiter that is not `known`, and that splits the first lines evenly."""
     import duckdb
 
-    first_rows = [str(value) for row in top.slice(0, 1).to_pylist() for value in row.values()]
-    text = "".join([*top.column_names, *first_rows])
+    first_rows = [str(value) for row in head.slice(0, 1).to_pylist() for value in row.values()]
+    text = "".join([*head.column_names, *first_rows])
     strict = without(given, *_ADDING_COLUMNS, *_LENIENT)
     for delimiter in _DELIMITERS:
         if delimiter in text and delimiter not in known:
@@ -205,23 +209,23 @@ def _other_delimiter(
     return None
 
 
-def _top(connection: DuckDBPyConnection, path: Path, given: Options) -> pa.Table:
+def _read_head(connection: DuckDBPyConnection, path: Path, given: CsvOptions) -> pa.Table:
     """Return a file's first rows as text, having checked that they are a header and a table."""
     if not path.stat().st_size:
         raise DataError(f"{path} is empty: it has not even a header")
     with _translated([path]):
-        top = _as_text(connection, path, given).limit(_BATCH_ROWS).to_arrow_table()
+        head = _as_text(connection, path, given).limit(_BATCH_ROWS).to_arrow_table()
     is_renamed = not given.keys().isdisjoint(["names", "columns"])
-    if top.num_columns == 1:
-        _check_one_column(connection, path, top, given, is_renamed)
+    if head.num_columns == 1:
+        _check_one_column(connection, path, head, given, is_renamed)
     if "header" not in given and not is_renamed:
-        header.check_header(path, top)
+        header.check_header(path, head)
     elif "header" not in given:
         _check_replaced_header(connection, path, given)
-    return top
+    return head
 
 
-def _check_replaced_header(connection: DuckDBPyConnection, path: Path, given: Options) -> None:
+def _check_replaced_header(connection: DuckDBPyConnection, path: Path, given: CsvOptions) -> None:
     import duckdb
 
     with suppress(duckdb.Error):  # a file may be readable only with the user's columns
@@ -230,31 +234,32 @@ def _check_replaced_header(connection: DuckDBPyConnection, path: Path, given: Op
 
 
 def _check_one_column(
-    connection: DuckDBPyConnection, path: Path, top: pa.Table, given: Options, is_renamed: bool
+    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions, is_renamed: bool
 ) -> None:
     """Refuse a file that has one column only because an option or a line does not fit."""
-    lines = [*top.column_names, *top[0].to_pylist()]
-    is_one_line = len(top) == (0 if given.get("header", True) else 1)
+    lines = [*head.column_names, *head[0].to_pylist()]
+    is_one_line = len(head) == (0 if given.get("header", True) else 1)
     is_utf_16 = str(given.get("encoding")).lower() == "utf-16"
     # Other text, read as UTF-16, has no line end, no delimiter and no other ASCII character.
     if is_utf_16 and is_one_line and (is_renamed or not any(map(str.isascii, str(lines[-1])[:-1]))):
         raise DataError(
-            f"{path} has no lines when it is read with {spell(encoding='utf-16')}; set the CSV "
-            "option encoding to the one that the file was saved in",
+            f"{path} has no lines when it is read with {option_text(encoding='utf-16')}; set the "
+            "CSV option encoding to the one that the file was saved in",
             sqlstate="22000",
         )
     if given.keys().isdisjoint(["delim", "columns"]):
         _check_lengths(connection, path, given, lines)
-    elif not is_renamed and (other := _other_delimiter(connection, path, top, given, set())):
+    elif not is_renamed and (other := _other_delimiter(connection, path, head, given, set())):
         raise DataError(
-            f"the CSV option {spell(delim=given['delim'])} splits no line of {path}; set "
-            f"{spell(delim=other)}, or {spell(names=top.column_names)} if it has one column",
+            f"the CSV option {option_text(delim=given['delim'])} splits no line of {path}; set "
+            f"{option_text(delim=other)}, or {option_text(names=head.column_names)} "
+            "if it has one column",
             sqlstate="22000",
         )
 
 
 def _check_lengths(
-    connection: DuckDBPyConnection, path: Path, given: Options, lines: Sequence[str | None]
+    connection: DuckDBPyConnection, path: Path, given: CsvOptions, lines: Sequence[str | None]
 ) -> None:
     """Find the line at fault, if the lines are unsplit only because they differ in length."""
     text = "".join(filter(None, lines))
@@ -268,11 +273,11 @@ def _check_lengths(
         _query(connection, [path], options).count("c0").fetchall()
 
 
-def _as_text(connection: DuckDBPyConnection, path: Path, given: Options) -> DuckDBPyRelation:
+def _as_text(connection: DuckDBPyConnection, path: Path, given: CsvOptions) -> DuckDBPyRelation:
     return _query(connection, [path], _text_options(given))
 
 
-def _text_options(given: Options) -> dict[str, Any]:
+def _text_options(given: CsvOptions) -> dict[str, Any]:
     options = {**DEFAULTS, **without(given, "types"), "all_varchar": True}
     if isinstance(columns := given.get("columns"), Mapping):
         options["columns"] = dict.fromkeys(columns, "VARCHAR")
@@ -280,13 +285,13 @@ def _text_options(given: Options) -> dict[str, Any]:
 
 
 def _query(
-    connection: DuckDBPyConnection, paths: Sequence[Path], options: Options
+    connection: DuckDBPyConnection, paths: Sequence[Path], options: CsvOptions
 ) -> DuckDBPyRelation:
     return _call(connection, "read_csv", list(map(_pattern, paths)), options)
 
 
 def _call(
-    connection: DuckDBPyConnection, function: str, files: str | list[str], options: Options
+    connection: DuckDBPyConnection, function: str, files: str | list[str], options: CsvOptions
 ) -> DuckDBPyRelation:
     arguments = "".join(f', "{name}" = ?' for name in options)
     return connection.sql(f"FROM {function}(?{arguments})", params=[files, *options.values()])

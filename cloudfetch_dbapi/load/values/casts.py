@@ -1,4 +1,4 @@
-"""Conversions between Arrow types that keep every value, at any depth, or raise `Unfit`.
+"""Conversions between Arrow types that keep every value, at any depth, or raise `LossyConversion`.
 
 Arrow's own safe cast is not enough: it narrows a float, drops a time of day and leaves out a
 struct's fields.
@@ -16,7 +16,7 @@ from ...arrow import layout
 from ...errors import DataError
 
 
-class Unfit(ValueError):
+class LossyConversion(ValueError):
     """A value would be changed or lost."""
 
 
@@ -48,10 +48,12 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def refuse(array: pa.Array, is_changed: pa.Array, holds: object) -> None:
-    """Raise `Unfit` for the first value that `is_changed` marks."""
+    """Raise `LossyConversion` for the first value that `is_changed` marks."""
     if is_changed.true_count:
         value = str(array.filter(is_changed)[0])[:80]
-        raise Unfit(f"it holds {holds}, but the data has {value}; round or convert the data first")
+        raise LossyConversion(
+            f"it holds {holds}, but the data has {value}; round or convert the data first"
+        )
 
 
 def exact(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -70,7 +72,7 @@ def exact(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_map(kind):
         if pa.types.is_struct(given):
             if given.num_fields:
-                raise Unfit(f"it mixes {kind} and {given}")
+                raise LossyConversion(f"it mixes {kind} and {given}")
             return pa.array([{} if valid else None for valid in layout.validity(array)], kind)
         offsets, keys, items = map_parts(array)
         keys, items = exact(keys, kind.key_type), exact(items, kind.item_type)
@@ -87,10 +89,10 @@ def _exact_struct(array: pa.Array, kind: pa.StructType) -> pa.Array:
     if pa.types.is_struct(array.type):
         members = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
     elif len(map_parts(array)[1]):  # only an empty map can become a struct
-        raise Unfit(f"it mixes {kind} and {array.type}")
+        raise LossyConversion(f"it mixes {kind} and {array.type}")
     children = [exact(members.pop(field.name, pa.nulls(len(array))), field.type) for field in kind]
     if members:
-        raise Unfit(f"{kind} has no field {next(iter(members))!r}")
+        raise LossyConversion(f"{kind} has no field {next(iter(members))!r}")
     return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
 
 
@@ -136,7 +138,7 @@ def _exact_decimal(array: pa.Array, kind: pa.Decimal128Type) -> pa.Array:
     try:
         return array.cast(kind)
     except pa.ArrowInvalid:
-        raise Unfit(
+        raise LossyConversion(
             f"it holds DECIMAL({kind.precision},{kind.scale}), but the data has more digits; "
             "round the data first"
         ) from None
@@ -151,7 +153,7 @@ def check_intervals(array: pa.Array) -> None:
         # Each value is two words: months and days, and then nanoseconds.
         words = memoryview(layout.raw(array.drop_null(), 16)).cast("q")
         if any(nanoseconds % 1000 for nanoseconds in words[1::2]):
-            raise Unfit("an INTERVAL cannot hold a fraction of a microsecond")
+            raise LossyConversion("an INTERVAL cannot hold a fraction of a microsecond")
     elif pa.types.is_struct(kind) or pa.types.is_map(kind):
         for child in array.flatten() if pa.types.is_struct(kind) else map_parts(array)[1:]:
             check_intervals(child)
@@ -190,7 +192,7 @@ def map_parts(array: pa.MapArray) -> tuple[pa.Array, pa.Array, pa.Array]:
 
 def map_array(offsets: pa.Array, keys: pa.Array, items: pa.Array) -> pa.Array:
     if keys.null_count:
-        raise Unfit("the key of a map cannot be NULL")
+        raise LossyConversion("the key of a map cannot be NULL")
     if pa.types.is_null(keys.type):  # there are none, and Arrow wants a type for them
         keys = pa.array([], pa.string())
     return pa.MapArray.from_arrays(offsets, keys, items)

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from ...wire.parameters import plain_value
-from .casts import Unfit
+from .casts import LossyConversion
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -26,14 +26,14 @@ def to_json(value: Any, native_only: bool = False) -> str:
     if isinstance(value, dict):
         members = {_key(key, native_only): to_json(v, native_only) for key, v in value.items()}
         if len(members) < len(value):
-            raise Unfit("two keys of a dict are the same as text")
+            raise LossyConversion("two keys of a dict are the same as text")
         return "{" + ",".join(f"{key}:{text}" for key, text in members.items()) + "}"
     if not native_only:
         if isinstance(value, Decimal) and value.is_finite():
             return str(value)
         if isinstance(value, date | time | UUID):
             return _encode(str(value))
-    raise Unfit(f"JSON cannot hold the {type(value).__name__} {str(value)[:80]}")
+    raise LossyConversion(f"JSON cannot hold the {type(value).__name__} {str(value)[:80]}")
 
 
 def _key(key: object, native_only: bool) -> str:
@@ -41,5 +41,5 @@ def _key(key: object, native_only: bool) -> str:
     if text.startswith('"'):
         return text
     if native_only or key is None or text.startswith("["):
-        raise Unfit(f"JSON cannot hold the key {key!r}")
+        raise LossyConversion(f"JSON cannot hold the key {key!r}")
     return _encode(text)

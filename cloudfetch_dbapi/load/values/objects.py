@@ -17,10 +17,10 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from ...arrow.sql_types import sql_type, typed_field
-from ...wire.parameters import MAX_DECIMAL_DIGITS, PLAIN_TYPES, plain_value
+from ...arrow.sql_types import MAX_DECIMAL_DIGITS, sql_type, typed_field
+from ...wire.parameters import PLAIN_TYPES, plain_value
 from . import casts, targets
-from .casts import Unfit, is_list
+from .casts import LossyConversion, is_list
 from .json_text import to_json
 
 _NONE = type(None)
@@ -63,7 +63,7 @@ def _array(values: list[Any], target: pa.Field | None, kinds: set[type] | None =
         return _decimals([None if value is None else Decimal(value) for value in values])
     if target is None and kinds == {int, float}:
         if changed := [v for v in values if type(v) is int and float(v) != v]:
-            raise Unfit(f"it mixes floats with {changed[0]}, which a float cannot hold")
+            raise LossyConversion(f"it mixes floats with {changed[0]}, which a float cannot hold")
         return pa.array([None if value is None else float(value) for value in values])
     rows: dict[type, list[int]] = defaultdict(list)
     for row, value in enumerate(values):
@@ -110,7 +110,7 @@ def _of_one_type(values: list[Any], kind: type, target: pa.Field | None) -> pa.A
             return _structs(values, wanted)
         if pa.types.is_map(wanted):
             return _maps([value and value.items() for value in values], wanted)
-        raise Unfit(f"it holds {sql_type(target) or wanted}, but the data has a dict")
+        raise LossyConversion(f"it holds {sql_type(target) or wanted}, but the data has a dict")
     if _goes_as_text(values, kind, target):
         write: Any = targets.number_text if kind is Decimal else str
         values, kind = [None if value is None else write(value) for value in values], str
@@ -146,20 +146,22 @@ def _alone(values: list[Any], kind: type) -> pa.Array:
         return targets.joined(arrays, None)
     are_naive = {value.utcoffset() is None for value in values if value is not None}
     if len(are_naive) > 1:
-        raise Unfit("it mixes values with and without a time zone")
+        raise LossyConversion("it mixes values with and without a time zone")
     if kind is datetime:
         return pa.array(values, pa.timestamp("us", None if True in are_naive else "UTC"))
     if False in are_naive:
-        raise Unfit("Arrow has no time of day with a time zone; convert it to str")
+        raise LossyConversion("Arrow has no time of day with a time zone; convert it to str")
     return pa.array(values, pa.time64("us"))
 
 
 def _decimals(values: list[Any]) -> pa.Array:
     if not all(value is None or value.is_finite() for value in values):
-        raise Unfit("a DECIMAL cannot hold NaN or infinity")
+        raise LossyConversion("a DECIMAL cannot hold NaN or infinity")
     array = pa.array(values)
     if array.type.precision > MAX_DECIMAL_DIGITS:
-        raise Unfit(f"its decimals need {array.type.precision} digits; round them with quantize()")
+        raise LossyConversion(
+            f"its decimals need {array.type.precision} digits; round them with quantize()"
+        )
     return array
 
 
@@ -188,7 +190,7 @@ def _by_position(value: Sequence[Any] | None, kind: pa.StructType) -> dict[str, 
     if value is None:
         return None
     if not isinstance(value, tuple) or len(value) != kind.num_fields:
-        raise Unfit(f"it holds {kind}, but the data has {str(value)[:80]}")
+        raise LossyConversion(f"it holds {kind}, but the data has {str(value)[:80]}")
     return {field.name: item for field, item in zip(kind, value, strict=True)}
 
 
@@ -198,7 +200,7 @@ def _structs(values: list[Any], kind: pa.StructType) -> pa.Array:
     if any(key != name for key, name in names.items()):
         renamed = [value and {names[key]: item for key, item in value.items()} for value in values]
         if any(old and len(old) != len(new) for old, new in zip(values, renamed, strict=True)):
-            raise Unfit("two keys of a dict name the same field")
+            raise LossyConversion("two keys of a dict name the same field")
         values = renamed
     children = [_array([v.get(field.name) if v else None for v in values], field) for field in kind]
     return casts.struct_array([field.name for field in kind], children, _nulls(values))
@@ -208,7 +210,7 @@ def _maps(values: list[Any], kind: pa.MapType | None) -> pa.Array:
     """Convert values that are each a collection of (key, item) pairs."""
     pairs = list(chain.from_iterable(filter(None, values)))
     if not all(type(pair) in (tuple, list) and len(pair) == 2 for pair in pairs):
-        raise Unfit("it holds maps, but the data has a list that is not of pairs")
+        raise LossyConversion("it holds maps, but the data has a list that is not of pairs")
     keys = _array([key for key, _ in pairs], kind and kind.key_field)
     items = _array([item for _, item in pairs], kind and kind.item_field)
     return casts.map_array(_offsets(values), keys, items)

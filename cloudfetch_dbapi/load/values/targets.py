@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ...arrow.sql_types import sql_type
 from . import casts
-from .casts import Unfit, exact, is_bytes, is_list, is_number, is_text, refuse
+from .casts import LossyConversion, exact, is_bytes, is_list, is_number, is_text, refuse
 from .json_text import to_json
 from .widening import wider
 
@@ -159,7 +159,7 @@ def find_member(kind: pa.StructType, name: object) -> int:
     folded = [each.lower() for each in names]
     if isinstance(name, str) and name.lower() in folded:
         return folded.index(name.lower())
-    raise Unfit(f"its struct has no field {name!r}; the fields are {', '.join(names)}")
+    raise LossyConversion(f"its struct has no field {name!r}; the fields are {', '.join(names)}")
 
 
 def _prepare_struct(array: pa.Array, target: pa.Field) -> pa.Array:
@@ -168,12 +168,14 @@ def _prepare_struct(array: pa.Array, target: pa.Field) -> pa.Array:
         array = exact(array, pa.struct([(field.name, pa.null()) for field in kind]))
     is_tuple = (sql_type(target) or "").startswith("TUPLE")
     if is_tuple and array.type.num_fields != kind.num_fields:
-        raise Unfit(f"it holds tuples of {kind.num_fields}, but the data has {array.type}")
+        raise LossyConversion(
+            f"it holds tuples of {kind.num_fields}, but the data has {array.type}"
+        )
     members: dict[int, pa.Array] = {}
     for position, (field, child) in enumerate(zip(array.type, array.flatten(), strict=True)):
         index = position if is_tuple else find_member(kind, field.name)
         if members.setdefault(index, child) is not child:
-            raise Unfit(f"the data gives the field {field.name!r} twice")
+            raise LossyConversion(f"the data gives the field {field.name!r} twice")
     absent = pa.nulls(len(array))
     children = [prepare(members.get(index, absent), field) for index, field in enumerate(kind)]
     if [(f.name, f.type) for f in array.type] == [
@@ -218,7 +220,7 @@ def _with_dicts(value: Any, kind: pa.DataType) -> Any:
     if pa.types.is_map(kind):
         entries = {key: _with_dicts(item, kind.item_type) for key, item in value}
         if len(entries) < len(value):
-            raise Unfit("a map has the same key twice")
+            raise LossyConversion("a map has the same key twice")
         return entries
     if pa.types.is_struct(kind):
         return {field.name: _with_dicts(value[field.name], field.type) for field in kind}

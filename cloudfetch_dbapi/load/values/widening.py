@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from ...arrow.sql_types import MAX_DECIMAL_DIGITS
 from ...errors import NotSupportedError
-from ...wire.parameters import MAX_DECIMAL_DIGITS
-from .casts import Unfit, is_bytes, is_list, is_number, is_text
+from .casts import LossyConversion, is_bytes, is_list, is_number, is_text
 
 _PLAINER = {
     pa.string_view(): pa.large_string(),  # a slice of a view or a dictionary carries all its data
@@ -43,7 +43,7 @@ def plain(kind: pa.DataType, column: str) -> pa.DataType:
 def declarable(kind: pa.DataType) -> pa.DataType:
     """Return the type for a new table, in which the type NULL could never take a value."""
     if pa.types.is_struct(kind) and len({f.name.lower() for f in kind}) < kind.num_fields:
-        raise Unfit(f"SQL cannot tell apart the fields of {kind}")
+        raise LossyConversion(f"SQL cannot tell apart the fields of {kind}")
     return pa.string() if pa.types.is_null(kind) else _with_children(kind, declarable)
 
 
@@ -103,7 +103,7 @@ def wider(first: pa.DataType, second: pa.DataType, target: pa.DataType | None) -
         return _wider_struct(first, second, target)
     if both(pa.types.is_timestamp):
         if (first.tz is None) != (second.tz is None):
-            raise Unfit("it mixes values with and without a time zone")
+            raise LossyConversion("it mixes values with and without a time zone")
         return pa.timestamp(max(first.unit, second.unit, key=_UNITS.index), first.tz)
     if both(pa.types.is_time) or both(pa.types.is_duration):
         return max(first, second, key=lambda kind: _UNITS.index(kind.unit))
@@ -116,7 +116,7 @@ def wider(first: pa.DataType, second: pa.DataType, target: pa.DataType | None) -
         other = second if is_text(first) else first
         if (is_text(first) or is_text(second)) and _is_read_from_text(other):
             return pa.large_string()
-    raise Unfit(f"it mixes {first} and {second}")
+    raise LossyConversion(f"it mixes {first} and {second}")
 
 
 def _is_read_from_text(kind: pa.DataType) -> bool:
@@ -138,7 +138,7 @@ def _wider_number(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     kinds = (first, second)
     if any(map(pa.types.is_floating, kinds)):
         if any(map(pa.types.is_decimal, kinds)):
-            raise Unfit("it mixes floats and decimals")
+            raise LossyConversion("it mixes floats and decimals")
         return pa.float64()
     if all(map(pa.types.is_integer, kinds)):
         if pa.types.is_signed_integer(first) == pa.types.is_signed_integer(second):

@@ -16,9 +16,10 @@ from uuid import UUID
 import duckdb
 import pyarrow as pa
 
+from ....arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
 from ....contract.query import Parameters
 from ....errors import DataError, ProgrammingError
-from ....wire.parameters import MAX_DECIMAL_DIGITS, MAX_INTEGER_DIGITS, decimal_shape
+from ....wire.parameters import MAX_INTEGER_DIGITS
 from .text import identifier
 
 Bound = list[object] | dict[str, object]

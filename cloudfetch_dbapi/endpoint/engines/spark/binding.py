@@ -12,10 +12,10 @@ from uuid import UUID
 import pyarrow as pa
 from pyspark.sql import Column
 
+from ....arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
 from ....contract.query import Parameters
 from ....errors import DataError, ProgrammingError
 from ....sql.spark_sql import split_insert, tokens
-from ....wire.parameters import MAX_DECIMAL_DIGITS, decimal_shape
 
 
 def bind(functions: Any, sql: str, parameters: Parameters) -> tuple[str, list[Column]]:

@@ -1,4 +1,7 @@
-"""Writing a stream of batches to an open file, in bounded memory."""
+"""Writers of Arrow batches as CSV, JSON Lines, Parquet and Arrow files, in bounded memory.
+
+docs/cli.md describes each format.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +9,31 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ...arrow import layout
-from ...arrow.sql_types import TYPE_KEY
-from ...convert import frames
-from ...convert.rows.scalars import SHORT_INTERVALS
-from . import lines
-from .strings import TEXT
-from .values import column_text
+from ..arrow import layout
+from ..arrow.formatting import (
+    TEXT,
+    characters_in,
+    column_json,
+    column_text,
+    concat,
+    contents,
+    is_number,
+    json_objects,
+    literal,
+)
+from ..arrow.sql_types import TYPE_KEY
+from ..convert import frames
 
 _CELL_BYTES = 8  # for a NULL or a boolean, which in Arrow takes next to nothing
 _TEXT_BYTES = 4 * 2**20  # enough to repay the calls for each column, and still within the cache
 _ROW_GROUP_BYTES = 64 * 2**20
 
 Batches = Iterable[pa.RecordBatch]
+
+_SPECIAL = '",\r\n'
+_FORMULA = r"^([\t\r\n]|[\s\pZ]*[-=+@－＝＋＠])"
 
 
 class Sink(Protocol):
@@ -33,22 +47,22 @@ Format = Callable[[Sink, pa.Schema, Batches], None]
 
 
 def write_csv(sink: Sink, schema: pa.Schema, batches: Batches, spreadsheet: bool = False) -> None:
-    sink.write(lines.csv_header(schema, spreadsheet))
+    sink.write(_csv_header(schema, spreadsheet))
     for batch in _regrouped(batches):
-        sink.write(lines.csv_records(batch, spreadsheet))
+        sink.write(_csv_records(batch, spreadsheet))
 
 
 def write_json_lines(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
     schema = _with_distinct_names(schema)
     for batch in _regrouped(batches):
-        sink.write(lines.json_records(pa.record_batch(batch.columns, schema=schema)))
+        sink.write(_json_records(pa.record_batch(batch.columns, schema=schema)))
 
 
 def write_parquet(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
     import pyarrow.parquet
 
     stored = _with_distinct_names(pa.schema(map(_parquet_field, schema)))
-    with _Finishing(sink) as target:
+    with _DetachableSink(sink) as target:
         writer = pyarrow.parquet.ParquetWriter(target, stored)
         for group in _groups(batches, _ROW_GROUP_BYTES):
             writer.write_table(pa.Table.from_batches([_stored(batch, stored) for batch in group]))
@@ -73,7 +87,7 @@ def compressed(write: Format, codec: str) -> Format:
     """Return a format that passes the bytes of `write` through one of Arrow's codecs."""
 
     def write_compressed(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
-        with _Finishing(sink) as target:
+        with _DetachableSink(sink) as target:
             stream = pa.CompressedOutputStream(target, codec)
             write(stream, schema, batches)
             stream.close()
@@ -81,7 +95,7 @@ def compressed(write: Format, codec: str) -> Format:
     return write_compressed
 
 
-class _Finishing:
+class _DetachableSink:
     """Drops what is written after its block has ended.
 
     A Parquet writer or a compressor adds its footer when it is collected, so that the rows before
@@ -93,7 +107,7 @@ class _Finishing:
     def __init__(self, sink: Sink) -> None:
         self._sink: Sink | None = sink
 
-    def __enter__(self) -> _Finishing:
+    def __enter__(self) -> _DetachableSink:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -138,7 +152,7 @@ def _parquet_has(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return bool(kind.num_fields)
     lacks = isinstance(kind, pa.UnionType | pa.RunEndEncodedType) or pa.types.is_interval(kind)
-    return not (lacks or kind.id in SHORT_INTERVALS)
+    return not (lacks or kind.id in layout.SHORT_INTERVALS)
 
 
 def _stored(batch: pa.RecordBatch, stored: pa.Schema) -> pa.RecordBatch:
@@ -147,3 +161,47 @@ def _stored(batch: pa.RecordBatch, stored: pa.Schema) -> pa.RecordBatch:
         for field, array, kind in zip(batch.schema, batch.columns, stored.types, strict=True)
     ]
     return pa.record_batch(columns, schema=stored)
+
+
+def _csv_header(schema: pa.Schema, spreadsheet: bool) -> pa.Buffer:
+    return _records([_cells(pa.repeat(literal(name), 1), spreadsheet) for name in schema.names])
+
+
+def _csv_records(batch: pa.RecordBatch, spreadsheet: bool) -> pa.Buffer:
+    columns = []
+    for field, array in zip(batch.schema, batch.columns, strict=True):
+        texts = column_text(field, array)
+        is_plain = is_number(field) or pa.types.is_boolean(field.type) or _is_calendar(field.type)
+        columns.append(texts if is_plain else _cells(texts, spreadsheet))
+    return _records(columns)
+
+
+def _json_records(batch: pa.RecordBatch) -> pa.Buffer:
+    members = list(map(column_json, batch.schema, batch.columns))
+    return contents(json_objects(batch.schema.names, members, end="\n"))
+
+
+def _is_calendar(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind))
+
+
+def _cells(texts: pa.Array, spreadsheet: bool) -> pa.Array:
+    if spreadsheet:
+        # All in quotes, or a spreadsheet that splits at semicolons would find formulas within.
+        return _quoted(pc.replace_substring_regex(texts, _FORMULA, r"'\1"))
+    # NULL is written as nothing, so the empty string needs its quotes.
+    needs_quotes = pc.equal(texts, literal(""))
+    for character in characters_in(texts, _SPECIAL):
+        needs_quotes = pc.or_(needs_quotes, pc.match_substring(texts, character))
+    return pc.if_else(needs_quotes, _quoted(texts), texts) if needs_quotes.true_count else texts
+
+
+def _quoted(texts: pa.Array) -> pa.Array:
+    return concat(
+        '"', pc.replace_substring(texts, '"', '""') if characters_in(texts, '"') else texts, '"'
+    )
+
+
+def _records(columns: list[pa.Array]) -> pa.Buffer:
+    last = concat(columns[-1], "\n", null="")
+    return contents(concat(*columns[:-1], last, separator=",", null=""))

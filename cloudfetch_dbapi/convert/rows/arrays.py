@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from ...arrow import layout
-from ...arrow.bounds import unfit_error
+from ...arrow.bounds import UnrepresentableValue, unrepresentable_error
+from ...arrow.layout import SHORT_INTERVALS
 from ...arrow.sql_types import sql_type
-from .scalars import SHORT_INTERVALS, Converter, Unfit, scalar_converter, uuid_converter
+from .scalars import Converter, scalar_converter, uuid_converter
 
 
 def column_converter(field: pa.Field, index: int) -> Callable[[pa.RecordBatch], list[Any]]:
@@ -23,8 +24,8 @@ def column_converter(field: pa.Field, index: int) -> Callable[[pa.RecordBatch], 
             if has_short_intervals:
                 return inner(layout.reinterpret(batch.select([index]), _intervals_as_bytes)[0])
             return inner(batch.column(index))
-        except Unfit as unfit:
-            raise unfit_error(field, str(unfit)) from None
+        except UnrepresentableValue as error:
+            raise unrepresentable_error(field, str(error)) from None
 
     return convert
 
@@ -74,7 +75,7 @@ class _OnDemand:
 def _child(convert: Converter, array: pa.Array) -> list[Any] | _OnDemand:
     try:
         return convert(array)
-    except Unfit:
+    except UnrepresentableValue:
         return _OnDemand(convert, array)  # perhaps no row shows the value
 
 
@@ -136,7 +137,7 @@ def _dict(keys: list[Any], items: list[Any]) -> dict[Any, Any]:
     except TypeError:
         result = dict(zip(map(_hashable, keys), items, strict=True))
     if len(result) != len(keys):
-        raise Unfit("a map or struct with keys that are equal in Python")
+        raise UnrepresentableValue("a map or struct with keys that are equal in Python")
     return result
 
 
@@ -144,7 +145,9 @@ def _hashable(key: object) -> object:
     if isinstance(key, list) or type(key) is tuple:
         return tuple(map(_hashable, key))
     if not isinstance(key, Hashable):
-        raise Unfit("a map with structs or maps as keys, which a Python dict cannot have")
+        raise UnrepresentableValue(
+            "a map with structs or maps as keys, which a Python dict cannot have"
+        )
     return key
 
 

@@ -9,19 +9,19 @@ from functools import partial
 
 from ...load.tables import parse_name, quote
 from ...sql import spark_sql
-from ..formats import writers
+from .. import formats
 from .periods import Grain, Retention
 
 _UNSAFE_IN_A_NAME = re.compile(r'^\.|[. ]$|[\x00-\x1f\x7f-\x9f/\\:*?"<>|%]')
 
 
 @dataclass(frozen=True)
-class Source:
+class NamedQuery:
     name: str
     sql: str
 
     @classmethod
-    def of_table(cls, table: str, flavour: str) -> Source:
+    def of_table(cls, table: str, flavour: str) -> NamedQuery:
         parts = parse_name(table)
         return cls(".".join(parts), f"SELECT * FROM {quote(flavour, *parts)}")
 
@@ -72,7 +72,7 @@ class Partitioning:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExtractSettings:
     flavour: str
     origin: str  # tells one database from another, and holds no secret
     format: str
@@ -82,7 +82,7 @@ class Plan:
     today: date
 
     @property
-    def write(self) -> writers.Format:
+    def write(self) -> formats.Format:
         if self.format == "csv":
-            return partial(writers.write_csv, spreadsheet=self.spreadsheet)
-        return writers.write_parquet
+            return partial(formats.write_csv, spreadsheet=self.spreadsheet)
+        return formats.write_parquet

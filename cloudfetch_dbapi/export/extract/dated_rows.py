@@ -18,17 +18,17 @@ from ...arrow.sql_types import sql_type
 from ...cursor import Cursor
 from ...errors import DataError, InternalError, ProgrammingError
 from ...load.tables import quote
-from ..formats.writers import Batches
+from ..formats import Batches
 from .periods import Grain
-from .plan import Partitioning, Source
+from .settings import NamedQuery, Partitioning
 from .state import UNDATED
 
 _EPOCH = date(1970, 1, 1)
 
 
 class DatedRows:
-    def __init__(self, cursor: Cursor, source: Source, by: Partitioning, flavour: str) -> None:
-        self._cursor, self._from, self._grain = cursor, source.subquery(flavour), by.grain
+    def __init__(self, cursor: Cursor, query: NamedQuery, by: Partitioning, flavour: str) -> None:
+        self._cursor, self._from, self._grain = cursor, query.subquery(flavour), by.grain
         self.schema = cursor.execute(f"SELECT * FROM {self._from} LIMIT 0").arrow_reader().schema
         self._index = _find_column(self.schema, by.column)
         self._field = self.schema.field(self._index)

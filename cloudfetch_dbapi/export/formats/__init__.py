@@ -1,1 +1,0 @@
-"""Arrow batches as CSV, JSON Lines, Parquet and Arrow files. See docs/cli.md for the forms."""
