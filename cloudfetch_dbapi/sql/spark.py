@@ -1,0 +1,53 @@
+"""The flavour of SQL that Spark and Databricks speak."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from .flavour import Flavour
+from .inserts import Insert
+from .lexer import BACKTICK_NAME, Lexer, Quote, TokenKind
+
+_READS = {"SELECT", "VALUES", "TABLE", "SHOW", "DESCRIBE", "DESC", "EXPLAIN", "LIST"}
+_SETTINGS = {"USE", "SET", "RESET", "DECLARE"}
+
+
+class SparkFlavour(Flavour):
+    """Spark SQL. Names go in backticks, and both other quotes make strings with backslashes."""
+
+    name = "spark"
+    scheme = "cloudfetch_spark"
+    lexer = Lexer(
+        quotes=[
+            Quote(TokenKind.STRING, "'", escape=r"\\.|''"),
+            Quote(TokenKind.STRING, '"', escape=r'\\.|""'),
+            Quote(TokenKind.STRING, "[rR]'", "'"),
+            Quote(TokenKind.STRING, '[rR]"', '"'),
+            BACKTICK_NAME,
+        ],
+    )
+    name_quote = "`"
+    type_names: ClassVar[Mapping[str, str]] = {
+        "REAL": "FLOAT",
+        "DOUBLE PRECISION": "DOUBLE",
+        "VARCHAR": "STRING",
+        "BLOB": "BINARY",
+        "TIMESTAMP": "TIMESTAMP_NTZ",
+        "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
+    }
+    has_transactions = False
+    has_databricks_logins = True
+    renames_to_full_name = True
+    upload_checksum = "crc32"  # the executors check the chunks, and have only Python's own library
+
+    def is_read(self, sql: str) -> bool:
+        """Tell whether a statement leaves all data as it was. In doubt, it does not."""
+        words = (token.upper for token in self.tokens(sql) if token.text != "(")
+        first = next(words, "")
+        if first in ("WITH", "FROM"):
+            return {"INSERT", "UPDATE", "DELETE", "MERGE"}.isdisjoint(words)
+        return first in _READS or (first in _SETTINGS and next(words, "") != "TAG")
+
+    def _can_repeat(self, insert: Insert) -> bool:
+        return {"SELECT", "REPLACE"}.isdisjoint(t.upper for t in insert.target + insert.row)
