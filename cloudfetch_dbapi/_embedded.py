@@ -18,8 +18,8 @@ from typing import Any
 from ._util.paths import local_path
 from .endpoint.engines.protocol import EngineConfig
 from .endpoint.engines.registry import DEFAULT_ENGINE, open_engine
-from .endpoint.http.server import Address
-from .endpoint.service import Endpoint
+from .endpoint.http.server import ListenAddress
+from .endpoint.service import EndpointService
 from .endpoint.settings import Settings
 from .endpoint.tenancy.tenant import TenantSpec
 from .errors import InterfaceError
@@ -30,7 +30,7 @@ from .options import EMBEDDED_OPTIONS, Options
 class _SharedEndpoint:
     """An embedded endpoint, with a count of the connections that share its database."""
 
-    endpoint: Endpoint
+    endpoint: EndpointService
     token: str
     given: dict[str, Any]
     users: int = 0
@@ -102,7 +102,9 @@ def _start(key: str, given: dict[str, Any]) -> _SharedEndpoint:
     # Nobody else waits for this database, and a notebook's connection may rest for days.
     chosen = Settings(**settings, session_idle=float("inf"))
     return _SharedEndpoint(
-        Endpoint([TenantSpec("default", engine, token)], chosen, Address()), token, given
+        EndpointService([TenantSpec("default", engine, token)], chosen, ListenAddress()),
+        token,
+        given,
     )
 
 

@@ -130,8 +130,8 @@ def serve_config(arguments: argparse.Namespace) -> ServeConfig:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..endpoint.http.server import Address
-    from ..endpoint.service import Endpoint
+    from ..endpoint.http.server import ListenAddress
+    from ..endpoint.service import EndpointService
     from ..endpoint.tenancy.config import open_tenants
 
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -144,13 +144,15 @@ def run(arguments: argparse.Namespace) -> None:
     _warn_of_repeats("--store-option", arguments.store_option)
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
-    address = Address(arguments.host, arguments.port, arguments.tls_cert, arguments.tls_key)
+    address = ListenAddress(arguments.host, arguments.port, arguments.tls_cert, arguments.tls_key)
     specs = open_tenants(serve_config(arguments))
 
     signals: list[int] = []  # no Event: a handler must take no lock, and a wait can miss it
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
-    endpoint = Endpoint(specs, settings, address, arguments.store, dict(arguments.store_option))
+    endpoint = EndpointService(
+        specs, settings, address, arguments.store, dict(arguments.store_option)
+    )
     try:
         scheme = "https" if address.tls_cert else "http"
         print(f"Serving on {scheme}://{address.host}:{endpoint.port}", flush=True)

@@ -1,4 +1,4 @@
-"""A running endpoint: tenants, a store, an HTTP server and a sweeper."""
+"""The endpoint's entry point, which assembles tenants, a store and an HTTP server."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from shutil import rmtree
 from ..errors import Error, InterfaceError
 from ..options import is_loopback
 from .http.routes import make_app
-from .http.server import Address, HttpServer
+from .http.server import HttpServer, ListenAddress
 from .settings import Settings
 from .stores import open_store
 from .tenancy.tenant import Tenant, TenantSpec
@@ -20,17 +20,19 @@ from .tenancy.tenant import Tenant, TenantSpec
 logger = logging.getLogger("cloudfetch.endpoint")
 
 
-class Endpoint:
-    """Serves from the moment it is made. It owns the tenants' engines, even if it fails to start.
+class EndpointService:
+    """A running endpoint, which serves from its construction until `close`.
 
-    With no `store_url`, chunks go to a private temporary folder that ends with the endpoint.
+    It owns the tenants' engines, and closes them even if it fails to start. A background thread
+    removes idle sessions and expired results. With no `store_url`, chunks go to a private
+    temporary folder that is deleted on close.
     """
 
     def __init__(
         self,
         specs: Sequence[TenantSpec],
         settings: Settings,
-        address: Address,
+        address: ListenAddress,
         store_url: str | None = None,
         store_options: Mapping[str, str] | None = None,
     ) -> None:

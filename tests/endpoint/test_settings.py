@@ -8,8 +8,8 @@ import pytest
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.cli import serve
 from cloudfetch_dbapi.endpoint.engines.duckdb import DuckDBEngine
-from cloudfetch_dbapi.endpoint.http.server import Address
-from cloudfetch_dbapi.endpoint.service import Endpoint
+from cloudfetch_dbapi.endpoint.http.server import ListenAddress
+from cloudfetch_dbapi.endpoint.service import EndpointService
 from cloudfetch_dbapi.endpoint.settings import Settings
 from cloudfetch_dbapi.endpoint.tenancy.config import open_tenants
 from tests.support import cli
@@ -40,7 +40,7 @@ def start(folder):
         serve.register(parser.add_subparsers())
         arguments = parser.parse_args(["serve", *flags, *(FILE if tenants else [])])
         specs = open_tenants(serve.serve_config(arguments))
-        opened.append(endpoint := Endpoint(specs, Settings(), Address()))
+        opened.append(endpoint := EndpointService(specs, Settings(), ListenAddress()))
         url = f"cloudfetch://token:SECRET@127.0.0.1:{endpoint.port}"
         opened.append(connection := cf.connect(url, autocommit=True))
         return connection.cursor()

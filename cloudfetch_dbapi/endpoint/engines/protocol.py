@@ -1,4 +1,7 @@
-"""What an engine provides. Every method raises only the PEP 249 exceptions, with a SQLSTATE."""
+"""The interface that every engine implements.
+
+Every method raises only the PEP 249 exceptions, with a SQLSTATE.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,7 @@ class EngineConfig:
 
 @dataclass(frozen=True)
 class ChunkTarget:
-    """Where an engine whose tasks write their own chunks puts them."""
+    """The place in the store where an engine's own tasks write or read chunks."""
 
     store_url: str  # as `open_store` takes it, with `store_options`
     store_options: Mapping[str, str] = field(repr=False)
@@ -54,14 +57,17 @@ class Rows:
 
 @dataclass(frozen=True)
 class Done:
-    """A statement with no result set."""
+    """The outcome of a statement that has no result set."""
 
     affected_rows: int | None = None
 
 
 @dataclass(frozen=True)
-class Staged:
-    """Chunks that a client uploaded. An engine's tasks read them, or it has the endpoint do so."""
+class StagedChunks:
+    """The chunks that a client has uploaded for a load.
+
+    An engine reads them through `read`, or has its own tasks read them from `place`.
+    """
 
     schema: pa.Schema
     chunks: Sequence[StoredChunk]
@@ -85,7 +91,7 @@ class EngineSession(Protocol):
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         """Run a statement; a write is complete on return. With no target, yield only batches."""
 
-    def load(self, target: LoadTarget, staged: Staged, cancel: CancelToken) -> Done:
+    def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
         """Write all the rows or none, matching columns by name. A failure keeps the old table."""
 
     def close(self) -> None:
@@ -93,7 +99,7 @@ class EngineSession(Protocol):
 
 
 class Engine(Protocol):
-    """One tenant's database."""
+    """One tenant's database, on which sessions are opened."""
 
     name: str
     has_transactions: bool
@@ -103,7 +109,8 @@ class Engine(Protocol):
     ) -> EngineSession:
         """Open a session. `settings` are the API's `session_confs`; unknown ones are ignored."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the database."""
 
 
 def time_zone_of(settings: Mapping[str, str]) -> str | None:

@@ -1,4 +1,4 @@
-"""What every API call needs: its tenant, its JSON body, waiting, and errors as replies."""
+"""The handling that all API calls share: authentication, JSON bodies, waits and errors."""
 
 from __future__ import annotations
 
@@ -16,15 +16,17 @@ from starlette.responses import Response
 from ...contract.query import MAX_REQUEST_BYTES
 from ...errors import LIMIT_EXCEEDED, Error, sqlstate_of
 from ...options import is_loopback
-from ..refusals import Busy, Refusal, TooLarge, Unauthenticated
-from ..statements.results import Result
+from ..request_errors import Busy, NotFound, RequestError, TooLarge, Unauthenticated
+from ..statements.results import StatementResult
 from ..statements.submission import Json
 from ..tenancy.tenant import Tenant
-from .replies import Replies, to_bytes
+from .replies import ReplyBuilder, to_bytes
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiCall:
+    """One API request, with its tenant and its parsed JSON body."""
+
     request: Request
     tenant: Tenant
     body: Json
@@ -35,27 +37,33 @@ class Call:
 
     @property
     def extended(self) -> bool:
+        """Whether the client has announced our extensions to the Statement API."""
         return "cloudfetch-extensions" in self.request.headers
 
     @property
-    def replies(self) -> Replies:
+    def replies(self) -> ReplyBuilder:
         base_url = str(self.request.base_url).rstrip("/")
         tenant = self.tenant
-        return Replies(tenant.storage.store, tenant.settings.link_life, base_url, self.extended)
+        return ReplyBuilder(
+            tenant.storage.store, tenant.settings.link_life, base_url, self.extended
+        )
 
-    async def result(self) -> Result:
+    async def result(self) -> StatementResult:
+        """Find the result that the path names, in memory or else in the store."""
         return self.tenant.find(self.id) or await run_in_threadpool(self.tenant.restore, self.id)
 
 
 def api_call(
-    handler: Callable[[Call], Awaitable[Json]], find_tenant: Callable[[Request], Tenant]
+    handler: Callable[[ApiCall], Awaitable[Json]], find_tenant: Callable[[Request], Tenant]
 ) -> Callable[[Request], Awaitable[Response]]:
+    """Wrap a handler as a route that finds its tenant, parses JSON and reports errors."""
+
     async def respond(request: Request) -> Response:
         try:
             tenant = find_tenant(request)
-            return _json(await handler(Call(request, tenant, await _read_body(request))))
+            return _json(await handler(ApiCall(request, tenant, await _read_body(request))))
         except Error as error:
-            return _refusal(error)
+            return _error_response(error)
         except ClientDisconnect:
             return Response(status_code=400)
 
@@ -63,11 +71,24 @@ def api_call(
 
 
 def by_token(tenants: Sequence[Tenant]) -> Callable[[Request], Tenant]:
+    """Make a function that finds a request's tenant by its bearer token."""
     return lambda request: _authenticate(request, tenants)
 
 
-async def wait_until(ready: Callable[[], bool], result: Result, seconds: float) -> None:
-    """Wait without a thread, so that any number of clients may."""
+def by_name(tenants: Sequence[Tenant]) -> Callable[[Request], Tenant]:
+    """Make a function that finds the tenant named in a path. The handler must authenticate."""
+
+    def find(request: Request) -> Tenant:
+        for tenant in tenants:
+            if tenant.name == request.path_params["tenant"]:
+                return tenant
+        raise NotFound("there is no such result")
+
+    return find
+
+
+async def wait_until(ready: Callable[[], bool], result: StatementResult, seconds: float) -> None:
+    """Wait until `ready()`, a release or a timeout. This holds no thread, so it scales."""
     loop = asyncio.get_running_loop()
     over = asyncio.Event()
 
@@ -108,14 +129,14 @@ async def _read_body(request: Request) -> Json:
     try:
         document = json.loads(body or b"{}")
     except (ValueError, RecursionError) as error:
-        raise Refusal(f"the request is not valid JSON: {error}") from None
+        raise RequestError(f"the request is not valid JSON: {error}") from None
     if not isinstance(document, dict):
-        raise Refusal("the request must be a JSON object")
+        raise RequestError("the request must be a JSON object")
     return document
 
 
-def _refusal(error: Error) -> Response:
-    kind = type(error) if isinstance(error, Refusal) else Refusal
+def _error_response(error: Error) -> Response:
+    kind = type(error) if isinstance(error, RequestError) else RequestError
     body = {"error_code": kind.code, "message": str(error), "sql_state": sqlstate_of(error)}
     return _json(body, kind.status, {"Retry-After": "1"} if kind is Busy else None)
 

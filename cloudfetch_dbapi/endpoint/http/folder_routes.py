@@ -1,4 +1,4 @@
-"""Serving a folder store's signed links."""
+"""The routes that serve a folder store's signed links, as an object store would."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from ..stores.folder import FolderStore
 
 
 class _ChunkResponse(FileResponse):
+    """A response that sends a chunk's file, or a 404 if the file has been deleted."""
+
     chunk_size = 2**21  # the default, 64 KiB, takes four times as long
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -28,6 +30,8 @@ class _ChunkResponse(FileResponse):
 
 
 def folder_routes(store: FolderStore) -> list[Route]:
+    """Return the routes that download and upload the store's files."""
+
     def is_signed(method: str, request: Request) -> bool:
         key, query = request.path_params["key"], request.query_params
         return store.admits(method, key, query.get("expires", ""), query.get("signature", ""))

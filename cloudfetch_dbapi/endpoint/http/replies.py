@@ -1,4 +1,4 @@
-"""Writing the API's JSON. See docs/protocol.md."""
+"""The JSON bodies of the API's replies. See docs/protocol.md."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from ...chunks.manifest import schema_to_text
 from ...contract.parts import Link
 from ...errors import sqlstate_of
 from ...wire.column_types import write_column
-from ..refusals import NotFound
-from ..statements.results import Format, Result, State
+from ..request_errors import NotFound
+from ..statements.results import ResultFormat, StatementResult, StatementState
 from ..statements.submission import Json
 from ..stores.protocol import Store
 
 PREFIX = "/api/2.0/sql"
-LINKS_A_PAGE = 32
+LINKS_PER_PAGE = 32
 
 # By the class of the SQLSTATE. Any other error is the statement's own.
 _ERROR_CODES = {
@@ -33,7 +33,7 @@ _ERROR_CODES = {
 
 
 def to_bytes(value: object) -> bytes:
-    """Write a reply. Bytes in it, or in its `result`, are JSON already."""
+    """Serialize a reply. Any bytes in it, or in its `result`, are JSON already."""
     if isinstance(value, bytes):
         return value
     if isinstance(value, dict) and "data_array" in value.get("result", value):
@@ -42,18 +42,19 @@ def to_bytes(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-class Replies:
-    """Replies to one client. `extended` says that it announced our extensions."""
+class ReplyBuilder:
+    """A builder of the replies to one client, whose `extended` says if it uses our extensions."""
 
     def __init__(self, store: Store, link_life: float, base_url: str, extended: bool) -> None:
         self._store, self._link_life = store, link_life
         self._base_url, self._extended = base_url, extended
 
-    def is_answerable(self, result: Result) -> bool:
-        """Say whether a request that waits on the statement has something to be told."""
+    def is_answerable(self, result: StatementResult) -> bool:
+        """Return whether a request that waits on the statement should be answered now."""
         return result.has_ended or (self._extended and bool(result.chunks) and not result.kept)
 
-    def statement(self, result: Result) -> Json:
+    def statement(self, result: StatementResult) -> Json:
+        """Describe a statement: its status and, once there are any, its first rows or links."""
         with result.lock:
             reply: Json = {"statement_id": result.id, "status": _status(result)}
             if self._extended:
@@ -68,13 +69,13 @@ class Replies:
             reply["result"] = self.chunk(result, 0)
         elif count:
             # Databricks' kernel client can drop chunks unless the first reply has every link.
-            count = min(count, LINKS_A_PAGE) if self._extended else count
+            count = min(count, LINKS_PER_PAGE) if self._extended else count
             reply["result"] = {"external_links": self._links(result, range(count))}
         else:
             reply["result"] = {}
         return reply
 
-    def chunk(self, result: Result, index: int) -> Json:
+    def chunk(self, result: StatementResult, index: int) -> Json:
         if (inline := result.inline) is not None:
             return self._inline(result, inline)
         if result.may_link:
@@ -83,7 +84,7 @@ class Replies:
             raise NotFound("the result is no longer in the store")
         return self._inline(result, data)
 
-    def status(self, result: Result) -> Json:
+    def status(self, result: StatementResult) -> Json:
         with result.lock:
             return {"status": _status(result), "row_count": _row_count(result)}
 
@@ -94,24 +95,25 @@ class Replies:
             "expiration": _timestamp(time.time() + self._link_life),
         }
 
-    def page(self, result: Result, find_first: Callable[[], int]) -> Json:
+    def page(self, result: StatementResult, find_first: Callable[[], int]) -> Json:
+        """Return the status, and the links from the chunk that `find_first` picks."""
         with result.lock:
             first = find_first()
             reply = self.status(result)
-            last = first if result.error else min(len(result.chunks), first + LINKS_A_PAGE)
+            last = first if result.error else min(len(result.chunks), first + LINKS_PER_PAGE)
         return reply | {"external_links": self._links(result, range(first, last))}
 
     def _absolute(self, url: str) -> str:
         return self._base_url + url if url.startswith("/") else url
 
-    def _inline(self, result: Result, data: pa.Buffer | bytes) -> Json:
+    def _inline(self, result: StatementResult, data: pa.Buffer | bytes) -> Json:
         item: Json = {"chunk_index": 0, "row_offset": 0, "row_count": result.row_count}
-        if result.format is Format.JSON_ARRAY:
+        if result.format is ResultFormat.JSON_ARRAY:
             return item | {"data_array": bytes(data)}
         item |= {"byte_count": len(data), "attachment": base64.b64encode(data).decode()}
         return item | ({"checksum": checksum(data)} if self._extended else {})
 
-    def _links(self, result: Result, indexes: range) -> list[Json]:
+    def _links(self, result: StatementResult, indexes: range) -> list[Json]:
         if not indexes:
             return []
         expiration = _timestamp(time.time() + self._link_life)
@@ -123,7 +125,7 @@ class Replies:
             for index, url in zip(indexes, urls, strict=True)
         ]
 
-    def _link(self, result: Result, index: int, url: str, expiration: str) -> Json:
+    def _link(self, result: StatementResult, index: int, url: str, expiration: str) -> Json:
         chunk = result.chunks[index]
         link = _chunk_info(result, index) | {
             "byte_count": chunk.stored_size,
@@ -138,20 +140,20 @@ class Replies:
         return link
 
 
-def _status(result: Result) -> Json:
+def _status(result: StatementResult) -> Json:
     status: Json = {"state": result.state.value}
-    if result.error and result.state is State.FAILED:
+    if result.error and result.state is StatementState.FAILED:
         status["sql_state"] = sqlstate = sqlstate_of(result.error)
         code = _ERROR_CODES.get(sqlstate[:2], "BAD_REQUEST")
         status["error"] = {"error_code": code, "message": str(result.error)}
     return status
 
 
-def _row_count(result: Result) -> int | None:
-    return result.row_count if result.state is State.SUCCEEDED else None
+def _row_count(result: StatementResult) -> int | None:
+    return result.row_count if result.state is StatementState.SUCCEEDED else None
 
 
-def _extension(result: Result) -> Json:
+def _extension(result: StatementResult) -> Json:
     return {
         "arrow_schema": schema_to_text(result.schema),
         "row_count": _row_count(result),
@@ -160,7 +162,7 @@ def _extension(result: Result) -> Json:
     }
 
 
-def _manifest(result: Result, extended: bool) -> Json:
+def _manifest(result: StatementResult, extended: bool) -> Json:
     manifest: Json = {"format": result.format.value, "truncated": result.truncated}
     if result.compressed:
         manifest["result_compression"] = "LZ4_FRAME"
@@ -181,7 +183,7 @@ def _manifest(result: Result, extended: bool) -> Json:
     }
 
 
-def _chunk_info(result: Result, index: int) -> Json:
+def _chunk_info(result: StatementResult, index: int) -> Json:
     chunk = result.chunks[index]
     return {
         "chunk_index": index,

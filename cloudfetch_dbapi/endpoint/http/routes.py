@@ -1,8 +1,10 @@
-"""The HTTP routes. See docs/protocol.md."""
+"""The routes of the Statement API and of our extensions. See docs/protocol.md."""
 
 from __future__ import annotations
 
+import hmac
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -10,21 +12,21 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from ..refusals import NotFound, Refusal
-from ..statements.results import Result, State
-from ..statements.submission import Json, field, parse_submission, parse_wait
+from ..request_errors import NotFound, RequestError, Unauthenticated
+from ..statements.results import ResultFormat, StatementResult, StatementState
+from ..statements.submission import Json, checked_id, field, parse_submission, parse_wait
 from ..stores.folder import FolderStore
 from ..stores.protocol import Store
 from ..tenancy.tenant import Tenant
-from .calls import Call, api_call, by_token, wait_until
+from .calls import ApiCall, api_call, by_name, by_token, wait_until
 from .folder_routes import folder_routes
-from .load_routes import bulk_routes
 from .replies import PREFIX
 
 _QUICK_REQUEST = 20_000  # bytes; a larger one is parsed off the event loop
 
 
 def make_app(tenants: Sequence[Tenant], store: Store) -> Starlette:
+    """Build the ASGI application that serves these tenants."""
     routes = [
         Route(PREFIX + path, api_call(handler, by_token(tenants)), methods=[method])
         for method, path, handler in [
@@ -39,17 +41,22 @@ def make_app(tenants: Sequence[Tenant], store: Store) -> Starlette:
             ("POST", "/sessions/", open_session),
             ("POST", "/sessions/{id}/cancel", cancel_session),
             ("DELETE", "/sessions/{id}", close_session),
+            ("POST", "/loads/{id}/chunks/{index:int}", upload_link),
+            ("DELETE", "/loads/{id}", discard_load),
+            ("POST", "/statements/{id}/keep", keep),
         ]
     ]
+    shares = PREFIX + "/shares/{tenant}/{id}/chunks/{index:int}"
+    routes.append(Route(shares, api_call(shared_chunk, by_name(tenants)), methods=["GET"]))
     served = folder_routes(store) if isinstance(store, FolderStore) else []
-    return Starlette(routes=[*routes, *bulk_routes(tenants), *served, Route("/health", health)])
+    return Starlette(routes=[*routes, *served, Route("/health", health)])
 
 
 async def health(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
 
 
-async def open_session(call: Call) -> Json:
+async def open_session(call: ApiCall) -> Json:
     catalog, schema = (field(call.body, name, str, "") or None for name in ("catalog", "schema"))
     confs = {key: str(value) for key, value in field(call.body, "session_confs", dict, {}).items()}
     session_id = await run_in_threadpool(call.tenant.open_session, catalog, schema, confs)
@@ -58,17 +65,18 @@ async def open_session(call: Call) -> Json:
     return {"session_id": session_id} | ({"cloudfetch": announcement} if call.extended else {})
 
 
-async def cancel_session(call: Call) -> Json:
+async def cancel_session(call: ApiCall) -> Json:
     call.tenant.cancel_session(call.id)
     return {}
 
 
-async def close_session(call: Call) -> Json:
+async def close_session(call: ApiCall) -> Json:
     await run_in_threadpool(call.tenant.close_session, call.id)
     return {}
 
 
-async def submit(call: Call) -> Json:
+async def submit(call: ApiCall) -> Json:
+    """Start a statement or a load, and wait a while for something to report."""
     size = int(call.request.headers.get("content-length", _QUICK_REQUEST))
     if size < _QUICK_REQUEST and call.body.get("session_id"):
         submission = parse_submission(call.body)
@@ -77,18 +85,19 @@ async def submit(call: Call) -> Json:
         submission = await run_in_threadpool(parse_submission, call.body)
         result = await run_in_threadpool(call.tenant.submit, submission)
     if not (submission.wait or submission.extended):
-        return {"statement_id": result.id, "status": {"state": State.PENDING.value}}
+        return {"statement_id": result.id, "status": {"state": StatementState.PENDING.value}}
     if submission.cancel_after_wait and submission.wait:
         await wait_until(lambda: result.has_ended, result, submission.wait)
         result.cancel()
     return await _statement_reply(call, result, submission.wait)
 
 
-async def status(call: Call) -> Json:
+async def status(call: ApiCall) -> Json:
     return await _statement_reply(call, await call.result(), _wait(call))
 
 
-async def links(call: Call) -> Json:
+async def links(call: ApiCall) -> Json:
+    """Return a page of links from a given row or chunk, once the first of them exists."""
     result = await call.result()
     row, index = _number(call, "row_offset"), _number(call, "chunk_index")
 
@@ -104,28 +113,76 @@ async def links(call: Call) -> Json:
     return await run_in_threadpool(call.replies.page, result, first)
 
 
-async def chunk(call: Call) -> Json:
+async def chunk(call: ApiCall) -> Json:
+    """Return one chunk, as a link or inline."""
     result, index = await call.result(), call.request.path_params["index"]
     if result.error:
         raise type(result.error)(*result.error.args, sqlstate=result.error.sqlstate)
     if not (result.has_ended or call.extended):
-        raise Refusal("the statement has not finished: poll it until it has")
+        raise RequestError("the statement has not finished: poll it until it has")
     if index >= len(result.chunks) + (result.inline is not None):
         raise NotFound(f"the result has no chunk {index}")
     return await run_in_threadpool(call.replies.chunk, result, index)
 
 
-async def cancel(call: Call) -> Json:
+async def cancel(call: ApiCall) -> Json:
     call.tenant.cancel(call.id, field(call.body, "session_id", str, ""))
     return {}
 
 
-async def release(call: Call) -> Json:
+async def release(call: ApiCall) -> Json:
+    """Drop a result that its client no longer needs, unless it is kept."""
     call.tenant.release(call.id)
     return {}
 
 
-async def _statement_reply(call: Call, result: Result, wait: float) -> Json:
+async def upload_link(call: ApiCall) -> Json:
+    """Sign a link to which the client uploads one chunk of a load."""
+    index, size = call.request.path_params["index"], field(call.body, "byte_count", int, -1)
+    if size < 0:
+        raise RequestError("`byte_count` must be the size of the chunk")
+    link = await run_in_threadpool(call.tenant.storage.stage, checked_id(call.id), index, size)
+    return call.replies.upload_link(link)
+
+
+async def discard_load(call: ApiCall) -> Json:
+    """Delete the uploaded chunks of a load that will not run."""
+    await run_in_threadpool(call.tenant.storage.unstage, checked_id(call.id))
+    return {}
+
+
+async def keep(call: ApiCall) -> Json:
+    """Store a whole result until it expires, and return the grant that lets others read it."""
+    result = await call.result()
+    if result.format is not ResultFormat.ARROW_STREAM:
+        raise RequestError("only a result in the format ARROW_STREAM can be kept")
+    result.drain()
+    await wait_until(lambda: result.has_ended, result, parse_wait(call.body.get("wait", 0)))
+    reply = call.replies.status(result)
+    if reply["status"]["state"] != StatementState.SUCCEEDED:
+        return reply
+    manifest = await run_in_threadpool(call.tenant.storage.keep, result)
+    return reply | {
+        "tenant": call.tenant.name,
+        "grant": manifest.grant,
+        "expires_at": manifest.expires_at,
+        "chunks": [asdict(chunk) for chunk in manifest.chunks],
+    }
+
+
+async def shared_chunk(call: ApiCall) -> Json:
+    """Return a chunk of a kept result to the holder of its grant, who needs no token."""
+    result, index = await call.result(), call.request.path_params["index"]
+    offered = call.request.headers.get("authorization", "").encode()
+    manifest = result.manifest
+    if not (manifest and hmac.compare_digest(offered, f"Bearer {manifest.grant}".encode())):
+        raise Unauthenticated("the grant is missing, or is not for this result")
+    if index >= len(result.chunks):
+        raise NotFound(f"the result has no chunk {index}")
+    return await run_in_threadpool(call.replies.chunk, result, index)
+
+
+async def _statement_reply(call: ApiCall, result: StatementResult, wait: float) -> Json:
     replies = call.replies
     await wait_until(lambda: replies.is_answerable(result), result, wait)
     if result.has_ended and not result.chunks:
@@ -134,12 +191,12 @@ async def _statement_reply(call: Call, result: Result, wait: float) -> Json:
     return await run_in_threadpool(replies.statement, result)
 
 
-def _wait(call: Call) -> float:
+def _wait(call: ApiCall) -> float:
     return parse_wait(call.request.query_params.get("wait", "0"))
 
 
-def _number(call: Call, name: str) -> int:
+def _number(call: ApiCall, name: str) -> int:
     text = call.request.query_params.get(name, "0")
     if not text.isdecimal() or len(text) > 20:
-        raise Refusal(f"`{name}` must be a whole number")
+        raise RequestError(f"`{name}` must be a whole number")
     return int(text)

@@ -1,4 +1,4 @@
-"""uvicorn on a thread, as a guest in someone else's process: no signals, logs or idle ticks."""
+"""The HTTP server: uvicorn, run on a background thread."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ _STOP_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True)
-class Address:
+class ListenAddress:
+    """The host and port to listen on, and the files for TLS."""
+
     host: str = "127.0.0.1"
     port: int = 0  # any free one
     tls_cert: str | None = None
@@ -27,6 +29,8 @@ class Address:
 
 
 class _Protocol(HttpToolsProtocol):
+    """uvicorn's HTTP protocol, without its access log."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # An access log would hold signatures. uvicorn's own switch silences the whole process.
@@ -34,7 +38,13 @@ class _Protocol(HttpToolsProtocol):
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, address: Address) -> None:
+    """A uvicorn server that listens from its construction until `close`.
+
+    It may be embedded in a user's program, so it installs no signal handlers, leaves logging
+    alone, and does not wake up while it is idle.
+    """
+
+    def __init__(self, app: ASGIApp, address: ListenAddress) -> None:
         config = uvicorn.Config(
             app,
             http=_Protocol,
@@ -84,7 +94,7 @@ class HttpServer(uvicorn.Server):
             self._running.set_exception(error)
 
 
-def _listen(config: uvicorn.Config, address: Address) -> socket.socket:
+def _listen(config: uvicorn.Config, address: ListenAddress) -> socket.socket:
     try:
         config.load()
     except OSError as error:

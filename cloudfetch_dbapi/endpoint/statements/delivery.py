@@ -1,9 +1,10 @@
-"""Hybrid delivery: a small result stays inline, and any other becomes chunks in the store."""
+"""Delivery of a result: its limits are applied, and it is held inline or stored as chunks."""
 
 from __future__ import annotations
 
+import re
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from functools import partial
 
@@ -11,32 +12,37 @@ import pyarrow as pa
 
 from ..._util.workers import Workers
 from ...arrow.cutting import cut
+from ...arrow.sql_types import typed_field
 from ...chunks import codec
 from ...chunks.manifest import StoredChunk
+from ...errors import LIMIT_EXCEEDED, OperationalError
 from ...wire import to_text
-from ..engines.protocol import Piece
+from ..engines.protocol import Piece, Rows
 from ..settings import Settings
-from .results import Format, Result
-from .storage import Storage
+from .results import ResultFormat, StatementResult
+from .storage import TenantStorage
+
+INLINE_LIMIT = 25 * 2**20  # bytes, for a client that accepts no links
 
 
-class Delivery:
-    """Takes an engine's pieces in order. Chunks are written in parallel and published in order.
+class ResultWriter:
+    """A writer that turns an engine's pieces into an inline result or into stored chunks.
 
-    `threshold` is the size up to which a result stays inline. `go_on` is called between pieces,
-    where it may pause the query or raise to end it.
+    Chunks are written in parallel, and published in order. `threshold` is the size up to which a
+    result stays inline. `between_pieces` is called after each piece, and may block to pause the
+    query or raise to end it.
     """
 
     def __init__(
         self,
-        result: Result,
-        storage: Storage,
+        result: StatementResult,
+        storage: TenantStorage,
         settings: Settings,
         threshold: int,
-        go_on: Callable[[], None],
+        between_pieces: Callable[[], None],
     ) -> None:
         self._result, self._storage, self._settings = result, storage, settings
-        self._threshold, self._go_on = threshold, go_on
+        self._threshold, self._between_pieces = threshold, between_pieces
         self._writers = Workers("write", settings.writers)
         self._writes: deque[Future[None]] = deque()
         self._batches: list[pa.RecordBatch] = []
@@ -44,10 +50,11 @@ class Delivery:
         self._chunks = 0
 
     def deliver(self, pieces: Iterable[Piece]) -> None:
+        """Consume all the pieces, and return once the last chunk is published."""
         try:
             for piece in pieces:
                 self._take(piece)
-                self._go_on()
+                self._between_pieces()
             self._finish()
         finally:
             wait(self._writes)  # so that nothing is written after a clean-up
@@ -88,7 +95,7 @@ class Delivery:
 
     def _write(self, index: int, batches: list[pa.RecordBatch]) -> StoredChunk:
         result, name = self._result, f"{index:06d}.chunk"
-        if result.format is Format.ARROW_STREAM:
+        if result.format is ResultFormat.ARROW_STREAM:
             return self._storage.write(result, name, batches)
         data = self._encode(index, batches)
         self._storage.store.put(f"{result.folder}/{name}", data)
@@ -96,9 +103,9 @@ class Delivery:
 
     def _encode(self, index: int, batches: list[pa.RecordBatch]) -> pa.Buffer:
         result = self._result
-        if result.format is Format.JSON_ARRAY:
+        if result.format is ResultFormat.JSON_ARRAY:
             return pa.py_buffer(to_text.to_json(batches))
-        if result.format is Format.CSV:
+        if result.format is ResultFormat.CSV:
             return pa.py_buffer(to_text.to_csv(batches, None if index else result.schema.names))
         return codec.encode(result.schema, batches, compress=result.compressed).data
 
@@ -119,3 +126,46 @@ class Delivery:
             previous.result()
         self._storage.check_room(chunk.stored_size)
         self._result.add(chunk)
+
+
+def changed_rows(sql: str, count: int) -> Rows:
+    """Return the result set in which the API reports a write."""
+    names = ["num_affected_rows"]
+    if re.match(r"\s*INSERT\b", sql, re.IGNORECASE):
+        names.append("num_inserted_rows")
+    schema = pa.schema([typed_field(name, pa.int64(), "BIGINT") for name in names])
+    batch = pa.record_batch([[count]] * len(names), schema)
+    return Rows(schema, (piece for piece in [batch]))
+
+
+def truncated(
+    batches: Iterable[pa.RecordBatch],
+    result: StatementResult,
+    row_limit: int | None,
+    byte_limit: int | None,
+) -> Iterator[pa.RecordBatch]:
+    """Yield the rows that fit the limits, and mark the result if there were more."""
+    rows = size = 0
+    for batch in batches:
+        fitting = batch if row_limit is None else batch[: min(len(batch), row_limit - rows)]
+        while byte_limit is not None and len(fitting) and size + fitting.nbytes > byte_limit:
+            fitting = fitting[: len(fitting) * (byte_limit - size) // fitting.nbytes]
+        yield fitting
+        if len(fitting) < len(batch):
+            with result.changing():
+                result.truncated = True
+            return
+        rows, size = rows + len(batch), size + batch.nbytes
+
+
+def within_inline_limit(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Yield the batches, and raise once they are too large for a reply with no links."""
+    size = 0
+    for batch in batches:
+        if (size := size + max(batch.nbytes, len(batch))) > INLINE_LIMIT:
+            raise OperationalError(
+                f"the result is over the limit of {INLINE_LIMIT:,} bytes for the disposition "
+                "INLINE; ask for EXTERNAL_LINKS",
+                sqlstate=LIMIT_EXCEEDED,
+            )
+        yield batch

@@ -1,4 +1,4 @@
-"""What is known of a statement. Its producer writes here, and requests read and wait here."""
+"""A statement's state and result, shared by the thread that runs it and the requests for it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from ...chunks.manifest import Manifest, StoredChunk
 from ...errors import CANCELLED, Error
 
 
-class State(str, Enum):
+class StatementState(str, Enum):
+    """A statement's state, as the API names it. The last three are final."""
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     SUCCEEDED = "SUCCEEDED"
@@ -25,22 +27,28 @@ class State(str, Enum):
     CANCELED = "CANCELED"
 
 
-class Format(str, Enum):
+class ResultFormat(str, Enum):
+    """The format of a result's data, as the API names it."""
+
     JSON_ARRAY = "JSON_ARRAY"
     ARROW_STREAM = "ARROW_STREAM"
     CSV = "CSV"
 
 
-class Result:
-    """Fields change only under `lock`, and the lists only grow."""
+class StatementResult:
+    """The state of one statement, and as much of its result as has been produced.
+
+    The statement's runner writes here, and requests read and wait here. Fields change only under
+    `lock`, and the lists only grow.
+    """
 
     def __init__(self, statement_id: str, folder: str, life: float, *, kept: bool = False) -> None:
         self.id, self.folder, self.kept = statement_id, folder, kept
         self.lock = threading.Condition()
-        self.state = State.PENDING
+        self.state = StatementState.PENDING
         self.error: Error | None = None
         self.schema = pa.schema([])
-        self.format = Format.ARROW_STREAM
+        self.format = ResultFormat.ARROW_STREAM
         self.compressed = True
         self.may_link = True  # if not, a stored chunk is read back into the reply
         self.truncated = False
@@ -60,29 +68,31 @@ class Result:
         self._watchers: set[Callable[[], None]] = set()
 
     @classmethod
-    def restored(cls, statement_id: str, folder: str, manifest: Manifest) -> Result:
+    def restored(cls, statement_id: str, folder: str, manifest: Manifest) -> StatementResult:
+        """Rebuild a kept result from its manifest."""
         result = cls(statement_id, folder, 0, kept=True)
         result.schema = manifest.schema
         for chunk in manifest.chunks:
             result.add(chunk)
-        result.state, result.row_count = State.SUCCEEDED, result.offsets[-1]
+        result.state, result.row_count = StatementState.SUCCEEDED, result.offsets[-1]
         result.manifest = manifest
         return result
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in (State.PENDING, State.RUNNING)
+        return self.state not in (StatementState.PENDING, StatementState.RUNNING)
 
     @property
     def has_expired(self) -> bool:
-        """A kept result has a fixed end. Any other lasts for as long as it is asked about."""
+        """Whether its time is up: a fixed time if it is kept, or else a time since its last use."""
         return time.time() >= (
             self.manifest.expires_at if self.manifest else self.used_at + self._life
         )
 
     @property
-    def is_stored_for_keeps(self) -> bool:
-        return self.manifest is not None and self.state is State.SUCCEEDED
+    def is_persisted(self) -> bool:
+        """Whether it has succeeded and its manifest is in the store."""
+        return self.manifest is not None and self.state is StatementState.SUCCEEDED
 
     def new_manifest(self) -> Manifest:
         return Manifest(self.schema, self.chunks, time.time() + self._life, secrets.token_urlsafe())
@@ -93,6 +103,7 @@ class Result:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
+        """Hold the lock for a change, and then wake all that wait for one."""
         with self.lock:
             yield
             self.lock.notify_all()
@@ -112,31 +123,36 @@ class Result:
                 self._watchers.remove(watcher)
 
     def add(self, chunk: StoredChunk) -> None:
+        """Publish the next chunk."""
         with self.changing():
             self.offsets.append(self.offsets[-1] + chunk.row_count)
             self.chunks.append(chunk)
             self.stored_bytes += chunk.stored_size
 
     def end(self, error: Error | None) -> None:
-        """Call this while `changing`."""
+        """Move to a final state. Call this inside `changing`."""
         self.error, self.used_at = error, time.time()
         if error is None:
-            self.state = State.SUCCEEDED
+            self.state = StatementState.SUCCEEDED
         else:
-            self.state = State.CANCELED if error.sqlstate == CANCELLED else State.FAILED
+            self.state = (
+                StatementState.CANCELED if error.sqlstate == CANCELLED else StatementState.FAILED
+            )
             self.inline, self.stored_bytes = None, 0
 
     def cancel(self) -> None:
+        """Ask the statement to stop, even if that aborts its transaction."""
         with self.changing():
             self.cancel_token.set()
 
     def release(self) -> bool:
-        """Return whether it has ended, so that its files are the caller's to delete."""
+        """Mark it as unwanted. Return whether it has ended, so the caller must delete its files."""
         with self.changing():
             self.released = True
             return self.has_ended
 
     def note_links(self, up_to: int) -> None:
+        """Record that the reader has been given links to the first `up_to` chunks."""
         with self.lock:
             self._linked = max(self._linked, up_to)
             self.lock.notify_all()
@@ -147,10 +163,12 @@ class Result:
             self._paced = False
 
     def wait_for_reader(self, read_ahead: int) -> None:
-        def may_go_on() -> bool:
+        """Block while the query is `read_ahead` bytes or more ahead of its reader."""
+
+        def may_continue() -> bool:
             if not self._paced or self.cancel_token.is_set or self.released:
                 return True
             return sum(chunk.decoded_size for chunk in self.chunks[self._linked :]) < read_ahead
 
         with self.lock:
-            self.lock.wait_for(may_go_on)
+            self.lock.wait_for(may_continue)

@@ -1,4 +1,4 @@
-"""A client's session: one engine connection, on a thread of its own, one statement at a time."""
+"""The endpoint's side of a client's session."""
 
 from __future__ import annotations
 
@@ -8,20 +8,23 @@ from collections import deque
 
 from ..._util.workers import Workers
 from ..engines.protocol import EngineSession
-from .execution import Production
-from .results import Result
+from .results import StatementResult
+from .runner import StatementRunner
 
 _REMEMBERED_IDS = 256
 
 
-class Session:
-    """The tenant calls these methods with its lock held."""
+class ServerSession:
+    """A client's session: one engine connection, and a thread that runs its statements in turn.
+
+    The tenant calls these methods with its lock held.
+    """
 
     def __init__(self, engine: EngineSession) -> None:
         self.id = uuid.uuid4().hex
-        self.results: dict[str, Result] = {}
+        self.results: dict[str, StatementResult] = {}
         # Statements that must not start: a late copy of their request would run them again.
-        self.spent_ids: deque[str] = deque(maxlen=_REMEMBERED_IDS)
+        self.retired_ids: deque[str] = deque(maxlen=_REMEMBERED_IDS)
         self._engine = engine
         self._thread = Workers("session", 1)
         self._used_at = time.time()
@@ -31,11 +34,12 @@ class Session:
         return any(not result.has_ended for result in self.results.values())
 
     def idle_for(self) -> float:
-        """Asking about one of its results counts as use, and a paused query does not."""
+        """Return the seconds since its last use. A request is a use, and a paused query is not."""
         uses = [result.used_at for result in self.results.values()]
         return time.time() - max([self._used_at, *uses])
 
-    def start(self, result: Result, production: Production, *, rolls_back: bool) -> None:
+    def start(self, result: StatementResult, runner: StatementRunner, *, rolls_back: bool) -> None:
+        """Queue a statement. Earlier ones stop waiting for their readers, so that it can run."""
         self._used_at = time.time()
         for earlier in self.results.values():
             if not earlier.has_ended:
@@ -43,12 +47,13 @@ class Session:
                 if rolls_back and earlier.released:
                     earlier.cancel()  # no transaction is left to spare
         self.results[result.id] = result
-        self._thread.submit(production.run, self._engine)
+        self._thread.submit(runner.run, self._engine)
 
-    def forget(self, result: Result) -> None:
+    def forget(self, result: StatementResult) -> None:
+        """Drop a result, and remember its id so that the statement cannot run again."""
         self._used_at = max(self._used_at, result.used_at)
         if self.results.pop(result.id, None):
-            self.spent_ids.append(result.id)
+            self.retired_ids.append(result.id)
 
     def cancel(self) -> None:
         for result in self.results.values():

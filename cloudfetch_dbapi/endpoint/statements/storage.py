@@ -1,4 +1,4 @@
-"""One tenant's part of the store: its manifests, its quota, and the removal of old results."""
+"""A tenant's part of the store: its chunks, manifests and quota, and their clean-up."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ...errors import OUT_OF_RESOURCES, Error, OperationalError
 from ..engines.protocol import ChunkTarget
 from ..settings import Settings
 from ..stores.protocol import Store, StoredObject
-from .results import Result
+from .results import StatementResult
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
@@ -30,11 +30,18 @@ _OUR_KEY = re.compile(r"[^/]+/([0-9a-f]{32})/([^/]+\.chunk|manifest\.json)(\.\w+
 
 @dataclass
 class _Upload:
+    """The chunks of one load that a client has been given upload links for."""
+
     sizes: dict[int, int] = field(default_factory=dict)  # as the client announced them
     used_at: float = 0
 
 
-class Storage:
+class TenantStorage:
+    """One tenant's files in the store, with a folder for each result or load.
+
+    `live_bytes` returns the size of the results that this endpoint has in memory or is tracking.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -53,13 +60,14 @@ class Storage:
     def folder(self, statement_id: str) -> str:
         return f"{self._tenant}/{statement_id}"
 
-    def target(self, result: Result, threshold: int) -> ChunkTarget:
+    def target(self, result: StatementResult, threshold: int) -> ChunkTarget:
         store = self.store
         return ChunkTarget(
             store.url, store.options, result.folder, self._settings.chunk_size, threshold
         )
 
     def check_room(self, size: int) -> None:
+        """Raise if `size` more bytes would exceed the tenant's quota."""
         if self._quota is None:
             return
         staged = sum(sum(list(item.sizes.values())) for item in list(self._uploads.values()))
@@ -69,7 +77,9 @@ class Storage:
                 sqlstate=OUT_OF_RESOURCES,
             )
 
-    def write(self, result: Result, name: str, batches: list[pa.RecordBatch]) -> StoredChunk:
+    def write(
+        self, result: StatementResult, name: str, batches: list[pa.RecordBatch]
+    ) -> StoredChunk:
         """Store the batches as one chunk. The list is emptied, to free them before the upload."""
         rows = sum(map(len, batches))
         encoded = codec.encode(result.schema, batches, compress=result.compressed)
@@ -78,7 +88,7 @@ class Storage:
         self.store.put(f"{result.folder}/{name}", data)
         return StoredChunk(name, rows, data.size, encoded.decoded_size, codec.checksum(data))
 
-    def keep(self, result: Result) -> Manifest:
+    def keep(self, result: StatementResult) -> Manifest:
         """Make a whole result last until it expires, on any endpoint over this store."""
         with self._keeping:
             if result.manifest:
@@ -95,6 +105,7 @@ class Storage:
             return manifest
 
     def stage(self, load_id: str, index: int, size: int) -> Link:
+        """Reserve room for one chunk of a load, and return the link to upload it to."""
         upload = self._uploads.setdefault(load_id, _Upload())
         upload.used_at = time.time()
         self.check_room(size - upload.sizes.get(index, 0))
@@ -103,17 +114,19 @@ class Storage:
         return self.store.sign_upload([key], self._settings.link_life)[0]
 
     def unstage(self, load_id: str) -> None:
+        """Delete a load's uploaded chunks."""
         self._uploads.pop(load_id, None)
         self.delete(self.folder(load_id), STAGED_PREFIX)
 
-    def restore(self, statement_id: str) -> Result | None:
+    def restore(self, statement_id: str) -> StatementResult | None:
+        """Read a kept result from its manifest, or return None if there is none."""
         folder = self.folder(statement_id)
         if (data := self.store.get(f"{folder}/{_MANIFEST}")) is None:
             return None
-        return Result.restored(statement_id, folder, Manifest.from_json(data))
+        return StatementResult.restored(statement_id, folder, Manifest.from_json(data))
 
     def delete(self, folder: str, prefix: str = "") -> None:
-        """Delete a result's files. What a failing store keeps, a later sweep finds."""
+        """Delete a result's files. If the store fails, a later sweep deletes them."""
         try:
             items = self.store.list(folder)
             self._delete([item for item in items if item.key.startswith(f"{folder}/{prefix}")])
@@ -121,7 +134,7 @@ class Storage:
             logger.warning("%s", error)
 
     def sweep(self, live: Container[str]) -> None:
-        """Delete the expired and the orphaned among the results that are not in `live`."""
+        """Delete expired and orphaned results, apart from those whose ids are in `live`."""
         for load_id, upload in list(self._uploads.items()):
             if time.time() > upload.used_at + self._settings.result_life:
                 self.unstage(load_id)

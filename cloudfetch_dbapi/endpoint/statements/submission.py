@@ -1,17 +1,20 @@
-"""The body of a request to run a statement, checked."""
+"""Parsing and validation of a request to run a statement or a load."""
 
 from __future__ import annotations
 
 import re
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...contract.query import Query, check_limits
+import pyarrow as pa
+
+from ...chunks.manifest import StoredChunk, schema_from_text, staged_name
+from ...contract.query import LOAD_MODES, LoadTarget, Query, check_limits
 from ...wire.parameters import decode_parameters
-from ..refusals import Refusal
-from .results import Format
-from .staging import Load, parse_load
+from ..request_errors import RequestError
+from .results import ResultFormat
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -20,22 +23,33 @@ STATEMENT_ID = re.compile(r"[0-9a-f]{32}")
 LONGEST_WAIT = 50
 
 _FORMATS = {  # by disposition
-    "INLINE": [Format.JSON_ARRAY],
-    "EXTERNAL_LINKS": list(Format),
-    "INLINE_OR_EXTERNAL_LINKS": [Format.JSON_ARRAY, Format.ARROW_STREAM],
+    "INLINE": [ResultFormat.JSON_ARRAY],
+    "EXTERNAL_LINKS": list(ResultFormat),
+    "INLINE_OR_EXTERNAL_LINKS": [ResultFormat.JSON_ARRAY, ResultFormat.ARROW_STREAM],
 }
 
 
 @dataclass(frozen=True)
+class LoadRequest:
+    """A request to load uploaded chunks into a table."""
+
+    target: LoadTarget
+    schema: pa.Schema
+    chunks: Sequence[StoredChunk]
+
+
+@dataclass(frozen=True)
 class Submission:
+    """A validated request to run a statement, with how its result is to be delivered."""
+
     statement_id: str
     query: Query
-    load: Load | None  # in place of running the query
+    load: LoadRequest | None  # in place of running the query
     session_id: str | None
     catalog: str | None
     schema: str | None
     extended: bool  # the client uses our extensions
-    format: Format
+    format: ResultFormat
     may_inline: bool
     may_link: bool
     compress: bool
@@ -46,6 +60,7 @@ class Submission:
 
 
 def parse_submission(body: Json) -> Submission:
+    """Validate the body of `POST /statements`."""
     extension = field(body, "cloudfetch", dict, {})
     disposition = _choice(body, "disposition", *_FORMATS)
     format_ = _format(body, disposition, bool(extension))
@@ -54,7 +69,7 @@ def parse_submission(body: Json) -> Submission:
     return Submission(
         statement_id=checked_id(field(extension, "statement_id", str, uuid.uuid4().hex)),
         query=query,
-        load=parse_load(load, query.autocommit) if load else None,
+        load=_load(load, query.autocommit) if load else None,
         session_id=field(body, "session_id", str, "") or None,
         catalog=field(body, "catalog", str, "") or None,
         schema=field(body, "schema", str, "") or None,
@@ -62,7 +77,7 @@ def parse_submission(body: Json) -> Submission:
         format=format_,
         may_inline=disposition != "EXTERNAL_LINKS",
         may_link=disposition != "INLINE",
-        compress=compression != "NONE" and format_ is Format.ARROW_STREAM,
+        compress=compression != "NONE" and format_ is ResultFormat.ARROW_STREAM,
         row_limit=_limit(body, "row_limit"),
         byte_limit=_limit(body, "byte_limit"),
         wait=parse_wait(extension["wait"]) if "wait" in extension else _wait_timeout(body),
@@ -71,40 +86,41 @@ def parse_submission(body: Json) -> Submission:
 
 
 def field(body: Json, name: str, kind: type[T], default: T) -> T:
+    """Return a member of a JSON object, or `default` if it is missing or null."""
     if (value := body.get(name)) is None:
         return default
     if not isinstance(value, kind):
-        raise Refusal(f"`{name}` must be a JSON {kind.__name__}, not {type(value).__name__}")
+        raise RequestError(f"`{name}` must be a JSON {kind.__name__}, not {type(value).__name__}")
     return value
 
 
 def checked_id(statement_id: str) -> str:
     # It becomes a folder's name in the store.
     if not STATEMENT_ID.fullmatch(statement_id):
-        raise Refusal("a statement id is 32 lower-case hexadecimal digits")
+        raise RequestError("a statement id is 32 lower-case hexadecimal digits")
     return statement_id
 
 
 def parse_wait(value: object) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)s?", str(value))
     if not match or float(match[1]) > LONGEST_WAIT:
-        raise Refusal(f"the time to wait must be from 0s to {LONGEST_WAIT}s")
+        raise RequestError(f"the time to wait must be from 0s to {LONGEST_WAIT}s")
     return float(match[1])
 
 
 def _wait_timeout(body: Json) -> float:
     match = re.fullmatch(r"(\d\d?)s", field(body, "wait_timeout", str, "10s"))
     if not match or int(match[1]) not in (0, *range(5, LONGEST_WAIT + 1)):
-        raise Refusal(f"`wait_timeout` must be 0s, or from 5s to {LONGEST_WAIT}s")
+        raise RequestError(f"`wait_timeout` must be 0s, or from 5s to {LONGEST_WAIT}s")
     return float(match[1])
 
 
-def _format(body: Json, disposition: str, extended: bool) -> Format:
-    format_ = Format(_choice(body, "format", *Format.__members__))
+def _format(body: Json, disposition: str, extended: bool) -> ResultFormat:
+    format_ = ResultFormat(_choice(body, "format", *ResultFormat.__members__))
     if format_ not in _FORMATS[disposition]:
-        raise Refusal(f"the format {format_.value} needs the disposition EXTERNAL_LINKS")
-    if extended and format_ is not Format.ARROW_STREAM:
-        raise Refusal("the `cloudfetch` extension needs the format ARROW_STREAM")
+        raise RequestError(f"the format {format_.value} needs the disposition EXTERNAL_LINKS")
+    if extended and format_ is not ResultFormat.ARROW_STREAM:
+        raise RequestError("the `cloudfetch` extension needs the format ARROW_STREAM")
     return format_
 
 
@@ -112,14 +128,14 @@ def _limit(body: Json, name: str) -> int | None:
     if (value := body.get(name)) is None:
         return None
     if not re.fullmatch(r"[0-9]{1,19}", str(value)):  # some clients send 64 bits as a string
-        raise Refusal(f"`{name}` must be a whole number")
+        raise RequestError(f"`{name}` must be a whole number")
     return int(value)
 
 
 def _query(body: Json, extension: Json) -> Query:
     sets = field(extension, "parameter_sets", list, [field(body, "parameters", list, [])])
     if not sets or not all(isinstance(items, list) for items in sets):
-        raise Refusal("`parameter_sets` must hold one list of parameters or more")
+        raise RequestError("`parameter_sets` must hold one list of parameters or more")
     check_limits(body.get("statement"), sum(map(len, sets)))
     return Query(
         body["statement"],
@@ -129,8 +145,32 @@ def _query(body: Json, extension: Json) -> Query:
     )
 
 
+def _load(item: Json, autocommit: bool) -> LoadRequest:
+    try:
+        # The names are ours to give: a client's could point at another tenant's files.
+        chunks = [
+            StoredChunk(
+                staged_name(index),
+                int(chunk["row_count"]),
+                int(chunk["stored_size"]),
+                int(chunk["decoded_size"]),
+                str(chunk["checksum"]),
+            )
+            for index, chunk in enumerate(item["chunks"])
+        ]
+        target = LoadTarget([str(part) for part in item["table"]], item["mode"], autocommit)
+        schema = schema_from_text(item["arrow_schema"])
+    except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
+        raise RequestError(f"`load` is malformed: {error!r}") from None
+    if target.mode not in LOAD_MODES or not 1 <= len(target.table) <= 3:
+        raise RequestError(
+            f"`load` needs a table of 1 to 3 names and a mode of {', '.join(LOAD_MODES)}"
+        )
+    return LoadRequest(target, schema, chunks)
+
+
 def _choice(body: Json, name: str, *allowed: str) -> str:
-    """The first allowed value is the default."""
+    """Return a member that must have one of the allowed values. The first is the default."""
     if (value := field(body, name, str, allowed[0])) not in allowed:
-        raise Refusal(f"`{name}` must be one of {', '.join(allowed)}")
+        raise RequestError(f"`{name}` must be one of {', '.join(allowed)}")
     return value

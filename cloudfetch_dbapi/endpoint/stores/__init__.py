@@ -1,4 +1,4 @@
-"""Where chunks are kept: a folder, or a cloud's object store."""
+"""Stores, which hold chunks: a local folder, or a cloud's object store."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def folder_of(url: str | None) -> Path | None:
 
 
 def open_store(url: str, options: Mapping[str, str]) -> Store:
+    """Open the store that a URL or a folder's path names."""
     if folder := folder_of(url):
         if options:
             logger.warning("the store is a folder, so it ignores %s", ", ".join(options))

@@ -30,7 +30,10 @@ _CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gcs"} | dict.fromkeys(
 
 
 class CloudStore:
-    """Options are obstore's configuration keys, given apart or in the URL's query."""
+    """A store in a cloud's bucket.
+
+    Options are obstore's configuration keys, given in `options` or in the URL's query.
+    """
 
     def __init__(self, url: str, options: Mapping[str, str]) -> None:
         self.url, _, query = url.partition("?")
@@ -105,7 +108,7 @@ def _cloud_of(url: str) -> str:
 
 
 def _summary(error: Exception) -> str:
-    """Keep the first line. Drop queries, and all of a reply but its code: they hold signatures."""
+    """Shorten an error to its first line and its code. The rest may hold signatures."""
     text = str(error)
     code = re.search(r"<Code>(\w+)</Code>", text)
     line = re.sub(r"\?\S*", "", re.split(r"[\n<]", text, maxsplit=1)[0]).strip()

@@ -18,6 +18,8 @@ from .protocol import StoredObject
 
 
 class FolderStore:
+    """A store in a local folder, whose links the endpoint signs and serves itself."""
+
     longest_link_life = float("inf")
 
     def __init__(self, root: Path) -> None:
@@ -73,7 +75,7 @@ class FolderStore:
         return [Link(self._link("PUT", key, life)) for key in keys]
 
     def admits(self, method: str, key: str, expires: str, signature: str) -> bool:
-        """Say whether a link is one of ours, unchanged and unexpired."""
+        """Return whether a link was signed by this store, and has not changed or expired."""
         expected = self._signature(method, key, expires)
         genuine = hmac.compare_digest(signature.encode(), expected.encode())
         return genuine and time.time() < float(expires)

@@ -1,3 +1,5 @@
+"""The interface that every store implements."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
@@ -11,13 +13,18 @@ from ...contract.parts import Link
 
 @dataclass(frozen=True)
 class StoredObject:
+    """An entry in the listing of a store."""
+
     key: str
     size: int
     modified_at: float
 
 
 class Store(Protocol):
-    """Keys are paths with `/`. A failure is an `OperationalError` that holds no secret."""
+    """A store of objects that can sign links to them.
+
+    Keys are paths with `/`. A failure is an `OperationalError` that holds no secret.
+    """
 
     url: str
     options: Mapping[str, str]  # with `url`, what another process needs to open the store

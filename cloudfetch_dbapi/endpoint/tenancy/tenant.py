@@ -1,4 +1,4 @@
-"""A tenant: its token, its database, its sessions and results, and its limits."""
+"""A tenant at run time: its engine, its sessions and results, and their limits."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from ..._util.workers import Workers
 from ...errors import CANCELLED, CONNECTION_LOST, OUT_OF_RESOURCES
 from ..engines.protocol import Engine
-from ..refusals import Busy, NotFound, Refusal
+from ..request_errors import Busy, NotFound, RequestError
 from ..settings import Limits, Settings
-from ..statements.execution import Production
-from ..statements.results import Result
-from ..statements.sessions import Session
-from ..statements.storage import Storage
+from ..statements.results import StatementResult
+from ..statements.runner import StatementRunner
+from ..statements.sessions import ServerSession
+from ..statements.storage import TenantStorage
 from ..statements.submission import STATEMENT_ID, Submission
 from ..stores.protocol import Store
 
@@ -24,6 +24,8 @@ _CLOSE_TIMEOUT = 10.0
 
 @dataclass(frozen=True)
 class TenantSpec:
+    """What an endpoint needs to serve a tenant: a name, an open engine, a token and limits."""
+
     name: str
     engine: Engine
     token: str | None = field(default=None, repr=False)
@@ -31,20 +33,23 @@ class TenantSpec:
 
 
 class Tenant:
-    """Ids are looked up within a tenant, so another tenant's simply do not exist."""
+    """The owner of one tenant's sessions and results.
+
+    Every id is looked up within a tenant, so no request can reach another tenant's.
+    """
 
     def __init__(self, spec: TenantSpec, store: Store, settings: Settings) -> None:
         self.name, self.token = spec.name, spec.token
         self.engine, self.settings = spec.engine, settings
-        self.storage = Storage(
+        self.storage = TenantStorage(
             store, spec.name, settings, spec.limits.max_stored_bytes, self._stored_bytes
         )
         self._limits = spec.limits
         self._lock = threading.RLock()
-        self._sessions: dict[str, Session] = {}
-        self._results: dict[str, Result] = {}
-        self._owners: dict[str, Session] = {}  # by statement id
-        self._janitor = Workers("delete", 1)
+        self._sessions: dict[str, ServerSession] = {}
+        self._results: dict[str, StatementResult] = {}
+        self._owners: dict[str, ServerSession] = {}  # by statement id
+        self._deleter = Workers("delete", 1)
 
     def open_session(
         self, catalog: str | None, schema: str | None, confs: Mapping[str, str]
@@ -52,13 +57,13 @@ class Tenant:
         if len(self._sessions) >= self._limits.max_sessions:
             message = f"the tenant is at its limit of {self._limits.max_sessions} sessions"
             raise Busy(message, sqlstate=OUT_OF_RESOURCES)
-        session = Session(self.engine.connect(catalog, schema, confs))
+        session = ServerSession(self.engine.connect(catalog, schema, confs))
         with self._lock:
             self._sessions[session.id] = session
         return session.id
 
     def close_session(self, session_id: str) -> None:
-        """Return once its transaction is rolled back."""
+        """End a session, and return once its transaction is rolled back."""
         with self._lock:
             session = self._session(session_id)
             self._end_session(session)
@@ -68,30 +73,30 @@ class Tenant:
         with self._lock:
             self._session(session_id).cancel()
 
-    def submit(self, submission: Submission) -> Result:
+    def submit(self, submission: Submission) -> StatementResult:
         """Start a statement. One that is sent again is found, not run again."""
         if submission.session_id is None:
-            return self._submit_alone(submission)
+            return self._submit_without_session(submission)
         with self._lock:
             if result := self._results.get(submission.statement_id):
                 return result
             session = self._session(submission.session_id)
-            if submission.statement_id in session.spent_ids:
-                raise Refusal("the statement was cancelled, or has ended", sqlstate=CANCELLED)
+            if submission.statement_id in session.retired_ids:
+                raise RequestError("the statement was cancelled, or has ended", sqlstate=CANCELLED)
             self._check_running(session, submission.query.sql)
             if submission.extended:
                 self._forget_answered(session)
             return self._start(session, submission)
 
-    def find(self, statement_id: str) -> Result | None:
-        """Look in memory alone, which never blocks."""
+    def find(self, statement_id: str) -> StatementResult | None:
+        """Return a result that is in memory, or None. This never blocks."""
         result = self._results.get(statement_id)
         if result is None or result.has_expired or result.released:
             return None
         result.used_at = time.time()
         return result
 
-    def restore(self, statement_id: str) -> Result:
+    def restore(self, statement_id: str) -> StatementResult:
         """Find a result that an earlier endpoint kept, or a second one on the same store."""
         result = (
             self.storage.restore(statement_id) if STATEMENT_ID.fullmatch(statement_id) else None
@@ -101,11 +106,12 @@ class Tenant:
         return result
 
     def cancel(self, statement_id: str, session_id: str | None) -> None:
+        """Cancel a statement. One that has not arrived yet will be refused when it does."""
         with self._lock:
             if result := self._results.get(statement_id):
                 result.cancel()
             elif session_id:
-                self._session(session_id).spent_ids.append(statement_id)
+                self._session(session_id).retired_ids.append(statement_id)
             else:
                 raise NotFound("there is no such statement")
 
@@ -115,6 +121,7 @@ class Tenant:
                 self._release(result)
 
     def sweep(self) -> None:
+        """End idle sessions, and delete expired results."""
         with self._lock:
             for session in list(self._sessions.values()):
                 if session.idle_for() > self.settings.session_idle:
@@ -131,9 +138,9 @@ class Tenant:
                 self._end_session(session)
         for session in sessions:
             session.join(_CLOSE_TIMEOUT)
-        self._janitor.close(_CLOSE_TIMEOUT)
+        self._deleter.close(_CLOSE_TIMEOUT)
 
-    def _session(self, session_id: str) -> Session:
+    def _session(self, session_id: str) -> ServerSession:
         if (session := self._sessions.get(session_id)) is None:
             raise NotFound(
                 "the session has ended, as it was idle or the endpoint restarted; "
@@ -142,7 +149,7 @@ class Tenant:
             )
         return session
 
-    def _submit_alone(self, submission: Submission) -> Result:
+    def _submit_without_session(self, submission: Submission) -> StatementResult:
         session_id = self.open_session(submission.catalog, submission.schema, {})
         with self._lock:
             session = self._sessions.pop(session_id)
@@ -154,7 +161,7 @@ class Tenant:
             finally:
                 session.end()
 
-    def _check_running(self, session: Session, sql: str) -> None:
+    def _check_running(self, session: ServerSession, sql: str) -> None:
         # A session may always go on, or end its transaction: that is how it frees its place.
         if session.is_running or sql in ("COMMIT", "ROLLBACK"):
             return
@@ -163,40 +170,42 @@ class Tenant:
             message = f"the tenant is at its limit of {self._limits.max_running} running statements"
             raise Busy(message, sqlstate=OUT_OF_RESOURCES)
 
-    def _start(self, session: Session, submission: Submission) -> Result:
+    def _start(self, session: ServerSession, submission: Submission) -> StatementResult:
         id_, query = submission.statement_id, submission.query
-        result = Result(id_, self.storage.folder(id_), self.settings.result_life, kept=query.keep)
+        result = StatementResult(
+            id_, self.storage.folder(id_), self.settings.result_life, kept=query.keep
+        )
         result.compressed = submission.compress
         if query.keep or not submission.extended:
             result.drain()
         self._results[id_], self._owners[id_] = result, session
-        production = Production(result, submission, self.storage, self.settings)
-        session.start(result, production, rolls_back=query.sql == "ROLLBACK")
+        runner = StatementRunner(result, submission, self.storage, self.settings)
+        session.start(result, runner, rolls_back=query.sql == "ROLLBACK")
         return result
 
-    def _forget_answered(self, session: Session) -> None:
-        """A next statement shows that the last reply arrived, so it needs no call to release it."""
+    def _forget_answered(self, session: ServerSession) -> None:
+        """Release finished results that have no chunks: a new statement shows that they arrived."""
         for result in list(session.results.values()):
             if result.has_ended and (result.released or not result.chunks):
                 self._release(result)
 
-    def _release(self, result: Result) -> None:
-        if not result.is_stored_for_keeps:
+    def _release(self, result: StatementResult) -> None:
+        if not result.is_persisted:
             self._discard(result)
         elif session := self._owners.pop(result.id, None):
             session.forget(result)
 
-    def _discard(self, result: Result) -> None:
+    def _discard(self, result: StatementResult) -> None:
         released_before = result.released
         if not result.release():
-            return  # it stays listed until it has stopped; its producer deletes its files
+            return  # it stays listed until it has stopped; its runner deletes its files
         self._results.pop(result.id, None)
         if session := self._owners.pop(result.id, None):
             session.forget(result)
         if (result.chunks or result.kept) and not released_before:
-            self._janitor.submit(self.storage.delete, result.folder)
+            self._deleter.submit(self.storage.delete, result.folder)
 
-    def _end_session(self, session: Session) -> None:
+    def _end_session(self, session: ServerSession) -> None:
         self._sessions.pop(session.id, None)
         session.cancel()
         for result in list(session.results.values()):

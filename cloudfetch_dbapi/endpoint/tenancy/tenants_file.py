@@ -1,7 +1,8 @@
-"""The INI file of `cloudfetch serve --tenants`.
+"""The parser of the INI file that `cloudfetch serve --tenants` reads.
 
-INI reads many slips as something else: an indented `read_only = true` becomes the second line of
-the value above it. No slip may give a tenant more than was meant, so those are refused.
+INI takes many typing mistakes for something else: an indented `read_only = true` becomes the
+second line of the value above it. Such a mistake could give a tenant more rights than were meant,
+so it is refused.
 """
 
 from __future__ import annotations
@@ -107,7 +108,7 @@ def _check_layout(key: str, text: str) -> None:
 
 
 def _check_defaults(defaults: Mapping[str, str], tenants: Mapping[str, Mapping[str, Any]]) -> None:
-    """INI hands the keys of [DEFAULT] to every section, though it looks like one more tenant."""
+    """Check [DEFAULT], which looks like one more tenant but gives its keys to all of them."""
     if "token" in defaults and any(t["token"] != defaults["token"] for t in tenants.values()):
         raise InterfaceError(
             "[DEFAULT] has a token, but is no tenant: its keys go to every tenant. "

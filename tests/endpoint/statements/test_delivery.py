@@ -11,9 +11,9 @@ import pytest
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
 from cloudfetch_dbapi.endpoint.settings import Settings
-from cloudfetch_dbapi.endpoint.statements.delivery import Delivery
-from cloudfetch_dbapi.endpoint.statements.results import Result
-from cloudfetch_dbapi.endpoint.statements.storage import Storage
+from cloudfetch_dbapi.endpoint.statements.delivery import ResultWriter
+from cloudfetch_dbapi.endpoint.statements.results import StatementResult
+from cloudfetch_dbapi.endpoint.statements.storage import TenantStorage
 from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
 from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE
@@ -35,15 +35,15 @@ def batch(start, stop):
 )
 def test_the_cases_of_hybrid_delivery(tmp_path, pieces, files):
     settings = Settings(inline_threshold=1000, chunk_size=8000)
-    storage = Storage(FolderStore(tmp_path), "tenant", settings, None, lambda: 0)
-    result = Result("id", "tenant/id", 60)
+    storage = TenantStorage(FolderStore(tmp_path), "tenant", settings, None, lambda: 0)
+    result = StatementResult("id", "tenant/id", 60)
     result.schema = batch(0, 0).schema
 
     def piece(kind, start, stop):
         rows = batch(start, stop)
         return rows if kind == "batch" else storage.write(result, f"task-{start}.chunk", [rows])
 
-    Delivery(result, storage, settings, 1000, lambda: None).deliver(piece(*p) for p in pieces)
+    ResultWriter(result, storage, settings, 1000, lambda: None).deliver(piece(*p) for p in pieces)
     assert [chunk.name for chunk in result.chunks] == [f"{name}.chunk" for name in files]
     assert sorted(path.stem for path in tmp_path.rglob("*.chunk")) == sorted(files)
     stored = [(tmp_path / result.folder / chunk.name).read_bytes() for chunk in result.chunks]

@@ -11,8 +11,8 @@ from subprocess import run
 import pytest
 
 from cloudfetch_dbapi import InterfaceError, OperationalError
-from cloudfetch_dbapi.endpoint.http.server import Address
-from cloudfetch_dbapi.endpoint.service import Endpoint
+from cloudfetch_dbapi.endpoint.http.server import ListenAddress
+from cloudfetch_dbapi.endpoint.service import EndpointService
 from cloudfetch_dbapi.endpoint.settings import Settings
 from cloudfetch_dbapi.endpoint.stores import open_store
 from tests.endpoint.stores.gcs import gcs
@@ -116,7 +116,7 @@ def test_a_folder_warns_of_options(tmp_path, caplog):
 
 def test_links_that_the_cloud_would_refuse_stop_the_start(google, tmp_path):
     def start(url, options, days):
-        Endpoint([], Settings(link_life=days * DAY), Address(), url, options).close()
+        EndpointService([], Settings(link_life=days * DAY), ListenAddress(), url, options).close()
 
     identity = NOWHERE | {"account_name": "account", "token": "SECRET"}
     for url, options in [("s3://b", S3), (google.url, google.options), ("az://b", identity)]:

@@ -49,7 +49,7 @@ _UNLOCKED = [
 
 
 class DuckDBEngine:
-    """A database file, or a new database in memory.
+    """An engine on a DuckDB file, or on a new database in memory.
 
     With `allowed_folders=None`, SQL may use any file of the process. With a list, even an empty
     one, it reaches only those folders and cannot change the configuration.
@@ -107,7 +107,7 @@ class DuckDBEngine:
 
 
 def _require_duckdb_2() -> None:
-    """The other modules of this package import duckdb, so they load only after this check."""
+    """Check DuckDB's version. The modules that import duckdb are loaded only after this."""
     try:
         import duckdb
     except ImportError:

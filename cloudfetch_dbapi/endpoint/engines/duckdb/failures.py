@@ -1,4 +1,4 @@
-"""DuckDB's exceptions as PEP 249 exceptions with a SQLSTATE."""
+"""Translation of DuckDB's exceptions into PEP 249 exceptions with a SQLSTATE."""
 
 from __future__ import annotations
 

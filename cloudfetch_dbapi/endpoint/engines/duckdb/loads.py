@@ -1,4 +1,4 @@
-"""A load: one statement over a stream of the uploaded chunks."""
+"""Bulk loads into DuckDB, each as one statement that reads a stream of the uploaded chunks."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ import pyarrow as pa
 
 from ....arrow.sql_types import sql_type
 from ....contract.query import LoadTarget
-from ..protocol import Done, Staged
+from ..protocol import Done, StagedChunks
 from . import columns
-from .results import Result
+from .results import RelationReader
 from .text import identifier
 
 _ROW_GROUP = 122_880
 _MOST_GATHERED = 64_000_000
 
 
-def run(connection: duckdb.DuckDBPyConnection, target: LoadTarget, staged: Staged) -> Done:
+def run(connection: duckdb.DuckDBPyConnection, target: LoadTarget, staged: StagedChunks) -> Done:
     source = f"staged_{uuid.uuid4().hex}"
     sql = _statement(connection, target, staged.schema, source)
     with closing(_Feed(staged)) as feed:
@@ -36,9 +36,12 @@ def run(connection: duckdb.DuckDBPyConnection, target: LoadTarget, staged: Stage
 
 
 class _Feed:
-    """DuckDB reads the stream on its own threads, and would pass an error on only as text."""
+    """The stream of a load's batches, which remembers the error that ended it.
 
-    def __init__(self, staged: Staged) -> None:
+    DuckDB reads the stream on its own threads, and would pass that error on only as text.
+    """
+
+    def __init__(self, staged: StagedChunks) -> None:
         self.failure: Exception | None = None
         self._batches = _in_row_groups(staged)
         self._lock = threading.Lock()
@@ -61,8 +64,8 @@ class _Feed:
             self._batches.close()
 
 
-def _in_row_groups(staged: Staged) -> Generator[pa.RecordBatch, None, None]:
-    """To keep their order, DuckDB stores batches of less than a row group twice."""
+def _in_row_groups(staged: StagedChunks) -> Generator[pa.RecordBatch, None, None]:
+    """Join batches into row groups. To keep their order, DuckDB would store smaller ones twice."""
     group: list[pa.RecordBatch] = []
     rows = size = 0
     with closing(staged.read()) as batches:
@@ -99,7 +102,9 @@ def _value(connection: duckdb.DuckDBPyConnection, column: str, field: pa.Field) 
         return column
     try:
         kind = connection.sqltype(text)
-        with closing(Result(connection.sql(f"SELECT NULL::{kind}"), [field.name])) as exported:
+        with closing(
+            RelationReader(connection.sql(f"SELECT NULL::{kind}"), [field.name])
+        ) as exported:
             if exported.schema[0].type != field.type:  # the column has been converted since
                 return column
     except duckdb.InterruptException:

@@ -18,8 +18,11 @@ _ROWS_OF_UNKNOWN_WIDTH = 2048
 _ROWS_WITH_BLOBS = 256
 
 
-class Result:
-    """Starts the query. It holds the connection until it is closed."""
+class RelationReader:
+    """A reader of a DuckDB relation's rows, as Arrow batches.
+
+    Creating it starts the query, which occupies the connection until the reader is closed.
+    """
 
     def __init__(self, relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> None:
         types = relation.types
@@ -54,7 +57,7 @@ class Result:
 
 
 class _Relabelled:
-    """A batch's buffers under a schema of the same layout, at any depth and with no copy."""
+    """A view of a batch under another schema of the same layout, which copies no data."""
 
     def __init__(self, batch: pa.RecordBatch, schema: pa.Schema) -> None:
         self._batch, self._schema = batch, schema

@@ -1,4 +1,4 @@
-"""One DuckDB connection: its transaction, its open result and its interruption."""
+"""A session on DuckDB, which runs statements and loads on one connection."""
 
 from __future__ import annotations
 
@@ -17,17 +17,19 @@ from ....errors import (
     ProgrammingError,
 )
 from ..interrupts import Interrupter
-from ..protocol import ChunkTarget, Done, Piece, Rows, Staged
+from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
 from ..transactions import Transaction
 from . import binding, inserts, loads, statements
 from .failures import translated
-from .results import Result
+from .results import RelationReader
 from .text import colon_markers, identifier, with_dollar_names, words
 
 _INTERRUPT_INTERVAL = 0.02
 
 
 class DuckDBSession:
+    """An `EngineSession` on one DuckDB connection, which streams one result at a time."""
+
     def __init__(
         self,
         connection: duckdb.DuckDBPyConnection,
@@ -41,7 +43,7 @@ class DuckDBSession:
         self._transaction = Transaction(connection.execute, partial(_is_aborted, connection))
         self._interrupter = Interrupter(partial(_interrupt, connection), _INTERRUPT_INTERVAL)
         self._cancel = CancelToken()  # of the latest statement
-        self._result: Result | None = None
+        self._result: RelationReader | None = None
         self._busy = threading.RLock()  # held while a thread is using the connection
         try:
             self._configure(catalog, schema, time_zone)
@@ -70,7 +72,7 @@ class DuckDBSession:
         next(pieces)  # a generator that has not started would skip its clean-up when closed
         return Rows(outcome.schema, pieces)
 
-    def load(self, target: LoadTarget, staged: Staged, cancel: CancelToken) -> Done:
+    def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
         with self._busy, translated():
             self._cancel = cancel
             self._close_result()
@@ -131,8 +133,8 @@ class DuckDBSession:
 
     def _run_script(
         self, script: Sequence[duckdb.Statement], parameters: Parameters, autocommit: bool
-    ) -> Result | Done:
-        outcome: Result | Done = Done()
+    ) -> RelationReader | Done:
+        outcome: RelationReader | Done = Done()
         for statement, values in zip(script, _values(script, parameters), strict=True):
             if statement.type.name == "TRANSACTION":
                 self._control(statement)
@@ -166,7 +168,7 @@ class DuckDBSession:
                 raise
         return Done(None if None in counts else sum(filter(None, counts)))
 
-    def _pieces(self, result: Result) -> Generator[Piece, None, None]:
+    def _pieces(self, result: RelationReader) -> Generator[Piece, None, None]:
         try:
             yield None
             while True:
@@ -221,7 +223,7 @@ def _interrupt(connection: duckdb.DuckDBPyConnection) -> None:
 
 
 def _values(script: Sequence[duckdb.Statement], parameters: Parameters) -> list[binding.Bound]:
-    """Names serve every statement of a script. Positions serve the last."""
+    """Return each statement's parameters. Named ones go to all, and positional ones to the last."""
     values = []
     for statement in script:
         given = parameters if isinstance(parameters, Mapping) or statement is script[-1] else ()

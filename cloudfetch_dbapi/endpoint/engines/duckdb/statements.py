@@ -1,4 +1,4 @@
-"""Runs one parsed statement, once, and tells rows from a count and from nothing."""
+"""Checking and running one parsed statement, whose outcome is rows, a count or nothing."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import duckdb
 from ....errors import NotSupportedError, ProgrammingError
 from ..protocol import Done
 from .binding import Bound
-from .results import Result
+from .results import RelationReader
 from .text import PINNED_SETTINGS, unquoted, without_semicolon, words
 
 _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO")
@@ -23,7 +23,10 @@ _MAKES_SECRETS = re.compile(
 
 
 def needs_transaction(statement: duckdb.Statement) -> bool:
-    """A transaction would hold back a checkpoint, and its rollback would undo an ATTACH."""
+    """Return whether a statement opens a transaction when autocommit is off.
+
+    A transaction would hold back a checkpoint, and its rollback would undo an ATTACH.
+    """
     kind = statement.type.name
     if kind in ("CALL", "PRAGMA"):
         return not any(word.endswith("checkpoint") for word in words(statement.query)[:2])
@@ -42,7 +45,7 @@ def refuse_pinned_settings(statement: duckdb.Statement) -> None:
 
 
 def refuse_secrets(statement: duckdb.Statement) -> None:
-    """DuckDB's own sandbox lets a secret be filled from the environment and then be listed."""
+    """Refuse to create secrets: DuckDB's sandbox would let one expose the environment."""
     if statement.type.name not in ("CREATE", "PRAGMA", "EXPLAIN", "PREPARE"):
         return
     text = " ".join(word for word in words(statement.query) if not word.endswith("'"))
@@ -67,7 +70,7 @@ def run_for_effect(
 
 def run(
     connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement, values: Bound
-) -> Result | Done:
+) -> RelationReader | Done:
     kind = statement.type.name
     if kind in _COMMANDS or (kind in _WRITES and not _has_returning(statement.query)):
         return run_for_effect(connection, statement, values)
@@ -82,7 +85,7 @@ def run(
     if _may_be_renamed(names) and _is_held(statement):
         # Held rows get unique names. Only this private call still gives the ones asked for.
         names = connection._bind(statement, with_writes=True, values=values or None)[0]
-    return Result(relation, names)
+    return RelationReader(relation, names)
 
 
 def _has_returning(sql: str) -> bool:

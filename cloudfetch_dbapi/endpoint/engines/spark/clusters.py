@@ -1,4 +1,4 @@
-"""The two ways to reach Spark, and the little in which they differ."""
+"""The two ways to reach Spark: an application of our own, and a Spark Connect server."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.
 _CONNECT_RETRIES = 7  # about 25 s; pyspark's own default tries for ten minutes
 
 
-class Attachment(Protocol):
+class SparkConnection(Protocol):
     """A Spark session, with its own settings, current schema and temporary views."""
 
     spark: SparkSession
     functions: Any  # the `pyspark.sql.functions` that suits it
 
     def claim_thread(self) -> None:
-        """Make the jobs that this thread starts those that `cancel` ends."""
+        """Mark the jobs that this thread starts as those that `cancel` ends."""
 
     def rows(self, frame: DataFrame) -> Iterable[Row]:
         """Run all of a frame's tasks side by side, and return their rows in order."""
@@ -48,13 +48,15 @@ class Attachment(Protocol):
 
 
 class Cluster(Protocol):
-    def attach(self) -> Attachment: ...
+    """A running Spark, on which sessions are opened."""
+
+    def connect(self) -> SparkConnection: ...
 
     def close(self) -> None: ...
 
 
 class Application:
-    """Spark's driver, as a child of this process."""
+    """A `Cluster` whose Spark driver is a child of this process."""
 
     def __init__(self, master: str, settings: Mapping[str, str]) -> None:
         if is_local := master.startswith("local"):
@@ -62,7 +64,7 @@ class Application:
         settings = {**_APPLICATION, **(_LOOPBACK if is_local else {}), **settings}
         self._root = SparkSession.builder.config(map=settings).master(master).getOrCreate()
 
-    def attach(self) -> Attachment:
+    def connect(self) -> SparkConnection:
         return _JobGroup(self._root.newSession())
 
     def close(self) -> None:
@@ -70,6 +72,8 @@ class Application:
 
 
 class _JobGroup:
+    """A session of an `Application`. Its jobs form a job group, and so are cancelled together."""
+
     functions = functions
 
     def __init__(self, spark: SparkSession) -> None:
@@ -91,13 +95,13 @@ class _JobGroup:
 
 
 class ConnectServer:
-    """A driver that runs elsewhere. Only the settings of a session can be passed to it."""
+    """A `Cluster` behind a Spark Connect server, which accepts only the settings of a session."""
 
     def __init__(self, address: str, settings: Mapping[str, str]) -> None:
         if ";session_id=" in address:
             raise InterfaceError("a Spark Connect address with a session_id would join all clients")
         self._address, self._settings = address, settings
-        with closing(self.attach()) as first:  # so that a wrong address or setting fails now
+        with closing(self.connect()) as first:  # so that a wrong address or setting fails now
             if first.spark.conf.get(_TABLE_CACHE) != "0":
                 logger.warning(
                     "a connection may miss another's writes until it runs REFRESH TABLE: "
@@ -105,7 +109,7 @@ class ConnectServer:
                     _TABLE_CACHE,
                 )
 
-    def attach(self) -> Attachment:
+    def connect(self) -> SparkConnection:
         return _RemoteSession(self._address, self._settings)
 
     def close(self) -> None:
@@ -113,6 +117,8 @@ class ConnectServer:
 
 
 class _RemoteSession:
+    """A session on a Spark Connect server."""
+
     def __init__(self, address: str, settings: Mapping[str, str]) -> None:
         # These need gRPC, which an application of our own does without.
         from pyspark.sql.connect import functions

@@ -1,4 +1,4 @@
-"""One Spark application, or one Spark Connect server."""
+"""The Spark engine, on an application of its own or on a Spark Connect server."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ import cloudfetch_dbapi
 from ..protocol import time_zone_of
 from .clusters import Application, Cluster, ConnectServer
 from .failures import translated
-from .session import SparkSession
+from .session import SparkEngineSession
 
 # Spark would replace `${name}` anywhere in a statement, inside its strings too.
 _DEFAULTS = {"spark.sql.variable.substitute": "false"}
 
 
 class SparkEngine:
-    """`master` is a master URL or an `sc://` address. SQL can do whatever Spark's user can."""
+    """An engine on Spark, where `master` is a master URL or an `sc://` address.
+
+    There is no sandbox: SQL can do whatever Spark's user can.
+    """
 
     name = "spark"
     has_transactions = False
@@ -35,10 +38,10 @@ class SparkEngine:
 
     def connect(
         self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
-    ) -> SparkSession:
+    ) -> SparkEngineSession:
         zone = time_zone_of(settings)
         with translated():
-            return SparkSession(self._cluster.attach(), catalog, schema, zone)
+            return SparkEngineSession(self._cluster.connect(), catalog, schema, zone)
 
     def close(self) -> None:
         self._cluster.close()

@@ -1,4 +1,4 @@
-"""Spark's exceptions as PEP 249 exceptions with a SQLSTATE."""
+"""Translation of Spark's exceptions into PEP 249 exceptions with a SQLSTATE."""
 
 from __future__ import annotations
 

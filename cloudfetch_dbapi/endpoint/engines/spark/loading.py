@@ -14,7 +14,7 @@ from pyspark.sql.types import StructField, StructType
 
 from ....arrow import layout
 from ....errors import NotSupportedError, ProgrammingError
-from ..protocol import Staged
+from ..protocol import StagedChunks
 from . import tasks
 from .columns import identifier
 
@@ -31,7 +31,7 @@ _NEAREST = {
 
 
 @contextmanager
-def staged_view(spark: SparkSession, staged: Staged, *, new_table: bool) -> Iterator[str]:
+def staged_view(spark: SparkSession, staged: StagedChunks, *, new_table: bool) -> Iterator[str]:
     """Yield the name of a view on the chunks, which has a task for each."""
     fields = [pa.field(each.name, _nearest(each.type, new_table)) for each in staged.schema]
     read = tasks.reader(pa.schema(fields), staged.chunks, staged.place)

@@ -1,4 +1,4 @@
-"""A DataFrame as the pieces of a result."""
+"""Reading a DataFrame's result, as batches or as chunks that Spark's tasks have stored."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from ....chunks.manifest import StoredChunk
 from ..protocol import ChunkTarget, Piece
 from . import columns, tasks
-from .clusters import Attachment
+from .clusters import SparkConnection
 
 _REPORT = from_arrow_schema(tasks.REPORT)
 
@@ -22,7 +22,7 @@ def schema_of(frame: DataFrame) -> pa.Schema:
 
 
 def pieces_of(
-    attachment: Attachment, frame: DataFrame, schema: pa.Schema, target: ChunkTarget | None
+    connection: SparkConnection, frame: DataFrame, schema: pa.Schema, target: ChunkTarget | None
 ) -> Iterator[Piece]:
     if _is_listing(frame):
         values = list(zip(*frame.collect(), strict=True)) or [()] * len(schema)
@@ -31,7 +31,7 @@ def pieces_of(
     if target is None:  # every row comes through the driver, so it takes a partition at a time
         report = _exportable(frame).mapInArrow(tasks.returner(schema), _REPORT).toLocalIterator()
     else:
-        report = attachment.rows(
+        report = connection.rows(
             _exportable(frame).mapInArrow(tasks.writer(schema, target), _REPORT)
         )
     for row in report:

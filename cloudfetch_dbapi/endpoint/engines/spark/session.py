@@ -1,4 +1,4 @@
-"""One client's Spark session: its statements and their interruption."""
+"""A session on Spark, which runs one client's statements and loads."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from ...._util.cancel import CancelToken
 from ....contract.query import LoadTarget, Parameters, Query
 from ....errors import Error
 from ..interrupts import Interrupter
-from ..protocol import ChunkTarget, Done, Piece, Rows, Staged
+from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
 from ..transactions import refuse_unless_commit
 from . import binding, loading, results
-from .clusters import Attachment
+from .clusters import SparkConnection
 from .columns import identifier
 from .failures import translated
 
@@ -24,18 +24,20 @@ _TRANSACTION = re.compile(r"\s*(BEGIN|START|COMMIT|ROLLBACK)(\s+(TRANSACTION|WOR
 _INTERRUPT_INTERVAL = 0.5  # Spark logs a warning for each request that finds no job
 
 
-class SparkSession:
+class SparkEngineSession:
+    """An `EngineSession` on one Spark session. Spark has no transactions."""
+
     in_transaction = False
 
     def __init__(
-        self, attachment: Attachment, catalog: str | None, schema: str | None, zone: str | None
+        self, connection: SparkConnection, catalog: str | None, schema: str | None, zone: str | None
     ) -> None:
-        self._attachment, self._spark = attachment, attachment.spark
-        self._interrupter = Interrupter(partial(_cancel_jobs, attachment), _INTERRUPT_INTERVAL)
+        self._connection, self._spark = connection, connection.spark
+        self._interrupter = Interrupter(partial(_cancel_jobs, connection), _INTERRUPT_INTERVAL)
         try:
             self._configure(catalog, schema, zone)
         except BaseException:
-            attachment.close()
+            connection.close()
             raise
 
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
@@ -52,10 +54,10 @@ class SparkSession:
             if not frame.schema:
                 return Done()
             schema = results.schema_of(frame)
-        pieces = results.pieces_of(self._attachment, frame, schema, target)
+        pieces = results.pieces_of(self._connection, frame, schema, target)
         return Rows(schema, self._pieces(pieces, cancel))
 
-    def load(self, target: LoadTarget, staged: Staged, cancel: CancelToken) -> Done:
+    def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
         spark, table, new_table = self._spark, target.table, target.mode != "append"
         with translated(), loading.staged_view(spark, staged, new_table=new_table) as view:
             with self._running(cancel):
@@ -69,7 +71,7 @@ class SparkSession:
 
     def close(self) -> None:
         with translated():
-            self._attachment.close()
+            self._connection.close()
 
     def _configure(self, catalog: str | None, schema: str | None, zone: str | None) -> None:
         if catalog:
@@ -81,7 +83,7 @@ class SparkSession:
 
     def _sql(self, sql: str, parameters: Parameters) -> DataFrame:
         """Run a command to its end, or only analyse a query."""
-        return self._spark.sql(*binding.bind(self._attachment.functions, sql, parameters))
+        return self._spark.sql(*binding.bind(self._connection.functions, sql, parameters))
 
     def _pieces(self, pieces: Iterator[Piece], cancel: CancelToken) -> Generator[Piece, None, None]:
         try:
@@ -92,7 +94,7 @@ class SparkSession:
                     return
                 yield piece
         except GeneratorExit:
-            _cancel_jobs(self._attachment)  # later tasks may still be running
+            _cancel_jobs(self._connection)  # later tasks may still be running
             raise
 
     @contextmanager
@@ -100,13 +102,13 @@ class SparkSession:
         """Let a cancel interrupt the block. An error that follows a cancel is reported as one."""
         try:
             with self._interrupter.interruptible(cancel), translated():
-                self._attachment.claim_thread()
+                self._connection.claim_thread()
                 yield
         except Error:
             cancel.check()
             raise
 
 
-def _cancel_jobs(attachment: Attachment) -> None:
+def _cancel_jobs(connection: SparkConnection) -> None:
     with suppress(Error), translated():
-        attachment.cancel()
+        connection.cancel()

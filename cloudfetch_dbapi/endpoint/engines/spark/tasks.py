@@ -1,7 +1,7 @@
-"""What runs on Spark's executors.
+"""The tasks that run on Spark's executors, where they write and read chunks.
 
-They have pyarrow and obstore, but neither this package nor its other dependencies. A task carries
-every function and class of ours that it names, so none of those may use another library.
+Executors have pyarrow and obstore, but neither this package nor its other dependencies. A task
+carries every function and class of ours that it names, so none of those may use another library.
 """
 
 from __future__ import annotations
@@ -121,7 +121,7 @@ def _shared_folder(path: str) -> Store:
 
 @contextmanager
 def _reported() -> Iterator[None]:
-    """Only the text of an exception leaves an executor. `failures` reads this form."""
+    """Put the SQLSTATE in the text, as only that leaves an executor. `failures` parses it."""
     try:
         yield
     except Error as error:
@@ -129,7 +129,10 @@ def _reported() -> Iterator[None]:
 
 
 def _allowance(target: ChunkTarget, partition: int) -> int:
-    """Later tasks may return less, so that 100,000 of them send the driver 80 thresholds."""
+    """Return how many bytes a task may send to the driver in place of storing a chunk.
+
+    Later tasks get less, so that 100,000 of them send only 80 times the inline threshold.
+    """
     share = min(1, _TASKS_WITH_FULL_ALLOWANCE / (partition + 1))
     return int(target.inline_threshold * share)
 

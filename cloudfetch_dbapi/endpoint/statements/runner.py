@@ -1,4 +1,4 @@
-"""Running one statement on an engine, from its start to its line in the log."""
+"""The runner, which takes one statement from its start on an engine to its stored result."""
 
 from __future__ import annotations
 
@@ -11,21 +11,26 @@ from functools import partial
 
 from ..._util.cancel import cancelled_error
 from ...errors import Error, InternalError
-from ..engines.protocol import ChunkTarget, Done, EngineSession, Piece, Rows, Staged
+from ..engines.protocol import ChunkTarget, Done, EngineSession, Piece, Rows, StagedChunks
 from ..settings import Settings
-from .delivery import Delivery
-from .results import Result, State
-from .shaping import INLINE_LIMIT, changed_rows, truncated, within_inline_limit
-from .staging import Load, read_staged
-from .storage import Storage
-from .submission import Submission
+from .delivery import INLINE_LIMIT, ResultWriter, changed_rows, truncated, within_inline_limit
+from .results import StatementResult, StatementState
+from .staging import read_staged
+from .storage import TenantStorage
+from .submission import LoadRequest, Submission
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
 
-class Production:
+class StatementRunner:
+    """The job that runs one statement or load, and records its progress in a `StatementResult`."""
+
     def __init__(
-        self, result: Result, submission: Submission, storage: Storage, settings: Settings
+        self,
+        result: StatementResult,
+        submission: Submission,
+        storage: TenantStorage,
+        settings: Settings,
     ) -> None:
         result.format, result.may_link = submission.format, submission.may_link
         if not submission.may_link:
@@ -40,6 +45,7 @@ class Production:
         self._may_touch_store = False
 
     def run(self, engine: EngineSession) -> None:
+        """Run on the session's thread. A failure is recorded in the result, and is not raised."""
         result, began = self._result, time.monotonic()
         error = self._attempt(engine)
         if self._load:
@@ -57,7 +63,7 @@ class Production:
     def _attempt(self, engine: EngineSession) -> Error | None:
         try:
             with self._result.watched(self._cancel_if_released):
-                self._produce(engine)
+                self._execute(engine)
         except Error as error:
             # The traceback would keep the batches in its frames alive.
             return type(error)(*error.args, sqlstate=error.sqlstate)
@@ -66,11 +72,11 @@ class Production:
             return InternalError(f"the endpoint failed: {type(error).__name__}: {error}")
         return None
 
-    def _produce(self, engine: EngineSession) -> None:
+    def _execute(self, engine: EngineSession) -> None:
         result = self._result
         self._raise_if_unwanted()
         with result.changing():
-            result.state = State.RUNNING
+            result.state = StatementState.RUNNING
         load, query = self._load, self._query
         outcome: Rows | Done
         if load:
@@ -89,20 +95,23 @@ class Production:
             self._storage.keep(result)
 
     def _target(self) -> ChunkTarget | None:
-        """An engine's tasks can write only LZ4 Arrow, and know of no limit."""
+        """Return where the engine may store chunks itself, or None if it must yield batches.
+
+        An engine writes only LZ4-compressed Arrow, and applies no row or byte limit.
+        """
         if not self._result.compressed or self._limits != (None, None):
             return None
         return self._storage.target(self._result, self._threshold)
 
-    def _shaped(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
+    def _limited(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
         if self._limits != (None, None):
             pieces = truncated(pieces, self._result, *self._limits)
         return pieces if self._result.may_link else within_inline_limit(pieces)
 
-    def _run_load(self, engine: EngineSession, load: Load) -> Done:
+    def _run_load(self, engine: EngineSession, load: LoadRequest) -> Done:
         place = self._storage.target(self._result, 0)
         read = partial(read_staged, self._storage.store, place.folder, load, self._settings.writers)
-        staged = Staged(load.schema, load.chunks, place, read)
+        staged = StagedChunks(load.schema, load.chunks, place, read)
         return engine.load(load.target, staged, self._result.cancel_token)
 
     def _deliver(self, rows: Rows, in_transaction: bool) -> None:
@@ -110,10 +119,10 @@ class Production:
         with result.changing():
             result.schema, result.in_transaction = rows.schema, in_transaction
         self._may_touch_store = True
-        delivery = Delivery(
+        writer = ResultWriter(
             result, self._storage, self._settings, self._threshold, self._between_pieces
         )
-        delivery.deliver(self._shaped(rows.pieces))
+        writer.deliver(self._limited(rows.pieces))
         with result.changing():
             result.row_count = result.row_count or result.offsets[-1]
 
@@ -134,7 +143,7 @@ class Production:
             result.cancel_token.set()
 
 
-def _log(result: Result, seconds: float) -> None:
+def _log(result: StatementResult, seconds: float) -> None:
     # Neither SQL nor messages: both can hold a tenant's data.
     logger.info(
         "statement=%s state=%s sqlstate=%s rows=%s chunks=%d bytes=%d seconds=%.3f",
