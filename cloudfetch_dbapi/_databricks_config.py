@@ -25,7 +25,7 @@ _PORTS = {"https": 443, "http": 80}
 
 
 def apply_databricks_config(options: Options) -> Options:
-    """Return the options with the SDK's host, warehouse and login, if they ask for those."""
+    """Fill in the host, warehouse and login from the SDK, if `profile` or `auth_type` is set."""
     if not options.uses_databricks_config:
         return options
     try:
@@ -118,6 +118,7 @@ def _bearer_token(config: Any) -> str:
 
 @contextmanager
 def _translated() -> Iterator[None]:
+    """Raise the SDK's errors as `LoginError`, with no secret in the message."""
     try:
         yield
     except Exception as error:

@@ -1,6 +1,7 @@
-"""Checks on options whose values are valid, but which would not do what they seem to.
+"""Checks for options that are valid, but would be ignored or contradict each other.
 
-What could lead to a wrong result is an error, and the rest is a warning. No message shows a value.
+Whatever could lead to a wrong result is an error, and the rest is a warning. No message shows an
+option's value, which may be a secret.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _BLANK_IS_DEFAULT = ("catalog", "schema", "http_path", "ca_file", "cert_file", "
 
 
 def read_query(query: str) -> dict[str, object]:
-    """Return the options in a URL's query."""
+    """Return the options in a URL's query string, and report any that has two values."""
     options: dict[str, object] = {}
     for name, value in parse_qsl(query, keep_blank_values=True):
         if options.get(name, value) != value:

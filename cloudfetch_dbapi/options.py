@@ -1,4 +1,4 @@
-"""A URL and keyword arguments, checked and turned into one value. See docs/options.md."""
+"""Connection options: parsing and checking of a URL and keywords. See docs/options.md."""
 
 from __future__ import annotations
 
@@ -69,6 +69,10 @@ def _headers(value: object) -> tuple[tuple[str, str], ...]:
 
 
 def _option(parse: Callable[[Any], Any], default: Any = None, **traits: bool) -> Any:
+    """Declare a field of `Options` that users can set, with the function that parses it.
+
+    The trait `secret` keeps the value out of `repr`, and `embedded` refuses it for a server.
+    """
     return field(
         default=default, repr=not traits.get("secret"), metadata={"parse": parse, **traits}
     )
@@ -76,13 +80,15 @@ def _option(parse: Callable[[Any], Any], default: Any = None, **traits: bool) ->
 
 @dataclass(frozen=True)
 class Options:
+    """The parsed settings of a connection. docs/options.md describes each one."""
+
     flavour: str  # "duckdb" or "spark": the scheme's first half
     backend: str | None  # the scheme's second half, as in `cloudfetch+flight`
     host: str | None  # None: embedded
     port: int | None
     database: str  # embedded only: a path, `:memory:NAME`, or empty
     user: str | None
-    has_retry_timeout: bool = field(default=False, kw_only=True)  # given, and not the default
+    has_retry_timeout: bool = field(default=False, kw_only=True)  # whether the user set it
 
     token: str | None = _option(_token, secret=True)
     catalog: str | None = _option(_text)
@@ -118,13 +124,16 @@ class Options:
 
     @property
     def uses_databricks_config(self) -> bool:
+        """Whether databricks-sdk supplies the login, and perhaps the host."""
         return bool(self.profile or self.auth_type)
 
     @property
     def uses_tls(self) -> bool:
+        """Whether to connect with TLS: as `tls` says, or else unless the host is loopback."""
         return not is_loopback(self.host) if self.tls is None else self.tls
 
     def without_login(self) -> Options:
+        """Return a copy with no user name, token or other credential."""
         return replace(
             self,
             user=None,
@@ -148,6 +157,7 @@ _FLAVOURS = {"cloudfetch": "duckdb", "cloudfetch_spark": "spark"}
 
 
 def is_loopback(host: str | None) -> bool:
+    """Tell whether a host is this machine. None, which means embedded, counts as that."""
     try:
         return host is None or host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -155,7 +165,10 @@ def is_loopback(host: str | None) -> bool:
 
 
 def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
-    """Keywords win over the URL. No message repeats the URL, which may hold a token."""
+    """Return the options for a URL and keywords, or raise `InterfaceError`.
+
+    Keywords override the URL. No message repeats the URL, because it may hold a token.
+    """
     flavour, backend, parts = _split(url)
     host, path = parts.hostname, unquote(parts.path[1:])
     given = read_query(parts.query)

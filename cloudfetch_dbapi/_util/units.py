@@ -52,3 +52,8 @@ def _quantity(value: object, units: Mapping[str, float], expected: str) -> float
     if not match or match[2] not in units:
         raise ValueError(f"expected {expected}, not {value!r}")
     return float(match[1]) * units[match[2]]
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as `1 row` or `1,200 rows`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,6 +1,8 @@
-"""Finding the values that DuckDB can hold and Arrow cannot, which other libraries would misread.
+"""Checks for values that DuckDB can hold and Arrow cannot, which other libraries would misread.
 
-Each search first looks at the values' top bytes alone, which nearly always settles it.
+These are infinite dates and timestamps, the time 24:00:00, and 128-bit integers of 39 digits. Each
+search first looks only at the most significant byte of each value, which is fast and nearly always
+rules them out.
 """
 
 from __future__ import annotations
@@ -14,9 +16,10 @@ from ..errors import DataError
 from . import layout
 from .sql_types import sql_type
 
-_Found = dict[int, str]  # what is wrong, by row
+_Found = dict[int, str]  # for each bad row, a description of its value
 
 _MOST_DIGITS = 10**38
+# The most significant bytes that an integer of 39 digits can have.
 _TOP_BYTES = {"HUGEINT": re.compile(rb"[\x4b-\xb4]"), "UHUGEINT": re.compile(rb"[\x4b-\xff]")}
 _DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _PLAIN = {
@@ -40,7 +43,7 @@ def check_ranges(batch: pa.RecordBatch) -> None:
 
 
 def unrepresentable_error(column: pa.Field, what: str) -> DataError:
-    """Make the error for a value that the client cannot represent."""
+    """Make the error for a value that the client cannot represent, with advice on selecting it."""
     return DataError(
         f"column {column.name!r} holds {what}: "
         "select it as text, with CAST(... AS VARCHAR), or AS STRING on Spark",
@@ -49,6 +52,7 @@ def unrepresentable_error(column: pa.Field, what: str) -> DataError:
 
 
 def _at_risk(field: pa.Field) -> bool:
+    """Tell whether the field's type, at any depth, can hold an out-of-range value."""
     kind = field.type
     if isinstance(kind, pa.BaseExtensionType):
         return _at_risk(field.with_type(kind.storage_type))
@@ -62,6 +66,7 @@ def _at_risk(field: pa.Field) -> bool:
 
 
 def _search(field: pa.Field, array: pa.Array) -> _Found:
+    """Return the rows that hold an out-of-range value, each with a description of it."""
     kind = field.type  # not the array's, whose nested fields may lack their SQL types
     if not _at_risk(field):
         return {}

@@ -1,4 +1,4 @@
-"""Cutting batches to the size of a chunk."""
+"""Slicing of record batches to the size of a chunk."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 
 def cut(batch: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Yield slices of about `most` bytes or fewer, with their sizes, and never an empty one."""
+    """Yield non-empty slices of at most about `most` bytes, each with its estimated size."""
     rows = len(batch)
     if not rows:
         return

@@ -35,20 +35,24 @@ TEXT = pa.large_string()
 
 
 def column_text(field: pa.Field, array: pa.Array) -> pa.Array:
+    """Return each value of a column as text."""
     return _column(_text, field, array)
 
 
 def column_json(field: pa.Field, array: pa.Array) -> pa.Array:
+    """Return each value of a column as JSON. A NULL row stays NULL."""
     return _column(_json, field, array)
 
 
 def is_number(field: pa.Field) -> bool:
+    """Tell whether a column holds numbers, which are written without quotes."""
     kind, types = field.type, pa.types
     is_numeric = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
     return bool(is_numeric) or sql_type(field) == "BIGNUM"
 
 
 def json_objects(names: Sequence[str], members: Sequence[pa.Array], end: str = "") -> pa.Array:
+    """Return one JSON object for each row, from its members' JSON, with `end` after it."""
     pieces: list[pa.Array | str] = []
     for name, member in zip(names, members, strict=True):
         pieces += [("," if pieces else "{") + json.dumps(name, ensure_ascii=False) + ":", member]
@@ -86,7 +90,7 @@ def _json(field: pa.Field, array: pa.Array) -> pa.Array:
 
 
 def _unwrap(write: Writer, field: pa.Field, array: pa.Array) -> pa.Array | None:
-    """Write a type that only stands for values of other types. For any other, return None."""
+    """Write an extension, dictionary, run-end or union array. For any other, return None."""
     kind = field.type
     if isinstance(kind, pa.BaseExtensionType):
         plain = _plain(kind.extension_name, array.storage)
@@ -162,7 +166,7 @@ def _each(write: Callable[[Any], str], values: list[Any]) -> pa.Array:
 
 
 def _float(array: pa.Array) -> pa.Array:
-    """Arrow writes 1.0 as 1, and a reader would take that, or -0, for an integer."""
+    """Write whole floats with `.0`: Arrow writes 1 and -0, which would be read as integers."""
     texts = (array.cast(pa.float32()) if array.type == pa.float16() else array).cast(TEXT)
     is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
     return pc.if_else(is_whole, concat(texts, ".0"), texts) if is_whole.true_count else texts
@@ -209,14 +213,14 @@ def _clock(nanoseconds: int) -> str:
 
 
 def literal(text: str) -> pa.Scalar:
-    """Like `pyarrow.scalar`, which however takes the time to import pandas."""
+    """Return a text scalar. `pyarrow.scalar` would do the same, but it imports pandas."""
     data = text.encode()
     buffers = [None, pa.py_buffer(struct.pack("2q", 0, len(data))), pa.py_buffer(data)]
     return pa.Array.from_buffers(TEXT, 1, buffers)[0]
 
 
 def contents(texts: pa.Array) -> pa.Buffer:
-    """Return the values end to end, with no copy."""
+    """Return the bytes of all the values, end to end, without copying them."""
     _, offsets, data = texts.buffers()
     if not len(texts) or data is None:
         return pa.py_buffer(b"")
@@ -227,13 +231,16 @@ def contents(texts: pa.Array) -> pa.Buffer:
 
 
 def characters_in(texts: pa.Array, characters: str) -> list[str]:
-    """Return those of some ASCII characters that occur. It is far quicker than a search by row."""
+    """Return those of the ASCII `characters` that occur in any value.
+
+    This is far quicker than a search by row, so callers use it to skip work that no row needs.
+    """
     data = contents(texts).to_pybytes()
     return [character for character in characters if ord(character) in data]
 
 
 def concat(*pieces: pa.Array | str, separator: str = "", null: str | None = None) -> pa.Array:
-    """Join row by row. A NULL piece is written as `null`, or else makes its row NULL."""
+    """Join the pieces row by row. A NULL piece becomes `null` if given, or makes the row NULL."""
     values = [literal(piece) if isinstance(piece, str) else piece for piece in pieces]
     options = {} if null is None else {"null_handling": "replace", "null_replacement": null}
     return pc.binary_join_element_wise(*values, literal(separator), **options)

@@ -1,4 +1,4 @@
-"""Columns of parameters as Arrow arrays, where that changes no value."""
+"""Conversion of `executemany` parameters to Arrow columns, where that changes no value."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ _ARROW_TYPES = {
 
 
 def exact_table(columns: Sequence[Sequence[Any]]) -> pa.Table | None:
-    """Return a table with the columns c0, c1..., or None if some values must be bound singly."""
+    """Return the values as a table with the columns c0, c1 and so on.
+
+    Return None if no Arrow type holds a column's values unchanged. The caller must then bind the
+    rows one at a time.
+    """
     arrays, fields = [], []
     for index, values in enumerate(columns):
         try:
@@ -38,7 +42,7 @@ def exact_table(columns: Sequence[Sequence[Any]]) -> pa.Table | None:
 
 
 def _array(values: Sequence[Any]) -> pa.Array | None:
-    """Return an array that gives each value the type it would have alone, if one does."""
+    """Return an array whose type each value would also have as a single parameter, or None."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) != 1:
         return None if kinds else pa.nulls(len(values))

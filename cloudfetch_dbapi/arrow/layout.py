@@ -1,4 +1,7 @@
-"""Reading an Arrow array's own buffers, slices included, without loading pyarrow.compute."""
+"""Direct access to the buffers and nested types of Arrow arrays, sliced ones included.
+
+Nothing here uses `pyarrow.compute`, which is slow to import.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _BITS = [tuple(bool(byte >> bit & 1) for bit in range(8)) for byte in range(256)
 
 
 def is_list(kind: pa.DataType) -> bool:
-    """Tell whether `spans` reads this type: a map, or any kind of list."""
+    """Tell whether a type is a map or any kind of list, which are the types that `spans` reads."""
     return isinstance(
         kind,
         pa.ListType
@@ -42,7 +45,10 @@ def walk(kind: pa.DataType) -> Iterator[pa.DataType]:
 
 
 def raw(array: pa.Array, width: int, *, buffer: int = 1, extra: int = 0) -> bytes:
-    """Return the part of a fixed-width buffer that belongs to the array's rows."""
+    """Return the bytes of a fixed-width buffer that belong to the array's rows.
+
+    `extra` asks for that many more values, such as the last offset of a list.
+    """
     if not len(array):
         return b""
     data: bytes = (
@@ -68,7 +74,7 @@ def validity(array: pa.Array) -> Sequence[bool]:
 
 
 def spans(array: pa.Array) -> tuple[pa.Array, list[Span | None]]:
-    """Return the items that a list array's rows reach, and each row's span of them."""
+    """Return the items of a list array, and each row's start and stop in them (None for NULL)."""
     bounds = [
         span if valid else None for span, valid in zip(_bounds(array), validity(array), strict=True)
     ]
@@ -110,12 +116,17 @@ def lookups(array: pa.Array) -> tuple[pa.Array, Sequence[int | None]]:
 
 
 def reinterpret(batch: pa.RecordBatch, change: Callable[[pa.Field], pa.Field]) -> pa.RecordBatch:
-    """Return the same buffers under other types, which must have the same layout."""
+    """Return the batch with `change` applied to its flat types, without copying any buffer.
+
+    Each new type must have the same memory layout as the old one.
+    """
     schema = pa.schema([map_leaves(field, change) for field in batch.schema])
     return pa.record_batch(_Exported(schema.__arrow_c_schema__(), batch.__arrow_c_array__()[1]))
 
 
 class _Exported:
+    """A pair of C data interface capsules, in the form that `pyarrow.record_batch` imports."""
+
     def __init__(self, schema: object, array: object) -> None:
         self._capsules = schema, array
 
@@ -158,6 +169,7 @@ def _with_members(kind: pa.DataType, members: list[pa.Field]) -> pa.DataType:
 
 
 def validate_fully(batch: pa.RecordBatch) -> None:
+    """Run pyarrow's full validation, except its range checks on decimals, dates and times."""
     try:
         batch.validate(full=True)
     except pa.ArrowInvalid:

@@ -1,4 +1,4 @@
-"""A chunk's bytes: one Arrow IPC stream, bare or in LZ4 frames."""
+"""The encoding of a chunk: one Arrow IPC stream, either uncompressed or in LZ4 frames."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _DIGESTS: dict[str, Callable[[pa.Buffer], str]] = {
 
 
 class DamagedChunk(Exception):
-    """The bytes are not what the server described. Fetching them again may help."""
+    """A chunk's bytes are not what the server described. Downloading it again may help."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def encode(
     _write(measure, schema, batches)
     stream = pa.allocate_buffer(measure.size())
     _write(pa.FixedSizeBufferWriter(stream), schema, batches)
-    # Sliced, or a memoryview of it would have the length from before the codec shrank it.
+    # The codec shrinks its buffer, and without `slice` a memoryview would have the old length.
     return Encoded(pa.Codec("lz4").compress(stream).slice() if compress else stream, stream.size)
 
 
@@ -66,7 +66,10 @@ def _is_compressed(data: pa.Buffer) -> bool:
 def decode(
     data: pa.Buffer, *, expected_checksum: str | None = None, decoded_size: int | None = None
 ) -> list[pa.RecordBatch]:
-    """Return a chunk's batches. Those of a bare stream point into `data`."""
+    """Return a chunk's batches, or raise `DamagedChunk`.
+
+    The batches of an uncompressed chunk point into `data`, with no copy.
+    """
     _verify(data, expected_checksum)
     try:
         return _read_bounded(pa.ipc.open_stream(_open(data, decoded_size)))
@@ -75,6 +78,7 @@ def decode(
 
 
 def require_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Return the batch, or raise `DamagedChunk` if its columns are not the result's."""
     if not batch.schema.equals(schema):
         raise DamagedChunk("its columns are not those of the result")
     return batch
@@ -91,8 +95,8 @@ def _open(data: pa.Buffer, decoded_size: int | None) -> pa.NativeFile:
         return pa.BufferReader(data)
     if not decoded_size:
         return pa.BufferReader(_decompress_frames(data))
-    # One call is twice as fast, but if the size is too large it leaves stale memory at the end of
-    # its output. Arrow never reads that far in a stream that has its end marker.
+    # Decompressing in one call is twice as fast as streaming. But if `decoded_size` is too large,
+    # the output ends in uninitialised memory. That is safe only if an end marker stops Arrow first.
     if _has_end_marker(data):
         with suppress(OSError):  # the size is too small, or there are several frames
             return pa.BufferReader(pa.Codec("lz4").decompress(data, decoded_size))
@@ -118,7 +122,10 @@ def _decompress_frames(data: pa.Buffer) -> bytes:
 
 
 def _has_end_marker(frame: pa.Buffer) -> bool:
-    """LZ4 stores a block's last five bytes as they are, before the frame's trailer."""
+    """Tell whether the Arrow stream in an LZ4 frame has its end marker, without decompressing.
+
+    LZ4 stores the last five bytes of a block uncompressed, just before the frame's trailer.
+    """
     flags = int.from_bytes(frame[4:5], "little")
     trailer = 4 * (1 + bool(flags & _BLOCK_CHECKSUMS) + bool(flags & _CONTENT_CHECKSUM))
     return bytes(frame[-trailer - len(_ARROW_END) : -trailer]) == _ARROW_END

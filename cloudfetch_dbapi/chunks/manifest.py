@@ -18,6 +18,8 @@ STAGED_PREFIX = "staged-"
 
 @dataclass(frozen=True)
 class StoredChunk:
+    """The manifest's entry for one chunk file."""
+
     name: str  # the file's name within the result's folder
     row_count: int
     stored_size: int
@@ -27,12 +29,15 @@ class StoredChunk:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The description of a complete stored result: its schema, chunks and expiry time."""
+
     schema: pa.Schema
     chunks: Sequence[StoredChunk]
     expires_at: float
-    grant: str = field(repr=False)  # the secret with which partitions get links
+    grant: str = field(repr=False)  # the secret that lets a `Partition` ask for links
 
     def to_json(self) -> bytes:
+        """Return the manifest in the current format version."""
         document = {
             "format_version": FORMAT_VERSION,
             "schema": schema_to_text(self.schema),
@@ -44,6 +49,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, data: bytes) -> Manifest:
+        """Read a manifest of this format version or an earlier one."""
         try:
             return cls._from_document(json.loads(data))
         except (ValueError, KeyError, TypeError, OSError) as error:
@@ -67,8 +73,10 @@ def staged_name(index: int) -> str:
 
 
 def schema_to_text(schema: pa.Schema) -> str:
+    """Return a schema as base64 of its Arrow IPC form, for use in JSON."""
     return base64.b64encode(schema.serialize()).decode()
 
 
 def schema_from_text(text: str) -> pa.Schema:
+    """Read a schema that `schema_to_text` wrote."""
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))

@@ -23,13 +23,16 @@ examples:
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that reports a usage error in one line."""
+
     def error(self, message: str) -> NoReturn:
+        """Report the message and exit with code 2."""
         report(f"{self.prog}: {message} (see {self.prog} --help)")
         self.exit(2)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Return 0, or 1 for an error, or 128 and the number of a signal, as a shell would."""
+    """Run the command line, and return the exit code: 0, 1 for an error, or 128 plus a signal."""
     arguments = _parse(argv)
     # Unwinding cancels the statement, and removes drafts and an embedded database's store.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 def add_command(
     commands: Commands, name: str, summary: str, examples: str
 ) -> argparse.ArgumentParser:
+    """Add a subcommand, whose help ends with `examples`, and return its parser."""
     return commands.add_parser(
         name,
         help=summary,
@@ -48,7 +49,7 @@ def add_setting(
 
 
 def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    """Make argparse show the message of a parser's `ValueError`."""
+    """Wrap a parsing function so that argparse shows the message of its `ValueError`."""
 
     def run(text: str) -> Any:
         try:
@@ -60,7 +61,7 @@ def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def check_local(path: str, purpose: str) -> None:
-    """Refuse a URL in the place of a path. Like a missing file, it ends in exit code 1."""
+    """Refuse a URL where a local path is needed. Like a missing file, it gives exit code 1."""
     try:
         local_path(path)
     except ValueError as error:
@@ -68,6 +69,7 @@ def check_local(path: str, purpose: str) -> None:
 
 
 def key_value(text: str) -> tuple[str, str]:
+    """Split an argument of the form KEY=VALUE."""
     key, separator, value = text.partition("=")
     if not separator:
         raise argparse.ArgumentTypeError("expected KEY=VALUE")
@@ -75,7 +77,10 @@ def key_value(text: str) -> tuple[str, str]:
 
 
 def add_connection_arguments(parser: argparse.ArgumentParser, *, needs_url: bool = False) -> None:
-    """With `needs_url`, an empty database in memory does not stand in for a missing URL."""
+    """Add --url, --token and --progress.
+
+    Unless `needs_url` is set, the default URL is an empty database in memory.
+    """
     group = parser.add_argument_group("connection")
     what = "server or database file (CLOUDFETCH_URL" + (")" if needs_url else ", or in memory)")
     add_setting(group, "--url", "URL", what, default=None if needs_url else "cloudfetch://")
@@ -88,20 +93,23 @@ def add_connection_arguments(parser: argparse.ArgumentParser, *, needs_url: bool
 
 
 def shows_progress(arguments: argparse.Namespace) -> bool:
+    """Tell whether to show progress: as the flag says, or else if stderr is a terminal."""
     return sys.stderr.isatty() if arguments.progress is None else bool(arguments.progress)
 
 
 def connection_options(arguments: argparse.Namespace) -> Options:
+    """Return the options that `open_connection` would connect with."""
     return apply_databricks_config(parse_options(arguments.url, _token(arguments)))
 
 
 def open_connection(arguments: argparse.Namespace, **options: Any) -> Connection:
-    """Connect. Unless `options` say otherwise, each statement commits by itself."""
+    """Connect as the flags say, in autocommit mode unless `options` say otherwise."""
     defaults = {"autocommit": True, "progress": shows_progress(arguments), **_token(arguments)}
     return connect(arguments.url, **(defaults | options))
 
 
 def _token(arguments: argparse.Namespace) -> dict[str, str]:
+    """Return the `token` keyword from --token, the URL or CLOUDFETCH_TOKEN, in that order."""
     if not arguments.url:
         raise InterfaceError("name the database with --url or CLOUDFETCH_URL")
     # The environment's token may be for another server than a URL that has its own login.
@@ -114,7 +122,7 @@ def _token(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def read_sql(path: str) -> str:
-    """Read a file, or standard input if `path` is `-`."""
+    """Return the SQL in a UTF-8 file, or on standard input if `path` is `-`."""
     check_local(path, "--file")
     source = sys.stdin.fileno() if path == "-" else path
     name = "standard input" if path == "-" else path

@@ -1,4 +1,4 @@
-"""`cloudfetch demo`."""
+"""`cloudfetch demo`: time a small and a large query on an embedded database."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _QUERIES = ["SELECT region, sum(total) FROM orders GROUP BY region", "SELECT * F
 
 
 def register(commands: Commands) -> None:
+    """Add the `demo` command and its flags."""
     summary = "run a small and a large query on an embedded database"
     parser = add_command(commands, "demo", summary, "example:\n  cloudfetch demo --rows 20000000")
     add_setting(parser, "--rows", "N", "rows in the demo's table (5000000)", units.count, 5_000_000)
@@ -30,6 +31,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Create the demo's table, and report how each query was delivered."""
     with connect(progress=True, autocommit=True) as connection, connection.cursor() as cursor:
         print(f"Making a table of {arguments.rows:,} orders in an embedded DuckDB.", flush=True)
         cursor.execute(_TABLE, [arguments.rows])

@@ -1,15 +1,18 @@
-"""`cloudfetch extract`."""
+"""`cloudfetch extract`: write tables or queries to a folder of files."""
 
 from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._util import units
+from .._util.units import counted
 from ..errors import InterfaceError
 from ..export.extract.periods import Grain, Retention, first_day, last_day
 from .arguments import (
@@ -22,9 +25,11 @@ from .arguments import (
     read_sql,
     shows_progress,
 )
-from .terminal import Reported, report
+from .terminal import Reported, explain, one_line, report
 
 if TYPE_CHECKING:
+    from ..export.extract.refresh import JobStats
+    from ..export.extract.run import Job
     from ..export.extract.settings import ExtractSettings, NamedQuery, Partitioning
     from .arguments import Commands
 
@@ -42,6 +47,7 @@ _NEED_A_COLUMN = ["every", "since", "until", "newest", "retain"]
 
 
 def register(commands: Commands) -> None:
+    """Add the `extract` command and its flags."""
     summary = "write tables or queries to a folder of Parquet or CSV files"
     parser = add_command(commands, "extract", summary, _EXAMPLES)
     parser.set_defaults(run=run)
@@ -66,15 +72,15 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Run the extract that the flags describe, and fail if any of its jobs does."""
     from ..export.extract.run import Extract
-    from .extract_display import watching
 
     settings = _settings(arguments)
     folder = _folder(arguments.output)
     # With no commit, a write that is given as a query changes nothing.
     connect = partial(open_connection, arguments, autocommit=False, progress=False)
     extract = Extract(connect, _queries(arguments, settings.flavour), settings, folder)
-    with watching(extract.jobs, shows_progress(arguments), arguments.progress is False) as watch:
+    with _displayed(extract.jobs, shows_progress(arguments), arguments.progress is False) as watch:
         extract.run(arguments.jobs, watch)
     if any(job.error for job in extract.jobs):
         raise Reported
@@ -145,3 +151,53 @@ def _partitioning(arguments: argparse.Namespace) -> Partitioning | None:
         raise InterfaceError(f"--since {since} is after --until {until}")
     grain = Grain(arguments.every or "day")
     return Partitioning(arguments.partition_by, grain, since, until, newest, arguments.retain)
+
+
+@contextmanager
+def _displayed(
+    jobs: Sequence[Job], live: bool, quiet: bool
+) -> Iterator[Callable[[list[Job]], None]]:
+    """Show running jobs on stderr. Yield the callback that also reports each job that ends."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console(stderr=True, quiet=not live)
+    display = Live(console=console, auto_refresh=False, transient=True, redirect_stderr=False)
+    left = len(jobs)
+
+    def watch(ended: list[Job]) -> None:
+        nonlocal left
+        if ended:
+            left -= len(ended)
+            display.update(Text(), refresh=True)
+        for job in ended:
+            _report(job, quiet)
+        running = [job for job in jobs if job.connection]
+        lines = [f"{one_line(job.query.name)}: {job.stats.rows:,} rows..." for job in running]
+        display.update(Text("\n".join([*lines, f"{left:,} of {len(jobs):,} to go"])), refresh=True)
+
+    with display:
+        yield watch
+
+
+def _report(job: Job, quiet: bool) -> None:
+    name = job.query.name
+    if job.stats.changed:
+        labels = ", ".join(job.stats.changed)
+        report(f"cloudfetch: {name}: not removed, as changed since they were written: {labels}")
+    if job.error:
+        report(f"cloudfetch: {name}: {explain(job.error)}")
+    elif not quiet:
+        report(f"{name}: {_summary(job.stats)}")
+
+
+def _summary(stats: JobStats) -> str:
+    parts = [f"{counted(stats.rows, 'row')} in {counted(stats.written, 'file')}"]
+    if stats.resumed:
+        parts.append(f"the rest is from the interrupted run of {stats.resumed}")
+    if stats.removed:
+        parts.append(f"removed {counted(stats.removed, 'file')}")
+    if stats.kept:
+        parts.append(f"kept {counted(stats.kept, 'file')} from before the source's oldest row")
+    return "; ".join(parts)

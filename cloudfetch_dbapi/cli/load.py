@@ -1,4 +1,4 @@
-"""`cloudfetch load`."""
+"""`cloudfetch load`: load Parquet or CSV files into a table."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ _TEXT_OPTIONS = ("quote", "escape", "comment", "nullstr")
 
 
 def register(commands: Commands) -> None:
+    """Add the `load` command and its flags."""
     parser = add_command(commands, "load", "load Parquet or CSV files into a table", _EXAMPLES)
     parser.add_argument("table", metavar="TABLE", help="name, schema.name or catalog.schema.name")
     parser.add_argument(
@@ -62,6 +63,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Load the files, and report the number of rows."""
     for name in arguments.files:
         check_local(name, "FILE")
     options = _csv_options(arguments.csv) or None
@@ -77,7 +79,7 @@ def _csv_options(pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
         value = _value(name, text)
         earlier = options.get(name, value)
         if isinstance(earlier, dict) and isinstance(value, dict):
-            value = earlier | value  # each message names the type of one column
+            value = earlier | value  # error messages suggest one --csv types for each column
         elif earlier != value:
             report(f"cloudfetch: warning: --csv {name} is given twice, and the last one counts")
         options[name] = value
@@ -96,7 +98,7 @@ def _value(name: str, text: str) -> Any:
 
 @contextmanager
 def _with_stdin(files: Sequence[str]) -> Iterator[Sequence[str | Path]]:
-    """Both formats are read more than once, so a pipe goes to a file first."""
+    """Replace `-` with a temporary copy of stdin, as files are read more than once."""
     if "-" not in files:
         yield files
         return

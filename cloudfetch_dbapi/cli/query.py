@@ -1,4 +1,4 @@
-"""`cloudfetch query`."""
+"""`cloudfetch query`: run SQL, and show or save its result."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from .._util import units
+from .._util.units import counted
 from ..errors import InterfaceError
 from ..export.atomic_file import atomic_file
 from .arguments import (
@@ -24,7 +25,7 @@ from .arguments import (
     read_sql,
     shows_progress,
 )
-from .terminal import counted, escape_controls, report
+from .terminal import escape_controls, report
 
 if TYPE_CHECKING:
     from ..export.formats import Format
@@ -51,14 +52,15 @@ _CODECS = {
     ".lz4": "lz4",
 }
 _OTHER_COMPRESSIONS = (".7z", ".br", ".lzma", ".rar", ".snappy", ".tar", ".tgz", ".xz", ".zip")
-# Suffixes that promise a format which we do not write, or which only --format chooses.
-_PROMISES = {".json": "jsonl", ".pq": "parquet", ".ipc": "arrow"} | {
+# Suffixes that do not choose a format, but suggest one. Writing another gives a warning.
+_SUGGESTED_FORMATS = {".json": "jsonl", ".pq": "parquet", ".ipc": "arrow"} | {
     f".{name}": name
     for name in ["avro", "duckdb", "ods", "orc", "psv", "tsv", "xls", "xlsx", "xml"]
 }
 
 
 def register(commands: Commands) -> None:
+    """Add the `query` command and its flags."""
     parser = add_command(commands, "query", "run SQL, and show or save its result", _EXAMPLES)
     parser.set_defaults(run=run)
     sql = parser.add_mutually_exclusive_group(required=True)
@@ -84,13 +86,14 @@ def register(commands: Commands) -> None:
 
 
 class _NoRows(Exception):
-    """Leaves the output file as it was."""
+    """The statement had no result. Raising this leaves the output file as it was."""
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Run the SQL and write its result, or else report how many rows it changed."""
     from_file = arguments.file is not None or arguments.sql == "-"
     sql = read_sql(arguments.sql or arguments.file) if from_file else arguments.sql
-    # The output is checked first, so that no write runs only to fail for want of one.
+    # The output is opened first, so that a bad path fails before the SQL changes anything.
     with suppress(_NoRows), _opened(arguments.output) as file:
         write, to_terminal = _format(arguments, file), file.isatty()
         progress = arguments.progress or (shows_progress(arguments) and not to_terminal)
@@ -109,6 +112,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 @contextmanager
 def _opened(output: str) -> Iterator[BinaryIO]:
+    """Open stdout, a device or a regular file. A file is replaced only on success."""
     check_local(output, "--output")
     if not os.path.basename(output):  # pathlib would make a file of out/
         raise InterfaceError(f"--output needs the name of a file, not {output!r}")
@@ -125,6 +129,7 @@ def _opened(output: str) -> Iterator[BinaryIO]:
 
 
 def _format(arguments: argparse.Namespace, file: BinaryIO) -> Format:
+    """Return the writer that --format, the file's name or the terminal calls for."""
     # Imported here, as pyarrow.compute and rich would slow the start of every other command.
     from ..export import formats
     from .table import write_table
@@ -169,13 +174,13 @@ def _format_name(arguments: argparse.Namespace, suffix: str, to_terminal: bool) 
         raise InterfaceError(f"--spreadsheet is for CSV, not {name}")
     if arguments.max_rows and name != "table":
         raise InterfaceError(f"--max-rows is for a table; for {name}, put LIMIT in the SQL")
-    if (_SUFFIXES | _PROMISES).get(suffix, name) != name:
+    if (_SUFFIXES | _SUGGESTED_FORMATS).get(suffix, name) != name:
         report(f"cloudfetch: warning: writing {name}, as --format says, to a file named {suffix}")
     return name
 
 
 class _Escaped:
-    """A terminal. Each write must be whole lines of UTF-8."""
+    """A sink for a terminal, which escapes control characters. Write only whole UTF-8 lines."""
 
     closed = False
 
@@ -183,5 +188,6 @@ class _Escaped:
         self._file = file
 
     def write(self, data: Any) -> None:
+        """Show the text at once, with its control characters escaped."""
         self._file.write(escape_controls(str(data, "utf-8")).encode())
         self._file.flush()

@@ -1,4 +1,4 @@
-"""The first rows of a result, laid out for reading."""
+"""The `table` output format: the first rows of a result, in aligned columns."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from itertools import islice
 import pyarrow as pa
 from rich.cells import cell_len
 
+from .._util.units import counted
 from ..arrow.formatting import column_text, is_number
 from ..export.formats import Batches, Sink
-from .terminal import counted, one_line
+from .terminal import one_line
 
 _Row = Sequence[str]
 

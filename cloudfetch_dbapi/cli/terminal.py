@@ -1,4 +1,4 @@
-"""Text that is safe to show: a terminal obeys control characters, and logs keep secrets."""
+"""Messages that are safe to print: control characters are escaped, and secrets in URLs masked."""
 
 from __future__ import annotations
 
@@ -17,25 +17,23 @@ _CARET_LINE = re.compile(r"^[ ^-]*\^$", re.MULTILINE)
 
 
 class Reported(Exception):
-    """The command has failed, and has already said why."""
+    """The command has failed and has already printed why, so only the exit code is left."""
 
 
 def explain(error: BaseException) -> str:
+    """Return an error's message for the user, with the class name only for an unexpected one."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def escape_controls(text: str) -> str:
-    """Spell out every control character but the line feed. JSON stays JSON."""
+    """Escape every control character except the line feed. Valid JSON stays valid."""
     return _CONTROLS.sub(_escape, text)
 
 
 def one_line(text: str) -> str:
+    """Escape every control character, including the line feed."""
     return escape_controls(text).replace("\n", r"\n")
 
 

@@ -1,4 +1,7 @@
-"""pandas and polars frames with exact values, and dtypes that follow from the schema alone."""
+"""Conversion of Arrow tables to pandas and polars DataFrames.
+
+Values are exact, and each dtype depends only on the schema, never on the values.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +32,7 @@ def require(library: str) -> Any:
 
 
 def to_pandas(table: pa.Table) -> Any:
+    """Return a table as a pandas DataFrame. docs/dataframes.md lists the dtypes."""
     pandas = require("pandas")
     columns = {
         index: _pandas_column(pandas, table.select([index])) for index in range(table.num_columns)
@@ -58,7 +62,7 @@ def _pandas_column(pandas: Any, table: pa.Table) -> Any:
 
 
 def _filled(column: pa.ChunkedArray, null: int) -> Any:
-    """Return a numpy array that can be written to."""
+    """Return a column as a writable numpy array, with `null` in place of each NULL."""
     values = (column.fill_null(null) if column.null_count else column).to_numpy()
     return values if values.flags.writeable else values.copy()
 
@@ -86,7 +90,7 @@ def _column_values(table: pa.Table) -> list[Any]:
 
 
 def to_polars(table: pa.Table) -> Any:
-    """Polars needs distinct names, so a second column `a` becomes `a_1`."""
+    """Return a table as a polars DataFrame, with repeated column names made distinct."""
     polars = require("polars")
     return polars.DataFrame(
         {
@@ -97,6 +101,7 @@ def to_polars(table: pa.Table) -> Any:
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
+    """Return the names with repeats numbered, so that a second `a` becomes `a_1`."""
     taken, result = set(names), dict[str, None]()
     for name in names:
         fresh, number = name, 0

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic file writes: a file appears complete, or not at all."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ DRAFTS = ".cloudfetch-*.tmp"
 
 @contextmanager
 def atomic_file(path: Path, drafts: Path) -> Iterator[BinaryIO]:
-    """Write a draft in the folder `drafts`, and move it to `path` unless the block raises."""
+    """Open a temporary file in the folder `drafts`, and rename it to `path` on success.
+
+    `drafts` must be on the same file system as `path`. If the block raises, `path` is unchanged.
+    """
     draft = drafts / DRAFTS.replace("*", secrets.token_hex(8))
     try:
         with open(draft, "xb") as file:

@@ -26,8 +26,8 @@ from ..arrow.formatting import (
 from ..arrow.sql_types import TYPE_KEY
 from ..convert import frames
 
-_CELL_BYTES = 8  # for a NULL or a boolean, which in Arrow takes next to nothing
-_TEXT_BYTES = 4 * 2**20  # enough to repay the calls for each column, and still within the cache
+_CELL_BYTES = 8  # added for each cell, since a NULL or a boolean takes almost no room in Arrow
+_TEXT_BYTES = 4 * 2**20  # large enough to spread the cost of each call, and fits the CPU cache
 _ROW_GROUP_BYTES = 64 * 2**20
 
 Batches = Iterable[pa.RecordBatch]
@@ -37,6 +37,8 @@ _FORMULA = r"^([\t\r\n]|[\s\pZ]*[-=+@－＝＋＠])"
 
 
 class Sink(Protocol):
+    """The part of a binary file's interface that the writers use."""
+
     @property
     def closed(self) -> bool: ...
 
@@ -47,18 +49,21 @@ Format = Callable[[Sink, pa.Schema, Batches], None]
 
 
 def write_csv(sink: Sink, schema: pa.Schema, batches: Batches, spreadsheet: bool = False) -> None:
+    """Write CSV with a header. With `spreadsheet`, no text can run as a formula."""
     sink.write(_csv_header(schema, spreadsheet))
     for batch in _regrouped(batches):
         sink.write(_csv_records(batch, spreadsheet))
 
 
 def write_json_lines(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    """Write one JSON object for each row, with repeated column names made distinct."""
     schema = _with_distinct_names(schema)
     for batch in _regrouped(batches):
         sink.write(_json_records(pa.record_batch(batch.columns, schema=schema)))
 
 
 def write_parquet(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    """Write a Parquet file. A column of a type that Parquet lacks is stored as text."""
     import pyarrow.parquet
 
     stored = _with_distinct_names(pa.schema(map(_parquet_field, schema)))
@@ -70,10 +75,12 @@ def write_parquet(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
 
 
 def write_arrow_stream(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    """Write the Arrow IPC stream format, which can be read from a pipe."""
     _write_arrow(pa.ipc.new_stream(sink, schema), batches)
 
 
 def write_arrow_file(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
+    """Write the Arrow IPC file format, also known as Feather."""
     _write_arrow(pa.ipc.new_file(sink, schema), batches)
 
 
@@ -96,10 +103,10 @@ def compressed(write: Format, codec: str) -> Format:
 
 
 class _DetachableSink:
-    """Drops what is written after its block has ended.
+    """A wrapper of a sink that drops whatever is written after its `with` block has ended.
 
-    A Parquet writer or a compressor adds its footer when it is collected, so that the rows before
-    an error would look like a whole file to whoever reads the pipe.
+    A Parquet writer or a compressor writes its footer when it is garbage collected. After an error,
+    that would make the rows so far look like a complete file to whoever reads the pipe.
     """
 
     closed = False
@@ -122,6 +129,7 @@ class _DetachableSink:
 
 
 def _groups(batches: Batches, size: int) -> Iterator[list[pa.RecordBatch]]:
+    """Collect batches into lists of about `size` bytes."""
     group, held = [], 0
     for batch in batches:
         group.append(batch)
@@ -186,6 +194,7 @@ def _is_calendar(kind: pa.DataType) -> bool:
 
 
 def _cells(texts: pa.Array, spreadsheet: bool) -> pa.Array:
+    """Quote text as CSV fields."""
     if spreadsheet:
         # All in quotes, or a spreadsheet that splits at semicolons would find formulas within.
         return _quoted(pc.replace_substring_regex(texts, _FORMULA, r"'\1"))

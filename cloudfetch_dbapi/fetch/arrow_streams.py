@@ -1,4 +1,4 @@
-"""The Arrow streams of one result. They share its position, so two of them could split its rows."""
+"""A guard on the Arrow streams of one result, which all read from the cursor's one position."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from ..errors import ProgrammingError
 
 
 class ArrowStreams:
-    """Opens streams, and makes one raise if it would lack rows that another has taken.
+    """Opens a result's streams, and makes one raise if another has taken rows that it needs.
 
-    The check is made on reading, because consumers open a stream just to see its schema.
+    The check is made on reading and not on opening, because consumers often open a stream just to
+    see its schema.
     """
 
     def __init__(self) -> None:
@@ -22,10 +23,11 @@ class ArrowStreams:
     def open(
         self, next_batch: Callable[[], pa.RecordBatch | None], *, is_export: bool
     ) -> Iterator[pa.RecordBatch]:
-        """Return the batches from the position on.
+        """Return an iterator of the batches from the cursor's position on.
 
-        An export is a stream that a library asks for, through `__arrow_c_stream__`. Each time that
-        it asks it expects the same rows, whereas a caller of `arrow_reader` asks for the rest.
+        An export is a stream that a library asks for through `__arrow_c_stream__`. A library
+        expects the same rows each time that it asks, whereas a caller of `arrow_reader` expects
+        only the remaining ones.
         """
         expected = None if is_export and self._export_was_read else self._batches_taken
 
@@ -45,5 +47,5 @@ class ArrowStreams:
         return iter(read, None)
 
     def note_scroll(self) -> None:
-        """The user has chosen the position, so a new export may start there."""
+        """Record that the user has chosen the position, so that a new export may start there."""
         self._export_was_read = False

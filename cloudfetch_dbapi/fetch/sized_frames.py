@@ -1,7 +1,8 @@
-"""pandas frames that each fit a budget.
+"""The iterator behind `Cursor.iter_pandas`: DataFrames that each fit in a given number of bytes.
 
-A frame's size is known only once it is built. So rows are chosen by their weight in Arrow, at the
-rate that the last frame showed, and a frame that turns out too large is built again with fewer.
+A frame's size is known only once it is built. So the size is estimated from the rows' weight (their
+size in Arrow, plus a little for each cell), with the ratio that the previous frame showed. A frame
+that turns out too large is built again with fewer rows.
 """
 
 from __future__ import annotations
@@ -32,11 +33,11 @@ def iter_frames(result: ResultSet, max_bytes: int) -> Iterator[pandas.DataFrame]
 
 
 class _TooLarge(Exception):
-    pass
+    """A frame is over `max_bytes`, and must be built again with fewer rows."""
 
 
 class _Frames:
-    """Not a generator, which after an error would seem to have ended."""
+    """The iterator of frames. A generator would seem to have ended after raising an error."""
 
     def __init__(self, result: ResultSet, max_bytes: int) -> None:
         self._result = result
@@ -73,6 +74,7 @@ class _Frames:
         return rows
 
     def _sample(self, batch: pa.RecordBatch) -> float:
+        """Build a frame of a few rows, to get a first ratio of bytes to weight."""
         rows = max(1, min(_SAMPLE_ROWS, _rows_within(batch, self._max_bytes)))
         try:
             self._build(pa.Table.from_batches([batch.slice(0, rows)]))
@@ -125,7 +127,7 @@ def _own_buffers(frame: Any) -> None:
 
 
 def _size(frame: Any) -> int:
-    """Like pandas' deep `memory_usage`, which however does not look into lists and dicts."""
+    """Return a frame's bytes. Unlike pandas' deep `memory_usage`, look into lists and dicts."""
     objects = (column.to_numpy() for _, column in frame.items() if column.dtype == object)
     inside = sum(sum(map(_object_size, values)) for values in objects)
     return int(frame.memory_usage().sum()) + inside

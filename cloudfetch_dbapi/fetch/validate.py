@@ -1,4 +1,4 @@
-"""Checking a batch's buffers before native code trusts them."""
+"""Validation of a downloaded batch, before native code reads its buffers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the author of a backend needs. See docs/backends.md.
+"""The public classes for writing a backend. See docs/backends.md.
 
 The tests for a backend are in `cloudfetch_dbapi.kit.conformance`, which needs pytest.
 """

@@ -53,7 +53,12 @@ def _numbers(start: int, stop: int) -> list[tuple[int]]:
 
 
 class Conformance:
-    """Subclass it as `Test...`, with a fixture `url`. What it `lacks` must be refused clearly."""
+    """The base class of a backend's conformance tests.
+
+    Subclass it under a name that starts with `Test`, and add a fixture `url`. List the features
+    that the backend does not have in `lacks`: the tests then check that it refuses them clearly.
+    Override `text_type`, `slow_query` or `numbers` if the server's SQL differs.
+    """
 
     lacks: frozenset[str] = frozenset()
     text_type = "VARCHAR"
@@ -69,16 +74,19 @@ class Conformance:
 
     @pytest.fixture
     def connection(self, url: str) -> Iterator[Connection]:
+        """An open connection in autocommit mode."""
         with closing(driver.connect(url, autocommit=True)) as connection:
             yield connection
 
     @pytest.fixture
     def cursor(self, connection: Connection) -> Iterator[Cursor]:
+        """An open cursor of `connection`."""
         with connection.cursor() as cursor:
             yield cursor
 
     @pytest.fixture
     def table(self, connection: Connection) -> Iterator[str]:
+        """The name of a new, empty table with one BIGINT column, `n`."""
         if "writes" in self.lacks:
             pytest.skip("the backend lacks writes")
         name = f"conformance_{secrets.token_hex(4)}"
@@ -90,6 +98,7 @@ class Conformance:
         return -1 if "counts" in self.lacks else rows
 
     def _needing(self, feature: str) -> AbstractContextManager[Any]:
+        """Return a context that expects an error if the backend lacks the feature."""
         # A server that knows no parameters may take their markers for wrong SQL.
         refusal = driver.DatabaseError if feature == "parameters" else driver.NotSupportedError
         return pytest.raises(refusal) if feature in self.lacks else nullcontext()

@@ -1,4 +1,4 @@
-"""The Statement API's column types, from Arrow types and to them."""
+"""Translation between Arrow types and the column types of the Statement API."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MONTHS = schema_from_text(
 
 _YEAR_MONTH, _DAY_TIME = "INTERVAL YEAR TO MONTH", "INTERVAL DAY TO SECOND"
 
-# The first Arrow type is the API's own. The others are an engine's, for which it is the nearest.
+# Each API type is read as its first Arrow type. All of its Arrow types are described by its name.
 _FLAT: dict[str, list[pa.DataType]] = {
     "VOID": [pa.null()],
     "BOOLEAN": [pa.bool_()],
@@ -56,7 +56,7 @@ _TOKEN = re.compile(r"`(?:[^`]|``)*`|'(?:[^'\\]|\\.)*'|\([^)]*\)|\w+|\S", re.DOT
 
 
 def type_text(kind: pa.DataType) -> str:
-    """Return the API's nearest SQL type."""
+    """Return the name of the API's SQL type that is nearest to an Arrow type."""
     if isinstance(kind, pa.DictionaryType):
         return type_text(kind.value_type)
     if isinstance(kind, pa.MapType):
@@ -74,7 +74,7 @@ def type_text(kind: pa.DataType) -> str:
 
 
 def write_column(position: int, field: pa.Field) -> dict[str, Any]:
-    """Describe a column for a manifest."""
+    """Return the API's description of a column, as it stands in a result's manifest."""
     text = type_text(field.type)
     name, *rest = re.split(r"[ (<]", text, maxsplit=1)
     column = {"name": field.name, "position": position, "type_text": text}
@@ -87,7 +87,7 @@ def write_column(position: int, field: pa.Field) -> dict[str, Any]:
 
 
 def read_column(column: Mapping[str, Any]) -> pa.Field:
-    """Return the field for a manifest's column. A type that is not known here is text."""
+    """Return the Arrow field for a manifest's column. An unknown type is read as text."""
     text = column.get("type_text") or column["type_name"]
     if text.upper() == "DECIMAL" and "type_precision" in column:
         text = f"DECIMAL({column['type_precision']},{column.get('type_scale', 0)})"
@@ -99,7 +99,10 @@ def read_column(column: Mapping[str, Any]) -> pa.Field:
 
 
 def months_as_integers(field: pa.Field) -> pa.Field:
-    """For `layout.reinterpret`: older pyarrow has no array class for year-month intervals."""
+    """Retype a year-month interval as its count of months, for `layout.reinterpret`.
+
+    Older versions of pyarrow have no array class for these intervals.
+    """
     if field.type != MONTHS:
         return field
     return typed_field(field.name, pa.int32(), _YEAR_MONTH).with_nullable(field.nullable)
@@ -120,7 +123,7 @@ def _digits(text: str) -> tuple[int, int]:
 
 
 def _parse(name: str, tokens: deque[str]) -> pa.Field:
-    """Take one type, and what follows it up to a comma or a closing bracket."""
+    """Consume the tokens of one type, up to the next comma or closing bracket."""
     words = _take_words(tokens)
     if not (tokens and tokens[0] == "<"):
         text = _flat_text(words)

@@ -1,4 +1,4 @@
-"""Typed arrays from the text in which the API gives values."""
+"""Parsing of the Statement API's text values into typed Arrow arrays."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _JSON = json.JSONDecoder(
 
 
 def from_text(field: pa.Field, texts: Sequence[str | None]) -> pa.Array:
-    """Read a column. A nested value is JSON, and its flat values may be strings."""
+    """Parse one column's values. A nested value is JSON, whose numbers may be in quotes."""
     try:
         return _array(field, texts)
     except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError):

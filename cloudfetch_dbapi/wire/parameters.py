@@ -1,7 +1,7 @@
-"""Parameters on the wire: `{name or ordinal, type, value}`, with the value as text.
+"""The encoding of statement parameters: `{name or ordinal, type, value}`, with a text value.
 
-A value that the Statement Execution API can carry has that API's type. The others have types of
-our own, which other servers refuse by name. docs/types.md lists both.
+A value that the Statement Execution API can carry is sent with that API's type. Other values get
+types of our own, which other servers refuse by name. docs/types.md lists both.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ MAX_INTEGER_DIGITS = 4300  # Python's own limit on turning an int into text
 _MICROSECOND = timedelta(microseconds=1)
 _BAD_VALUE = (ValueError, ArithmeticError, RecursionError)
 
-# A type, and text. A container has a list of further nodes in place of the text.
+# An encoded value: its type name and its text. A container has a list of nodes in place of text.
 _Node = tuple[str, Any]
 
 
 class _Unsupported(Exception):
-    """The type of a value, or of something in it, cannot be a parameter."""
+    """A value, or something nested in it, has a type that cannot be a parameter."""
 
 
 def encode_parameters(parameters: Parameters) -> list[dict[str, Any]]:
@@ -162,7 +162,7 @@ _ENCODERS: dict[type, Callable[[Any], _Node]] = {
     dict: lambda value: ("DICT", [_encode(item) for pair in value.items() for item in pair]),
 }
 
-# For each base class, a copy that is exactly of a type above. The first match counts.
+# How to copy an instance of a subclass into a type that has an encoder. The first match is used.
 _COPIES: list[tuple[Any, Callable[[Any], object]]] = [
     (enum.Enum, lambda value: value.value),
     (pa.Scalar, lambda value: value.as_py()),
@@ -186,7 +186,7 @@ PLAIN_TYPES = frozenset(_ENCODERS)
 
 
 def plain_value(value: object) -> Any:
-    """Return a value as one of the `PLAIN_TYPES`, as it is bound, or raise `TypeError`."""
+    """Convert a value to the one of `PLAIN_TYPES` that it is bound as, or raise `TypeError`."""
     try:
         while type(value) not in PLAIN_TYPES:
             value = _plain(value)
@@ -196,7 +196,7 @@ def plain_value(value: object) -> Any:
 
 
 def _plain(value: Any) -> object:
-    """Return the value in a more basic type."""
+    """Convert a subclass, or a numpy or pandas value, one step towards a built-in type."""
     pandas, numpy = sys.modules.get("pandas"), sys.modules.get("numpy")
     if pandas and (value is pandas.NaT or value is pandas.NA):
         return None
@@ -297,6 +297,7 @@ def _boolean(text: str) -> bool:
 
 
 def read_timestamp(text: str) -> datetime:
+    """Parse an ISO 8601 timestamp, with the same result on every supported Python."""
     # Python 3.10 reads neither Z, nor an offset of hours alone, nor every length of fraction.
     if sys.version_info < (3, 11):
         text = re.sub(r"\.(\d+)", lambda match: f".{match[1]:0<6.6}", text.replace("Z", "+00"))

@@ -1,4 +1,4 @@
-"""The API's two text formats, JSON_ARRAY and CSV, in which each value is a string or NULL."""
+"""Writers of the API's text formats, JSON_ARRAY and CSV, in which each value is text or NULL."""
 
 from __future__ import annotations
 
@@ -18,11 +18,13 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def to_json(batches: Sequence[pa.RecordBatch]) -> bytes:
+    """Return the batches in the JSON_ARRAY format: an array of rows, each an array of strings."""
     arrays = (_JSON.encode(_rows(batch))[1:-1] for batch in batches)
     return f"[{','.join(arrays)}]".encode()
 
 
 def to_csv(batches: Sequence[pa.RecordBatch], header: Sequence[str] | None) -> bytes:
+    """Return the batches in the API's CSV format, in which NULL is the unquoted word `null`."""
     pieces = [_csv_line(header)] if header else []
     pieces += ("".join(map(_csv_line, _rows(batch))) for batch in batches)
     return "".join(pieces).encode()

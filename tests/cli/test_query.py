@@ -246,3 +246,22 @@ def test_a_signal_ends_it_quietly_and_leaves_no_file(number, tmp_path):
         process.send_signal(number)
         assert (process.stderr.read(), process.wait()) == (b"", 128 + number)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+@pytest.mark.parametrize(
+    ("script", "stored"),
+    [
+        ("BEGIN; INSERT INTO t VALUES (1)", "1"),
+        ("BEGIN; INSERT INTO t VALUES (1) RETURNING n", "1"),
+        ("BEGIN; INSERT INTO t VALUES (1); COMMIT; BEGIN; INSERT INTO t VALUES (2)", "2"),
+        ("BEGIN; INSERT INTO t VALUES (1); ROLLBACK", "0"),
+    ],
+)
+def test_a_transaction_that_a_script_leaves_open_is_committed(
+    address, tmp_path, is_served, script, stored
+):
+    url = f"cloudfetch://token:{TOKEN}@{address}" if is_served else f"cloudfetch:///{tmp_path}/a.db"
+    succeed("query", "--url", url, "CREATE OR REPLACE TABLE t (n INT)")
+    succeed("query", "--url", url, script)
+    assert succeed("query", "--url", url, "SELECT count(*) n FROM t").out.split() == ["n", stored]

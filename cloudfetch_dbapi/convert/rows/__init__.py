@@ -1,4 +1,7 @@
-"""Rows of Python values from Arrow batches, by the compiled builder where it was built."""
+"""Conversion of Arrow batches to tuples.
+
+`RowBuilder` is the C implementation if the extension was built, and otherwise the Python one.
+"""
 
 from typing import TYPE_CHECKING
 

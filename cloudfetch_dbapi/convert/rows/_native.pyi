@@ -1,15 +1,18 @@
+"""The C extension that builds rows. Schemas and batches are Arrow C data interface capsules."""
+
 def make_plan(schema: object, hints: tuple[object, ...], is_flat: bool, /) -> object:
-    """Choose a reader for each column of a schema capsule. `is_flat`: no value is a container."""
+    """Choose a C reader for each column. `is_flat` promises that no value is a container."""
 
 def left_to_python(plan: object, /) -> list[int]:
-    """Return the columns that have no reader."""
+    """Return the columns that have no C reader, which Python must convert."""
 
 def build(
     plan: object, batch: object, converted: tuple[list[object], ...], /
 ) -> list[tuple[object, ...]]:
     """Return the rows of an array capsule, given the values of the columns left to Python.
 
-    The batch must be valid and of the plan's schema. An unfit value raises `OverflowError`.
+    The batch must be valid and of the plan's schema. A value that Python cannot hold raises
+    `OverflowError`.
     """
 
 def doubtful_columns(schema: object, batch: object, /) -> list[int]:

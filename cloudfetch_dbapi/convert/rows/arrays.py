@@ -1,4 +1,4 @@
-"""Python values from an Arrow array of any type."""
+"""Conversion of an Arrow array of any type, nested ones included, to a list of Python values."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .scalars import Converter, scalar_converter, uuid_converter
 
 
 def column_converter(field: pa.Field, index: int) -> Callable[[pa.RecordBatch], list[Any]]:
-    """Return a function from a batch to one column's values, which raises only `DataError`."""
+    """Return a function that converts column `index` of a batch. It raises only `DataError`."""
     inner = _converter(field)
     has_short_intervals = any(kind.id in SHORT_INTERVALS for kind in layout.walk(field.type))
 
@@ -31,7 +31,7 @@ def column_converter(field: pa.Field, index: int) -> Callable[[pa.RecordBatch], 
 
 
 def _intervals_as_bytes(field: pa.Field) -> pa.Field:
-    """Older pyarrow has no array class for the two short kinds of interval."""
+    """Retype year-month and day-time intervals, for which older pyarrow has no array class."""
     is_short = field.type.id in SHORT_INTERVALS
     return field.with_type(pa.binary(field.type.bit_width // 8)) if is_short else field
 
@@ -60,7 +60,7 @@ def _converter(field: pa.Field) -> Converter:
 
 
 class _OnDemand:
-    """Stands for the list of a child array's values, and converts only those asked for."""
+    """A lazy list of a child array's values, which converts only those that are asked for."""
 
     def __init__(self, convert: Converter, array: pa.Array) -> None:
         self._convert = convert
@@ -76,7 +76,7 @@ def _child(convert: Converter, array: pa.Array) -> list[Any] | _OnDemand:
     try:
         return convert(array)
     except UnrepresentableValue:
-        return _OnDemand(convert, array)  # perhaps no row shows the value
+        return _OnDemand(convert, array)  # the bad value may be one that no row refers to
 
 
 def _extension(field: pa.Field) -> Converter:
@@ -97,7 +97,8 @@ def _lookup(field: pa.Field) -> Converter:
 
     def convert(array: pa.Array) -> list[Any]:
         source, positions = layout.lookups(array)
-        # Rows must not share a list or dict, nor a short slice pay for a long dictionary.
+        # Convert each row separately if rows would otherwise share one list or dict, or if the
+        # dictionary is much longer than this slice of the column.
         singly = mutable or len(source) > 8 * len(array)
         values = _OnDemand(inner, source) if singly else _child(inner, source)
         return [None if at is None else values[at] for at in positions]

@@ -17,6 +17,8 @@ _EXACT = decimal.Context(prec=80, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, 
 
 
 class CompiledBuilder:
+    """Builds tuples in C. Columns of types that the C code lacks are converted in Python."""
+
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
         hints = tuple(map(_hint, schema))
@@ -33,16 +35,16 @@ class CompiledBuilder:
             return build(self._plan, batch.__arrow_c_array__()[1], converted)
         except OverflowError:
             pass
-        return PythonBuilder(self._schema).build(batch)  # which says what is wrong, and where
+        return PythonBuilder(self._schema).build(batch)  # raises an error that names the column
 
 
 def columns_to_validate(batch: pa.RecordBatch) -> list[int]:
-    """Return the columns that need pyarrow's full check, in a batch that passed its cheap one."""
+    """Return the columns that need pyarrow's full validation, after its cheap one has passed."""
     return doubtful_columns(*batch.__arrow_c_array__())
 
 
 def _hint(field: pa.Field) -> object:
-    """Return what a reader needs besides the Arrow type, or `...` to leave a column to Python."""
+    """Return what the C reader needs besides the Arrow type, or `...` if Python must convert."""
     if isinstance(field.type, pa.DictionaryType):
         field = field.with_type(field.type.value_type)
     kind = field.type

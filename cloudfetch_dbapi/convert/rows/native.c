@@ -1,12 +1,14 @@
-/* Tuples from Arrow batches, through the Arrow C data interface. _native.pyi has the calls. */
+/* The extension module, which builds tuples from Arrow batches through the Arrow C data interface.
+ * _native.pyi documents its functions. */
 
 #include "native.h"
 
 #define PLAN "cloudfetch_dbapi.plan"
-#define ROWS_PER_ROUND 256 /* between rounds of upkeep: anchors and memos */
+#define ROWS_PER_ROUND 256 /* rows between calls of place_anchor and review_memo */
 #define ANCHORS 256
-#define LARGEST_IN_ARENA 512
+#define LARGEST_IN_ARENA 512 /* CPython takes larger blocks from malloc, not from its arenas */
 
+/* How to build the rows of one schema. It lives in a capsule for as long as the row builder. */
 typedef struct {
     PyObject *hints;
     bool is_flat;
@@ -28,7 +30,7 @@ static PyObject *mismatch(void) {
     return NULL;
 }
 
-/* On failure, clears the list. */
+/* Appends an index to the list. On failure, releases the list and sets it to NULL. */
 static void append_index(PyObject **list, int64_t index) {
     PyObject *number = PyLong_FromLongLong(index);
     if (!number || PyList_Append(*list, number) < 0) Py_CLEAR(*list);
@@ -90,9 +92,11 @@ static inline PyObject *value_at(Column *column, const ArrowArray *array, int64_
     return column->read(column, array, at);
 }
 
-/* CPython gives an arena back to the system once its last object is freed, so each fetch would
- * fault in afresh the memory that the one before had freed. One small block, kept among the recent
- * rows, holds their arena for reuse for as long as the plan lives. */
+/* Allocates an anchor: a small block that keeps the arena of the recent rows from being released.
+ *
+ * CPython returns an arena to the system once its last object is freed, so each fetch would
+ * otherwise take page faults for the memory that the previous one had freed. The anchors are
+ * replaced in rotation, and freed with the plan. */
 static void place_anchor(Plan *plan) {
     void **anchor = &plan->anchors[plan->rows_built / ROWS_PER_ROUND % ANCHORS];
     void *old = *anchor;

@@ -1,4 +1,4 @@
-/* What the parts of the extension share. */
+/* The types and inline helpers that the C files of the extension share. */
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -63,9 +63,9 @@ static inline bool is_ascii(const char *text, int64_t size) {
 
 /* values.c */
 
-/* A column's recent values, so that rows share one object for a value that repeats. */
+/* A memo is a cache of a column's recent values, so that a repeated value is one shared object. */
 typedef struct {
-    struct { uint64_t key; PyObject *value; } *slots; /* NULL until there are rows enough */
+    struct { uint64_t key; PyObject *value; } *slots; /* NULL until review_memo starts it */
     int64_t hits, misses;
 } Memo;
 
@@ -74,11 +74,12 @@ typedef struct Column Column;
 /* Makes the value at a position, which includes the array's offset. */
 typedef PyObject *(*Reader)(Column *column, const ArrowArray *array, int64_t at);
 
+/* The reader of one column, and its state. */
 struct Column {
     Reader read;     /* NULL: Python converts this column */
     PyObject *hint;  /* borrowed from the plan: see `_hint` in compiled.py */
-    char index_format; /* of a dictionary's indices, or 0 */
-    int64_t per_second;
+    char index_format; /* the Arrow format of a dictionary's indices, or 0 */
+    int64_t per_second; /* units in a second, for times and timestamps */
     bool may_repeat; /* whether a memo is worth trying */
     Memo memo;
 };

@@ -1,4 +1,4 @@
-"""The row builder that needs no compiler. It defines the rows that the compiled one must give."""
+"""The pure Python row builder. It is also the reference that the compiled one must match."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ Row = tuple[Any, ...]
 
 
 class PythonBuilder:
+    """Builds tuples from the batches of one schema, a column at a time."""
+
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
         self._converters = [column_converter(field, index) for index, field in enumerate(schema)]

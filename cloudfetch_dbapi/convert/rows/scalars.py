@@ -1,7 +1,7 @@
-"""Python values from Arrow arrays of flat types.
+"""Conversion of Arrow arrays of flat (not nested) types to Python values.
 
-Dates, times and decimals are read as integers: pyarrow's own conversions load pandas, drop
-nanoseconds, and wrap 24:00 round to midnight.
+Dates, times and decimals are read as integers, because pyarrow's own conversions import pandas,
+drop nanoseconds, and turn 24:00 into midnight.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def scalar_converter(field: pa.Field) -> Converter:
+    """Return the function that converts arrays of this flat field to lists of values."""
     kind, types = field.type, pa.types
     if parse := text_parser(field):
         return _each(parse)
@@ -52,11 +53,12 @@ def scalar_converter(field: pa.Field) -> Converter:
 
 
 def uuid_converter() -> Converter:
+    """Return the function that converts arrays of 16-byte values to lists of `UUID`."""
     return _each(lambda data: UUID(bytes=data))
 
 
 def text_parser(field: pa.Field) -> Callable[[str], object] | None:
-    """Return the parser for an SQL type that travels as text and is not text in a row."""
+    """Return the parser for an SQL type that Arrow carries as text, such as UUID, or None."""
     return _PARSERS.get(sql_type(field) or "") if field.type in TEXT else None
 
 
@@ -66,12 +68,14 @@ def is_huge_integer(field: pa.Field) -> bool:
 
 
 def time_zone(name: str) -> tzinfo:
+    """Return the time zone for a name or an offset in an Arrow type, or UTC if it is unknown."""
     if name in ("UTC", "Etc/UTC", "Z"):
         return timezone.utc
     try:
         return _fixed_zone(name) if name[0] in "+-" else ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        return timezone.utc  # engines know names, such as PST, that Python does not: same instant
+        # Engines know names, such as PST, that Python does not. The instant is the same in UTC.
+        return timezone.utc
 
 
 def _as_they_are(array: pa.Array) -> list[Any]:

@@ -1,7 +1,7 @@
-/* One Python value from a flat Arrow array.
+/* The readers, each of which makes one Python value from a flat Arrow array.
  *
  * A value that Python cannot hold raises a bare OverflowError. The Python builder then goes over
- * the same rows and says what is wrong, so that the messages exist once. */
+ * the same rows and says what is wrong, so that each message is written in one place. */
 
 #include "native.h"
 
@@ -27,7 +27,7 @@ int values_init(void) {
     return fromutc_name && sixty_four ? 0 : -1;
 }
 
-static PyObject *unfit(void) {
+static PyObject *unrepresentable(void) {
     PyErr_SetNone(PyExc_OverflowError);
     return NULL;
 }
@@ -64,7 +64,7 @@ void drop_memo(Column *column) {
     column->may_repeat = false;
 }
 
-/* Starts a memo, which a short result never needs, or ends one that mostly misses. */
+/* Starts a memo, or drops one that mostly misses. A short result ends before the first call. */
 void review_memo(Column *column) {
     Memo *memo = &column->memo;
     if (column->may_repeat && !memo->slots)
@@ -155,7 +155,7 @@ static inline PyObject *new_text(Slice text) {
     return value;
 }
 
-/* Text of under 8 bytes is its own key. Longer text may share one. */
+/* Returns the memo key of a text. It is unique under 8 bytes; longer texts can collide. */
 static inline uint64_t text_key(Slice text) {
     uint64_t key = text.size;
     const char *end = text.start + text.size;
@@ -166,7 +166,7 @@ static inline uint64_t text_key(Slice text) {
 
 static inline PyObject *str(Column *column, Slice text) {
 #ifdef __GNUC__
-    /* A wide row reads from more places than the CPU follows by itself. */
+    /* A wide row reads from more buffers than the CPU's own prefetcher can track. */
     __builtin_prefetch(text.start + 256);
     __builtin_prefetch(text.start + 320);
 #endif
@@ -195,7 +195,7 @@ READER(read_binary_view) { return bytes(slice_of_view(array, at)); }
 
 typedef struct { int year, month, day; } Date;
 
-/* Counts from 1 March of the year 0, so that a leap day is the last of its year. */
+/* Converts days from 1970 to a date. Years start on 1 March here, so a leap day comes last. */
 static inline Date date_of(int64_t days) {
     uint32_t quarters = 4 * (uint32_t)(days + 719468) + 3;
     uint32_t century = quarters / 146097, in_century = quarters % 146097 | 3;
@@ -208,7 +208,7 @@ READER(read_date) {
     int64_t days = load_int32_t(DATA, at);
     PyObject *known = recall(&column->memo, days);
     if (known) return reuse(&column->memo, known);
-    if (days < FIRST_DAY || days > LAST_DAY) return unfit();
+    if (days < FIRST_DAY || days > LAST_DAY) return unrepresentable();
     Date date = date_of(days);
     return remember(&column->memo, days, PyDate_FromDate(date.year, date.month, date.day));
 }
@@ -232,15 +232,15 @@ static inline bool to_microseconds(int64_t *count, int64_t per_second) {
 READER(read_time) {
     int64_t micros = load_int64_t(DATA, at);
     if (!to_microseconds(&micros, column->per_second) || micros < 0 || micros >= DAY)
-        return unfit();
+        return unrepresentable();
     return PyTime_FromTime((int)(micros / MILLION / 3600), micros / MILLION / 60 % 60,
                            micros / MILLION % 60, micros % MILLION);
 }
 
 READER(read_timestamp) {
     int64_t count = load_int64_t(DATA, at);
-    if (!to_microseconds(&count, column->per_second)) return unfit();
-    if (count < FIRST_DAY * DAY || count >= (LAST_DAY + 1) * DAY) return unfit();
+    if (!to_microseconds(&count, column->per_second)) return unrepresentable();
+    if (count < FIRST_DAY * DAY || count >= (LAST_DAY + 1) * DAY) return unrepresentable();
     uint64_t since_first = count - FIRST_DAY * DAY;
     uint32_t second = since_first % DAY / MILLION;
     Date date = date_of((int64_t)(since_first / DAY) + FIRST_DAY);
@@ -253,7 +253,7 @@ READER(read_timestamp) {
     return value;
 }
 
-/* Choosing */
+/* Choosing a reader by the Arrow format string */
 
 static const struct { const char *prefix; Reader read; bool may_repeat; } READERS[] = {
     {"b", read_bool},

@@ -1,7 +1,7 @@
-"""A source's rows in order of date, cut where the period changes.
+"""A query's rows sorted by date, and split into one partition for each day, month or year.
 
-One sorted query serves any number of partitions: it scans the table once, sees one state of it,
-and needs one open file.
+One sorted query serves any number of partitions. It scans the table once, sees one snapshot of it,
+and needs only one file open at a time.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ _EPOCH = date(1970, 1, 1)
 
 
 class DatedRows:
+    """Selects the rows of a query by its partition column, and splits them by period."""
+
     def __init__(self, cursor: Cursor, query: NamedQuery, by: Partitioning, flavour: str) -> None:
         self._cursor, self._from, self._grain = cursor, query.subquery(flavour), by.grain
         self.schema = cursor.execute(f"SELECT * FROM {self._from} LIMIT 0").arrow_reader().schema
@@ -35,13 +37,13 @@ class DatedRows:
         self._column = quote(flavour, self._field.name)
 
     def oldest(self) -> str | None:
-        """Return the label of the oldest row, if any row has a date."""
+        """Return the label of the oldest row's partition, or None if no row has a date."""
         self._cursor.execute(f"SELECT min({self._column}) FROM {self._from}")
         [(label, _)] = self._runs(self._cursor.fetchall_arrow().column(0).combine_chunks())
         return None if label == UNDATED else label
 
     def select(self, start: date | None, stop: date | None, undated: bool) -> pa.RecordBatchReader:
-        """Select the rows from `start` to before `stop`, and perhaps those with no date."""
+        """Select the rows from `start` to before `stop`, and with `undated` those with NULL."""
         bounds = {sign: self._bound(day) for sign, day in [(">=", start), ("<", stop)] if day}
         test = " AND ".join(f"{self._column} {sign} ?" for sign in bounds) or "true"
         if undated and bounds:
@@ -55,6 +57,7 @@ class DatedRows:
         return reader
 
     def partitions(self, batches: Batches) -> Iterator[tuple[str, Batches]]:
+        """Split the batches from `select`, and yield each partition's label and batches."""
         for label, pieces in groupby(self._pieces(batches), itemgetter(0)):
             yield label, (piece for _, piece in pieces)
 
@@ -75,7 +78,7 @@ class DatedRows:
                 previous, start = label, end
 
     def _runs(self, values: pa.Array) -> Iterator[tuple[str, int]]:
-        """Return each run of rows in one period, as its label and its end."""
+        """Return the label and the end position of each run of rows in the same period."""
         if pa.types.is_timestamp(values.type):
             values = values.view(pa.timestamp(values.type.unit))  # in UTC, if it has a zone
         days = values.cast(pa.date32())

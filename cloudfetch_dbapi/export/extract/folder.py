@@ -1,4 +1,4 @@
-"""The output folder. Only here are its files made and removed."""
+"""The output folder of an extract. No other module creates or removes its data files."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _STATE_FOLDER = ".cloudfetch"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other extracts out, and remove the drafts of one that was killed."""
+    """Lock the folder against other extracts, and remove temporary files left by a killed one."""
     state_folder = folder / _STATE_FOLDER
     state_folder.mkdir(parents=True, exist_ok=True)
     with open(state_folder / "lock", "ab") as lock:
@@ -37,7 +37,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _lock(file: BinaryIO) -> None:
-    """The system lets go of the lock when the process ends, however it ends."""
+    """Take an exclusive lock, which the system releases however the process ends."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -49,7 +49,11 @@ def _lock(file: BinaryIO) -> None:
 
 
 class Output:
-    """The files of one source, by label. The state lists a file before it appears."""
+    """The files and the state of one table or query. A file is identified by its label.
+
+    The state lists a file before the file appears, so that after a crash no file of ours can be
+    mistaken for the user's.
+    """
 
     def __init__(self, folder: Path, query: NamedQuery, settings: ExtractSettings) -> None:
         self._settings = settings
@@ -64,7 +68,7 @@ class Output:
         return sorted(self.state.files.keys() - {UNDATED})
 
     def is_intact(self, label: str) -> bool:
-        """Tell whether the file holds the very bytes that were written."""
+        """Tell whether the file exists and still has the size and checksum that were written."""
         path, written = self._path(label, self.state), self.state.files.get(label)
         if not written or path.is_symlink() or not path.is_file():
             return False
@@ -73,6 +77,7 @@ class Output:
     def write(
         self, label: str, schema: pa.Schema, batches: Batches, run: UnfinishedRun | None
     ) -> None:
+        """Write one file atomically, and record it and the progress of `run` in the state."""
         path = self._path(label, self.state)
         self._refuse_foreign_file(label, path)
         path.parent.mkdir(exist_ok=True)
@@ -85,13 +90,17 @@ class Output:
             self.save()
 
     def remove(self, label: str) -> bool:
-        """Remove the file, unless somebody has changed it. Then it is theirs, and is forgotten."""
+        """Remove a file from the state, and from the disk unless someone has modified it.
+
+        Return whether it was removed from the disk.
+        """
         if intact := self.is_intact(label):
             self._path(label, self.state).unlink()
         del self.state.files[label]
         return intact
 
     def save(self) -> None:
+        """Write the state file."""
         self.state.save(self._state_file)
 
     def _path(self, label: str, state: State) -> Path:
@@ -129,7 +138,7 @@ class Output:
 
 
 class _ChecksumWriter:
-    """A file that measures what passes into it."""
+    """A wrapper of a file that hashes the bytes written to it, and counts their rows."""
 
     closed = False
 
@@ -138,10 +147,12 @@ class _ChecksumWriter:
         self.rows, self.hash = 0, xxhash.xxh3_64()
 
     def count(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Add a batch's rows to the count, and return the batch."""
         self.rows += len(batch)
         return batch
 
     def write(self, data: Any) -> None:
+        """Hash the bytes and write them to the file."""
         self.hash.update(data)
         self._file.write(data)
 

@@ -1,4 +1,4 @@
-"""Days, months and years. A period is known by its first day, or by a label such as 2024-03."""
+"""Date arithmetic for partitions. A period is a day, month or year, labelled like 2024-03."""
 
 from __future__ import annotations
 
@@ -10,48 +10,58 @@ from enum import Enum
 
 
 class Grain(Enum):
+    """The length of the period that one partition covers."""
+
     DAY = "day"
     MONTH = "month"
     YEAR = "year"
 
     def first_day(self, day: date) -> date:
+        """Return the first day of the period that contains `day`."""
         if self is Grain.DAY:
             return day
         return date(day.year, day.month if self is Grain.MONTH else 1, 1)
 
     def last_day(self, day: date) -> date:
+        """Return the last day of the period that contains `day`."""
         if self is Grain.DAY:
             return day
         month = day.month if self is Grain.MONTH else 12
         return date(day.year, month, monthrange(day.year, month)[1])
 
     def following(self, day: date) -> date | None:
-        """Return the first day of the next period. None follows 9999-12-31."""
+        """Return the first day of the next period, or None if that is after 9999-12-31."""
         last = self.last_day(day)
         return None if last == date.max else last + timedelta(1)
 
     def label(self, day: date) -> str:
+        """Return the label of the period that contains `day`, such as 2024-03."""
         return day.isoformat()[: {Grain.DAY: 10, Grain.MONTH: 7, Grain.YEAR: 4}[self]]
 
 
 def first_day(label: str) -> date:
+    """Return the first day of a period that is written as 2024, 2024-03 or 2024-03-15."""
     if not re.fullmatch(r"\d{4}(-\d\d){0,2}", label, re.ASCII):
         raise ValueError(f"expected a date such as 2024-03-15, 2024-03 or 2024, not {label!r}")
     return date.fromisoformat((label + "-01-01")[:10])
 
 
 def last_day(label: str) -> date:
+    """Return the last day of a period that is written as 2024, 2024-03 or 2024-03-15."""
     day = first_day(label)
     return [Grain.YEAR, Grain.MONTH, Grain.DAY][label.count("-")].last_day(day)
 
 
 @dataclass(frozen=True)
 class Retention:
+    """How far back an extract keeps its partitions."""
+
     days: int = 0
     months: int = 0
 
     @classmethod
     def parse(cls, text: str) -> Retention:
+        """Read a length of time such as 90days, 18months or 7years."""
         match = re.fullmatch(r"([1-9]\d{0,5}) ?(d|days?|mo|months?|y|years?)", text.lower())
         if not match:
             raise ValueError(f"expected a time such as 90days, 18months or 7years, not {text!r}")
@@ -59,6 +69,7 @@ class Retention:
         return cls(days=count) if unit == "d" else cls(months=count * (12 if unit == "y" else 1))
 
     def oldest_day(self, today: date) -> date:
+        """Return the oldest day that is still kept."""
         year, month = divmod(today.year * 12 + today.month - 1 - self.months, 12)
         if year < 1:
             return date.min

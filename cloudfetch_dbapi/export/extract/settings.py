@@ -1,4 +1,4 @@
-"""What an extract is asked to do."""
+"""The inputs of an extract: its queries, and how their files are written."""
 
 from __future__ import annotations
 
@@ -17,17 +17,20 @@ _UNSAFE_IN_A_NAME = re.compile(r'^\.|[. ]$|[\x00-\x1f\x7f-\x9f/\\:*?"<>|%]')
 
 @dataclass(frozen=True)
 class NamedQuery:
+    """One query to extract, and the name that its files get."""
+
     name: str
     sql: str
 
     @classmethod
     def of_table(cls, table: str, flavour: str) -> NamedQuery:
+        """Return the query for all the rows of a table."""
         parts = parse_name(table)
         return cls(".".join(parts), f"SELECT * FROM {quote(flavour, *parts)}")
 
     @property
     def file_name(self) -> str:
-        """The name as one visible step of a path, with any other character percent-encoded."""
+        """The name as a safe file name: not hidden, and with unsafe characters percent-encoded."""
         return _UNSAFE_IN_A_NAME.sub(_encoded, self.name)
 
     def subquery(self, flavour: str) -> str:
@@ -59,6 +62,8 @@ def _encoded(match: re.Match[str]) -> str:
 
 @dataclass(frozen=True)
 class Partitioning:
+    """How rows are split into files by date, and which of the files a run refreshes."""
+
     column: str
     grain: Grain
     since: date | None = None
@@ -73,8 +78,10 @@ class Partitioning:
 
 @dataclass(frozen=True)
 class ExtractSettings:
+    """The settings that apply to every query of an extract."""
+
     flavour: str
-    origin: str  # tells one database from another, and holds no secret
+    origin: str  # identifies the database, without any secret
     format: str
     spreadsheet: bool
     partitioning: Partitioning | None
@@ -83,6 +90,7 @@ class ExtractSettings:
 
     @property
     def write(self) -> formats.Format:
+        """The function that writes one file in the chosen format."""
         if self.format == "csv":
             return partial(formats.write_csv, spreadsheet=self.spreadsheet)
         return formats.write_parquet

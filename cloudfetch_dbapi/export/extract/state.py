@@ -1,4 +1,4 @@
-"""The state file of one table or query. docs/extract.md fixes its format."""
+"""The state file of one table or query. It is a stored format: see docs/extract.md."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from ..atomic_file import atomic_file
 from .periods import first_day
 
 VERSION = 1
-WHOLE, UNDATED = "all", "null"  # the labels that are not periods
+WHOLE, UNDATED = "all", "null"  # the labels of an unpartitioned file, and of rows with no date
 
 
 @dataclass(frozen=True)
 class WrittenFile:
+    """What an extract wrote to one file, by which it can tell if the file was modified."""
+
     rows: int
     bytes: int
     checksum: str
@@ -24,13 +26,17 @@ class WrittenFile:
 
 @dataclass(frozen=True)
 class UnfinishedRun:
-    request: str
+    """The progress of a run that has not ended, from which a later run can resume."""
+
+    request: str  # a hash of what was asked for
     began: str
     last: str  # the label that was written last, or was about to be
 
 
 @dataclass
 class State:
+    """The files that an extract has written for one table or query, and their layout."""
+
     layout: dict[str, str]
     columns: list[list[str]] = field(default_factory=list)
     files: dict[str, WrittenFile] = field(default_factory=dict)
@@ -38,6 +44,7 @@ class State:
 
     @classmethod
     def load(cls, path: Path) -> State:
+        """Read a state file, or raise `InterfaceError` if it is damaged or too new."""
         try:
             document = json.loads(path.read_text(encoding="utf-8-sig"))
             if (version := document["version"]) != VERSION:
@@ -65,13 +72,14 @@ class State:
         return cls(dict(document["layout"]), document["columns"], files, unfinished)
 
     def save(self, path: Path) -> None:
+        """Write the state file atomically."""
         text = json.dumps({"version": VERSION, **vars(self)}, default=vars)
         with atomic_file(path, path.parent) as file:
             file.write(text.encode() + b"\n")
 
 
 def _checked(label: str) -> str:
-    """A label becomes a file's name, so it can be nothing but a label."""
+    """Return a label if it is valid. It becomes a file's name, so it must not be a path."""
     if label not in (WHOLE, UNDATED):
         first_day(label)
     return label
