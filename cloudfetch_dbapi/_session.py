@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import logging
+import re
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from ._commits import CommitDoubt
 from ._databricks_config import apply_databricks_config
-from ._util.cancel import CancelToken, is_interruption, restoring_interruptions
+from ._util.cancel import CancelToken, cancelled_error, is_interruption, restoring_interruptions
+from ._util.log import error_summary, login_logger, statement_logger
 from ._util.workers import Workers
 from .backends import open_backend
-from .contract.backend import Statement
-from .errors import CANCELLED, Error, InterfaceError, OperationalError
+from .contract.backend import Backend, Statement
+from .errors import CANCELLED, Error, InterfaceError
 from .fetch.result import ResultSet
 from .net.http import HttpClient
 from .options import Options
@@ -20,12 +24,12 @@ from .options import Options
 _CANCEL_WAIT = 1.0  # seconds for which a cancel may hold up the exception that caused it
 
 
-class Session:
+class ClientSession:
     def __init__(self, options: Options) -> None:
         self.lock = threading.Lock()  # one statement at a time
         self.executions: set[Execution] = set()
         self.doubt = CommitDoubt()
-        self._jobs: set[CancelToken] = set()
+        self._cancel = CancelToken()  # the parent of those that `cancellable` gives
         options = apply_databricks_config(options)
         with ExitStack() as resources:
             if options.host is None:
@@ -35,19 +39,20 @@ class Session:
             self.options = options
             self.http = HttpClient(options)
             resources.callback(self.http.close)
-            self.backend = open_backend(options, self.http)
+            self.backend = _open_logged(options, self.http)
             resources.callback(self.backend.close)
             self._resources = resources.pop_all()
 
     @contextmanager
     def cancellable(self) -> Iterator[CancelToken]:
         """Let a cancel or a close reach a job of several statements and uploads, at any point."""
-        self._jobs.add(cancel := CancelToken())
-        try:
-            with restoring_interruptions():
-                yield cancel
-        finally:
-            self._jobs.discard(cancel)
+        with self._cancel.child() as cancel, restoring_interruptions():
+            yield cancel
+
+    def run(self, statement: Statement, kind: str) -> None:
+        """Run a statement as a cursor would, so that it can be cancelled, and release it."""
+        with closing(Execution(self, statement)) as execution:
+            execution.run(kind)
 
     def commit(self) -> None:
         """Commit. The caller holds `lock`."""
@@ -59,12 +64,17 @@ class Session:
         with self.doubt.ending(commits=False), restoring_interruptions():
             self.backend.rollback()
 
-    def stop_jobs(self) -> None:
-        for cancel in list(self._jobs):
-            cancel.set()
+    def cancel(self) -> None:
+        """Cancel everything that is running, and every result that is open."""
+        self._cancel_blocks()
+        executions = list(self.executions)
+        for execution in executions:  # all of them first, because telling the server can fail
+            execution.cancel_fetches()
+        for execution in executions:
+            execution.statement.cancel()
 
     def release_results(self) -> None:
-        self.stop_jobs()
+        self._cancel_blocks()
         for execution in list(self.executions):
             execution.close(InterfaceError("the connection is closed"))
 
@@ -72,16 +82,21 @@ class Session:
         with self._resources:
             self.release_results()
 
+    def _cancel_blocks(self) -> None:
+        """Set the tokens that `cancellable` has given so far. Later ones start unset."""
+        cancel, self._cancel = self._cancel, CancelToken()
+        cancel.set()
+
 
 class Execution:
     """One statement, from `execute` until its result is released."""
 
-    def __init__(self, session: Session, statement: Statement) -> None:
+    def __init__(self, session: ClientSession, statement: Statement) -> None:
         self.statement = statement
         self.result: ResultSet | None = None
         self._session = session
         self._resources = ExitStack()
-        self._stop_reason: Exception | None = None
+        self._cancel = CancelToken()
         self._changed: int | None = None
         session.executions.add(self)
 
@@ -97,28 +112,30 @@ class Execution:
         # Databricks answers a write with one row, which starts with the number of rows changed.
         return getattr(self.statement, "counts_changes", False)
 
-    def run(self, sql: str = "") -> None:
-        """Run the statement. `sql` is its text, if the user wrote it."""
-        session = self._session
+    def run(self, kind: str, sql: str = "") -> None:
+        """Run the statement. `kind` is for the log, and `sql` is its text if the user wrote it."""
+        session, began = self._session, time.monotonic()
         try:
             with session.lock, session.doubt.running(sql), restoring_interruptions():
                 self.statement.run()
         except BaseException as error:
             if is_interruption(error):
                 self._cancel_briefly()
+            self._log(kind, began, error)
             raise
         if self.statement.schema:
             self.result = result = ResultSet(self.statement, session.options, session.http)
             self._resources.callback(result.close)
             if session.options.progress and result.stats.delivery != "inline":
                 self._show_progress(result)
-            if self._stop_reason:
-                result.stop(self._stop_reason)
+            if reason := self._cancel.reason:
+                result.stop(reason)
             result.start()
             if self._counts_changes:
                 with suppress(Error):  # the write has succeeded, and must not seem to have failed
                     self._changed = result.rows(1)[0][0]
                     result.seek(0)
+        self._log(kind, began, None)
 
     def cancel(self) -> None:
         self.cancel_fetches()
@@ -126,7 +143,7 @@ class Execution:
 
     def cancel_fetches(self) -> None:
         """Make every fetch raise, now or later, without telling the server."""
-        self._stop(OperationalError("the statement was cancelled", sqlstate=CANCELLED))
+        self._stop(cancelled_error())
 
     def close(self, reason: Exception | None = None) -> None:
         self._session.executions.discard(self)
@@ -142,9 +159,25 @@ class Execution:
         worker.close(wait=_CANCEL_WAIT)
 
     def _stop(self, reason: Exception) -> None:
-        self._stop_reason = reason
+        self._cancel.set(reason)
         if self.result:
             self.result.stop(reason)
+
+    def _log(self, kind: str, began: float, error: BaseException | None) -> None:
+        if not statement_logger.isEnabledFor(logging.INFO):
+            return
+        # A kept Flight result's id is no mere name: it holds the tickets and links.
+        name = re.fullmatch(r"[\w-]{1,64}", str(self.statement.id or ""))
+        if error is None:
+            rows = self.row_count
+            state = "succeeded" if rows is not None or not self.result else "is readable"
+            detail = "rows not counted" if rows is None else f"{rows} rows"
+        else:
+            was_cancelled = is_interruption(error) or getattr(error, "sqlstate", "") == CANCELLED
+            state, detail = "cancelled" if was_cancelled else "failed", error_summary(error)
+        seconds = time.monotonic() - began
+        message = "statement %s (%s) %s after %.3f s: %s"
+        statement_logger.info(message, name[0] if name else "-", kind, state, seconds, detail)
 
     def _show_progress(self, result: ResultSet) -> None:
         from ._util.progress import ProgressBar
@@ -152,3 +185,15 @@ class Execution:
         bar = ProgressBar(self.statement, result.stats)
         result.on_progress = bar.update
         self._resources.callback(bar.close)
+
+
+def _open_logged(options: Options, http: HttpClient) -> Backend:
+    began = time.monotonic()
+    try:
+        backend = open_backend(options, http)
+    except Error as error:
+        seconds, cause = time.monotonic() - began, error_summary(error)
+        login_logger.info("connecting to %s failed after %.3f s: %s", options.host, seconds, cause)
+        raise
+    login_logger.info("connected to %s in %.3f s", options.host, time.monotonic() - began)
+    return backend

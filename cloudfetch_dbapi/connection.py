@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any, Literal
 
 from . import errors
-from ._session import Session
+from ._session import ClientSession
 from ._util.lifetime import Cleanup, in_background, in_collector
 from .contract.backend import HasMetadata, Metadata
 from .cursor import Cursor
@@ -36,7 +36,7 @@ class Connection:
     NotSupportedError = errors.NotSupportedError
 
     def __init__(self, options: Options) -> None:
-        self._session = Session(options)
+        self._session = ClientSession(options)
         self._cleanup = Cleanup(self, self._session.close)
         self._autocommit = options.autocommit
 
@@ -106,18 +106,13 @@ class Connection:
         session = self._open_session()
         if session_id is not None and session_id != self.session_id:
             session.backend.cancel_session(session_id)
-            return
-        session.stop_jobs()
-        executions = list(session.executions)
-        for execution in executions:  # all of them first, because telling the server can fail
-            execution.cancel_fetches()
-        for execution in executions:
-            execution.statement.cancel()
+        else:
+            session.cancel()
 
     def attach(self, statement_id: str) -> Cursor:
         """Return a new cursor on a kept result."""
         cursor = self.cursor()
-        cursor._run(lambda backend: backend.attach(statement_id))
+        cursor._run(lambda backend: backend.attach(statement_id), "attach")
         return cursor
 
     def load(
@@ -140,7 +135,7 @@ class Connection:
             raise errors.NotSupportedError("this server has no metadata calls; ask it in SQL")
         return backend.metadata()
 
-    def _open_session(self) -> Session:
+    def _open_session(self) -> ClientSession:
         if self._cleanup.inherited:
             raise errors.InterfaceError(
                 "this connection belongs to the parent process; open a new one after a fork, and "
@@ -151,7 +146,7 @@ class Connection:
         return self._session
 
 
-def _roll_back_soon(session: Session) -> None:
+def _roll_back_soon(session: ClientSession) -> None:
     """Roll back on another thread. With the lock taken here, the next statement waits for that."""
     is_locked = session.lock.acquire(blocking=False)
 

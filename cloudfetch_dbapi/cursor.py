@@ -41,7 +41,7 @@ class Cursor:
         self._release: Callable[[], None] | None = None
         self._result: ResultSet | None = None
         self._streams = ArrowStreams()
-        self._job: CancelToken | None = None  # of the latest `executemany`
+        self._cancel = CancelToken()  # of the latest `executemany`
         self._rowcount = -1
         self._closed = False
 
@@ -113,7 +113,7 @@ class Cursor:
         self._reset()
         session, counts = self._connection._open_session(), []
         with session.cancellable() as cancel:
-            self._job = cancel
+            self._cancel = cancel
             try:
                 for batch in in_batches(seq_of_parameters):
                     counts.append(self._run_batch(operation, batch, cancel))
@@ -191,8 +191,7 @@ class Cursor:
     def cancel(self) -> None:
         """Stop the statement. An `execute` or a fetch, now or later, raises `OperationalError`."""
         self._check_open()
-        if self._job:
-            self._job.set()
+        self._cancel.set()
         if execution := self._execution:
             execution.cancel()
 
@@ -221,14 +220,17 @@ class Cursor:
 
     def _run_query(self, sql: str, parameter_sets: list[Parameters], keep: bool = False) -> None:
         query = Query(sql, parameter_sets, self._connection.autocommit, keep)
-        self._run(lambda backend: backend.statement(query), sql)
+        kind = "execute" if len(parameter_sets) == 1 else "executemany"
+        self._run(lambda backend: backend.statement(query), kind, sql)
 
-    def _run(self, make_statement: Callable[[Backend], Statement], sql: str = "") -> None:
+    def _run(
+        self, make_statement: Callable[[Backend], Statement], kind: str, sql: str = ""
+    ) -> None:
         self._reset()
         session = self._connection._open_session()
         self._execution = execution = Execution(session, make_statement(session.backend))
         self._release = Cleanup(self, execution.close)
-        execution.run(sql)
+        execution.run(kind, sql)
         self._result = execution.result
 
     def _reset(self) -> None:

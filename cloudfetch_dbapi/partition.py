@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from . import _pickles
 from .contract.backend import Share
-from .contract.parts import LinkPart
-from .contract.single import SinglePart
+from .contract.parts import LinkPart, SinglePart
 from .convert import frames
 from .errors import InterfaceError
 from .fetch.result import ResultSet
-from .net.http import HttpClient, origin_of
+from .net.http import HttpClient
+from .net.routes import origin_of
 from .options import Options, is_loopback
 
 if TYPE_CHECKING:

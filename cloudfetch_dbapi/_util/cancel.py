@@ -42,17 +42,17 @@ class CancelToken:
     def __init__(self, timeout: float | None = None) -> None:
         self._timeout = timeout
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
-        self._reason: Exception | None = None
-        self._lock = threading.RLock()  # reentrant, as a signal handler may cancel
+        self._reasons: list[Exception] = []  # the first counts; appending needs no lock
+        self._lock = threading.RLock()  # for the sockets; a signal handler may reenter it
         self._callbacks: dict[object, Callable[[], object]] = {}
         self._sockets: set[socket.socket] = set()
 
     @property
     def reason(self) -> Exception | None:
         """The exception that `check` raises, or None while the token is not set."""
-        if self._reason is None and self._timeout is not None and not self.remaining():
+        if not self._reasons and self._timeout is not None and not self.remaining():
             self.set(cancelled_error(self._timeout))
-        return self._reason
+        return self._reasons[0] if self._reasons else None
 
     @property
     def is_set(self) -> bool:
@@ -64,16 +64,12 @@ class CancelToken:
 
         Return whether a socket was being watched, and so a thread may still be reading from it.
         """
-        with self._lock:
-            self._reason = self._reason or reason or cancelled_error()
-            sockets = list(self._sockets)
-            for sock in sockets:
-                with suppress(OSError):
-                    # The plain method: a TLS socket's own would unwrap it under its reader.
-                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
+        if not self._reasons:
+            self._reasons.append(reason or cancelled_error())
+        was_watching = bool(self._sockets) and self._shut_sockets()
         for key in list(self._callbacks):
             self._run_callback(key)
-        return bool(sockets)
+        return was_watching
 
     def check(self) -> None:
         """Raise the reason, if the token is set."""
@@ -125,7 +121,7 @@ class CancelToken:
         child = CancelToken(timeout)
         if self._deadline < child._deadline:
             child._timeout, child._deadline = self._timeout, self._deadline
-        with self.calling(lambda: child.set(self._reason)):
+        with self.calling(lambda: child.set(self.reason)):
             yield child
 
     @contextmanager
@@ -141,6 +137,24 @@ class CancelToken:
             with self._lock:
                 self._sockets.discard(sock)
         self.check()
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Raise the reason in place of a server's bare report that the statement was cancelled."""
+        try:
+            yield
+        except OperationalError as error:
+            if error.sqlstate == CANCELLED:
+                self.check()
+            raise
+
+    def _shut_sockets(self) -> bool:
+        with self._lock:  # so that none has gone back to its pool, and to another request
+            for sock in list(self._sockets):
+                with suppress(OSError):
+                    # The plain method: a TLS socket's own would unwrap it under its reader.
+                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
+            return bool(self._sockets)
 
     def _run_callback(self, key: object) -> None:
         if callback := self._callbacks.pop(key, None):  # one step, so only one thread gets it

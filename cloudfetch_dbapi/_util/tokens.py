@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from ..errors import NOT_AUTHORIZED, OperationalError
+from .log import login_logger
 
 # A function may be slow, as when it runs a cloud's command line, so not every request calls it.
 _REUSE_SECONDS = 60.0
@@ -32,8 +33,10 @@ class TokenCache:
         with self._lock:
             # The wall clock, as the monotonic one stands still while a laptop sleeps.
             if self._token is None or abs(time.time() - self._fetched_at) >= _REUSE_SECONDS:
+                began = time.monotonic()
                 self._token = call_for_token(self._function)
                 self._fetched_at = time.time()
+                login_logger.info("the token function took %.3f s", time.monotonic() - began)
             return self._token
 
     def discard(self, token: str | None) -> None:

@@ -6,10 +6,12 @@ Every method raises only the PEP 249 exceptions. See docs/backends.md.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
+from .._util.cancel import CancelToken
 from ..chunks.manifest import StoredChunk
 from ..net.http import HttpClient
 from ..options import Options
@@ -110,3 +112,17 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """End the session, which rolls its transaction back. This never raises."""
+
+
+class StatementRunner(Protocol):
+    """What a load needs from a connection: its backend, and a way to run statements on it."""
+
+    options: Options
+    http: HttpClient
+    backend: Backend
+
+    def run(self, statement: Statement, kind: str) -> None:
+        """Run a statement so that it can be cancelled, and release it. `kind` is for the log."""
+
+    def cancellable(self) -> AbstractContextManager[CancelToken]:
+        """Give a block of several steps a token, which is set by a cancel or a close."""

@@ -11,6 +11,8 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from ..chunks.codec import require_schema
+
 
 @dataclass(frozen=True, repr=False)
 class Link:
@@ -93,3 +95,19 @@ class PartSource(Protocol):
 
     def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Return a batch as read from a part in `schema`, or raise `DamagedChunk`."""
+
+
+@dataclass(frozen=True)
+class SinglePart:
+    schema: pa.Schema
+    part: Part
+
+    @property
+    def row_count(self) -> int | None:
+        return self.part.row_count
+
+    def parts(self, row: int) -> Iterator[Part]:
+        yield self.part
+
+    def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return require_schema(batch, self.schema)

@@ -36,7 +36,6 @@ class Request:
     faults: int = 0
     is_hedged: bool = False  # it is a hedged request, or has had one
     twin: Request | None = None  # the other request of a hedged pair, while both run
-    is_cancelled: bool = False
     began: float = field(default_factory=time.monotonic)
     cancel: CancelToken = field(default_factory=CancelToken)
 
@@ -116,7 +115,6 @@ class ChunkDownload:
         return twin
 
     def cancel(self, request: Request) -> None:
-        request.is_cancelled = True
         # One that is on a socket stays until its thread ends, as it may still write to the buffer.
         if not request.cancel.set():
             self.remove(request)

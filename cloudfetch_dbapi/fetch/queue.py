@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from .._util.cancel import SIGNAL_TICK
+from .._util.cancel import SIGNAL_TICK, CancelToken
 from .._util.lifetime import in_background
 from .._util.workers import Workers
 from ..contract.parts import BatchStream, InlinePart, LinkPart, Part, PartSource, StreamPart
@@ -37,10 +37,10 @@ from ..errors import (
     OperationalError,
 )
 from ..net.http import HttpClient
-from ..net.log import log_failure
 from ..net.pace import DECODERS, Pace
 from ..options import Options
 from . import scheduler
+from .log import log_failure
 from .slots import Job, Shared, Slot, State, make_slot
 
 JOIN_TIMEOUT = 1.0  # seconds for which the threads of a stopped queue are waited for
@@ -100,7 +100,7 @@ class PartQueue:
         self._is_started = False
         self._has_ended = False  # nothing more will be added to `_ready`
         self._error: Exception | None = None  # raised once `_ready` is empty
-        self._stop_reason: Exception | None = None
+        self._cancel = CancelToken()
         self._wake_reader: SimpleQueue[None] = SimpleQueue()
         self._wake_dispatcher: SimpleQueue[None] = SimpleQueue()
         self._dispatcher: threading.Thread | None = None
@@ -124,7 +124,7 @@ class PartQueue:
 
     @property
     def is_stopped(self) -> bool:
-        return self._stop_reason is not None
+        return self._cancel.is_set
 
     def list_first_part(self) -> None:
         """List the part that is at hand after `execute`, so that a small result needs no thread."""
@@ -137,7 +137,7 @@ class PartQueue:
 
     def start(self) -> None:
         """Begin to fetch ahead. `take` does so too."""
-        if not (self._is_started or self._has_ended or self._stop_reason):
+        if not (self._is_started or self._has_ended or self.is_stopped):
             # Starting a `threading.Thread` is many steps, so a bare thread does that.
             if not in_background(self._launch):
                 raise InterfaceError("cannot start a thread to fetch the result")
@@ -163,13 +163,13 @@ class PartQueue:
 
     def abandon(self) -> None:
         """Have the dispatcher stop the queue, for a reader that will use another."""
-        self._stop_reason = self._stop_reason or InterfaceError("the download queue was replaced")
+        self._cancel.set(InterfaceError("the download queue was replaced"))
         self._ready = deque()
         _wake(self._wake_dispatcher)
 
     def stop(self, reason: Exception) -> None:
         """End all work at once. From now on `take` raises `reason`."""
-        self._stop_reason = self._stop_reason or reason
+        self._cancel.set(reason)
         _wake(self._wake_dispatcher)
         self._stop_slots()
         self._ready = deque()
@@ -205,8 +205,7 @@ class PartQueue:
 
     def _front(self) -> Delivery | None:
         ready = self._ready
-        if self._stop_reason:
-            raise self._stop_reason
+        self._cancel.check()
         if ready:
             return ready[0]
         if self._error:
@@ -234,7 +233,7 @@ class PartQueue:
         pools.close(JOIN_TIMEOUT)
 
     def _reschedule_until_ended(self) -> None:
-        while not (self._has_ended or self._stop_reason):
+        while not (self._has_ended or self.is_stopped):
             with self._lock:
                 self._wake_at = wake_at = self._reschedule()
             timeout = None if wake_at == math.inf else max(0, wake_at - time.monotonic())
@@ -284,14 +283,14 @@ class PartQueue:
             if (part := next(self._parts, None)) is not None:
                 slot = make_slot(self._listed, self._guarded(part), self._shared)
         except caught as error:
-            if not self._stop_reason:
+            if not self.is_stopped:
                 log_failure("listing the parts", error)
             part, self._listing_error = None, error
         with self._lock:
             self._is_listing = False
             if slot is None:
                 self._has_listed_all = True
-            elif not (self._has_ended or self._stop_reason):
+            elif not (self._has_ended or self.is_stopped):
                 self._listed += 1
                 self._shared.produced += sum([output.size for output in slot.outputs])
                 self._slots.append(slot)
@@ -309,9 +308,9 @@ class PartQueue:
 
     def _reschedule(self) -> float:
         """Deliver what is ready, and start what can start. Return when to do so again."""
-        if not (self._has_ended or self._stop_reason):
+        if not (self._has_ended or self.is_stopped):
             self._deliver()
-        if self._has_ended or self._stop_reason or self._pools is None:
+        if self._has_ended or self.is_stopped or self._pools is None:
             return math.inf
         shared, options, ready = self._shared, self._feed.options, len(self._ready)
         self._active = [slot for slot in self._active if slot.state is not State.DONE]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from .._util.cancel import CancelToken
 from ..arrow.bounds import check_ranges
 from ..contract.parts import PartSource
 from ..convert.rows import RowBuilder
@@ -215,7 +216,7 @@ class BatchReader:
         self._furthest = 0  # the result has at least this many rows
         self._look_back = max(feed.options.memory_limit, _SMALLEST_LOOK_BACK)
         self._is_looking_back = False  # batches are held that the fetch itself does not need
-        self._stop_reason: Exception | None = None
+        self._cancel = CancelToken()
         self._passed = (0, 0)  # a position, and the bytes taken from the queue while it stood
         self._queue.list_first_part()
 
@@ -231,8 +232,7 @@ class BatchReader:
         they might not be had again, and only up to the memory limit.
         """
         while True:
-            if self._stop_reason:
-                raise self._stop_reason
+            self._cancel.check()
             if (batch := self._find(row, most)) is not None:
                 return batch
             if self.total is not None and row >= self.total:
@@ -261,7 +261,7 @@ class BatchReader:
 
     def stop(self, reason: Exception) -> None:
         """End all work, from any thread. From now on `read` raises `reason`."""
-        self._stop_reason = reason
+        self._cancel.set(reason)
         self._queue.stop(reason)
 
     def close(self) -> None:
@@ -342,8 +342,8 @@ class BatchReader:
             self._held = []
             self._resume_at = row
         self._queue = PartQueue(self._feed, row)
-        if self._stop_reason:
-            self._queue.stop(self._stop_reason)
+        if reason := self._cancel.reason:
+            self._queue.stop(reason)
 
     def _note_end(self) -> None:
         end = self._queue.end_row

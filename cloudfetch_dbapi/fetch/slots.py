@@ -17,6 +17,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from .._util.log import fetch_logger
 from ..chunks import codec
 from ..chunks.codec import DamagedChunk
 from ..contract.parts import (
@@ -32,9 +33,9 @@ from ..contract.stats import Stats
 from ..errors import IO_FAILED, LIMIT_EXCEEDED, OperationalError
 from ..net.http import HttpClient
 from ..net.links import LinkKeeper
-from ..net.log import cause_of, log_failure, logger
 from ..net.pace import Pace
 from .download import ChunkDownload, RangeIgnored, Request
+from .log import cause_of, log_failure
 from .validate import validate
 
 Job = Callable[[], None]
@@ -242,7 +243,7 @@ class LinkSlot(Slot):
         self._shared.pace.record_hedge(hedge.length)
         self._shared.stats.races += 1
         message = "%s: hedging a request that has %d of its %d bytes after %.3f s"
-        logger.info(message, self, slow.received, slow.length, hedge.began - slow.began)
+        fetch_logger.info(message, self, slow.received, slow.length, hedge.began - slow.began)
         return self._request_job(self._download, hedge)
 
     def begin_decode(self) -> Job:
@@ -254,7 +255,7 @@ class LinkSlot(Slot):
         try:
             self._links.current()
         except Exception as error:  # the download asks again, and reports a failure that lasts
-            logger.info("%s: looking up its link failed: %s", self, cause_of(error))
+            fetch_logger.info("%s: looking up its link failed: %s", self, cause_of(error))
 
     def _start_attempt(self) -> None:
         shared, size = self._shared, self._part.stored_size or None
@@ -274,7 +275,7 @@ class LinkSlot(Slot):
         if isinstance(error, DamagedChunk) and self._attempts < self._shared.http.policy.attempts:
             message = "%s: downloading it again after attempt %d, at %.3f s: %s"
             seconds = time.monotonic() - self._began
-            logger.info(message, self, self._attempts, seconds, cause_of(error))
+            fetch_logger.info(message, self, self._attempts, seconds, cause_of(error))
             self._shared.stats.retries += 1
             self._start_attempt()
         else:
@@ -315,13 +316,13 @@ class LinkSlot(Slot):
 
     def _request_failed(self, download: ChunkDownload, request: Request, error: Exception) -> None:
         twin = download.remove(request)
-        if request.is_cancelled:
+        if request.cancel.is_set:
             return
         if isinstance(error, RangeIgnored):
             self._shared.uses_ranges = False
         if twin:
             message = "%s: one request of a hedged pair failed, and the other goes on: %s"
-            logger.info(message, self, cause_of(error))
+            fetch_logger.info(message, self, cause_of(error))
         else:
             self._attempt_failed(error)
 
@@ -344,7 +345,9 @@ class LinkSlot(Slot):
             shared.pace.record_decode(size, seconds)
             shared.stats.chunks += 1
             message = "%s: %d rows in %d bytes, ready after %.3f s, of which decoding took %.3f s"
-            logger.debug(message, self, outcome.rows, size, time.monotonic() - self._began, seconds)
+            fetch_logger.debug(
+                message, self, outcome.rows, size, time.monotonic() - self._began, seconds
+            )
             self._download = None
             self._emit(outcome)
             self._move_to(State.DONE)
@@ -387,7 +390,7 @@ class StreamSlot(Slot):
 
     def close(self) -> None:
         if error := self._close_stream():
-            logger.info("%s: closing its stream failed: %s", self, cause_of(error))
+            fetch_logger.info("%s: closing its stream failed: %s", self, cause_of(error))
 
     def _run_read(self) -> None:
         try:
@@ -434,7 +437,7 @@ class StreamSlot(Slot):
                 return
             self._shared.stats.chunks += 1
             seconds = time.monotonic() - self._began
-            logger.debug("%s: %d rows from its stream in %.3f s", self, self._rows, seconds)
+            fetch_logger.debug("%s: %d rows from its stream in %.3f s", self, self._rows, seconds)
             self._move_to(State.DONE)
 
     def _close_stream(self) -> Exception | None:

@@ -5,9 +5,8 @@ The tests for a backend are in `cloudfetch_dbapi.kit.conformance`, which needs p
 
 from ..arrow.sql_types import with_sql_types
 from ..backends.base import BaseBackend, BaseStatement
-from ..contract.parts import InlinePart, Link, LinkPart, StreamPart
+from ..contract.parts import InlinePart, Link, LinkPart, SinglePart, StreamPart
 from ..contract.query import Query
-from ..contract.single import SinglePart
 from ..options import Options
 
 __all__ = [

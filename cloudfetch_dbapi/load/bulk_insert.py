@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._session import Session
 from .._util.cancel import CancelToken
 from ..arrow.from_python import exact_table
+from ..contract.backend import StatementRunner
 from ..contract.query import LoadTarget, Parameters
 from ..errors import ProgrammingError
 from . import tables
@@ -48,7 +48,11 @@ class _Insert:
 
 
 def insert_many(
-    session: Session, sql: str, rows: Sequence[Parameters], autocommit: bool, cancel: CancelToken
+    session: StatementRunner,
+    sql: str,
+    rows: Sequence[Parameters],
+    autocommit: bool,
+    cancel: CancelToken,
 ) -> int | None:
     """Return the number of rows written, or None if they must be sent as parameters."""
     insert = _parse(sql, session.options.flavour)
@@ -96,7 +100,7 @@ def _by_column(markers: list[str], rows: Sequence[Any]) -> list[Sequence[Any]] |
 
 
 def _target_names(
-    session: Session, insert: _Insert, values: pa.Schema, autocommit: bool
+    session: StatementRunner, insert: _Insert, values: pa.Schema, autocommit: bool
 ) -> list[str] | None:
     try:
         columns = {f.name.lower(): f for f in tables.columns_of(session, insert.table, autocommit)}

@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._session import Session
 from .._util.cancel import CancelToken
+from ..contract.backend import StatementRunner
 from ..contract.query import LoadTarget
 from ..errors import Error, NotSupportedError
 from .sources import Source
@@ -43,7 +43,7 @@ _SPARK_NAMES = {
 
 
 def insert(
-    session: Session,
+    session: StatementRunner,
     target: LoadTarget,
     source: Source,
     cancel: CancelToken,
@@ -67,7 +67,7 @@ def insert(
 
 @dataclass(frozen=True)
 class _Writer:
-    session: Session
+    session: StatementRunner
     autocommit: bool
     source: Source
     cancel: CancelToken

@@ -9,10 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._session import Session
 from .._util.cancel import CancelToken
 from ..chunks.manifest import StoredChunk
-from ..contract.backend import Staging
+from ..contract.backend import Staging, StatementRunner
 from ..contract.query import LOAD_MODES, LoadTarget
 from ..contract.stats import Stats
 from ..errors import DataError, ProgrammingError
@@ -26,7 +25,7 @@ Report = Callable[[int, int], None]  # is told the rows and bytes sent so far
 
 
 def load(
-    session: Session,
+    session: StatementRunner,
     table: str | Sequence[str],
     data: object,
     mode: str,
@@ -53,7 +52,7 @@ def load(
 
 
 def through_store(
-    session: Session,
+    session: StatementRunner,
     staging: Staging,
     target: LoadTarget,
     source: Source,
@@ -67,7 +66,7 @@ def through_store(
 
 
 def _upload_fitted(
-    session: Session,
+    session: StatementRunner,
     staging: Staging,
     target: LoadTarget,
     fitted: FittedSource,
@@ -112,13 +111,13 @@ def _read_whole(
 
 
 def _take_in(
-    session: Session,
+    session: StatementRunner,
     staging: Staging,
     target: LoadTarget,
     schema: pa.Schema,
     chunks: Sequence[StoredChunk],
 ) -> int:
-    tables.run(session, staging.statement(target, schema, chunks))
+    session.run(staging.statement(target, schema, chunks), "load")
     return sum(chunk.row_count for chunk in chunks)
 
 
@@ -132,7 +131,7 @@ def _discarded_on_error(staging: Staging) -> Iterator[None]:
 
 
 @contextmanager
-def _progress(session: Session, source: Source) -> Iterator[Report]:
+def _progress(session: StatementRunner, source: Source) -> Iterator[Report]:
     if not session.options.progress:
         yield lambda rows, size: None
         return

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import closing
 
 import pyarrow as pa
 
-from .._session import Execution, Session
-from ..contract.backend import Statement
+from ..contract.backend import Statement, StatementRunner
 from ..contract.query import Parameters, Query
 from ..errors import ProgrammingError
 
@@ -41,7 +39,7 @@ def quote(flavour: str, *parts: str) -> str:
     return ".".join(mark + part.replace(mark, mark * 2) + mark for part in parts)
 
 
-def columns_of(session: Session, table: Sequence[str], autocommit: bool) -> pa.Schema:
+def columns_of(session: StatementRunner, table: Sequence[str], autocommit: bool) -> pa.Schema:
     sql = f"SELECT * FROM {quote(session.options.flavour, *table)} LIMIT 0"
     return run_sql(session, sql, (), autocommit).schema
 
@@ -52,12 +50,9 @@ def find_column(columns: pa.Schema | None, name: str) -> pa.Field | None:
     return next((field for field in found if field.name == name), found[0] if found else None)
 
 
-def run_sql(session: Session, sql: str, parameters: Parameters, autocommit: bool) -> Statement:
-    return run(session, session.backend.statement(Query(sql, [parameters], autocommit)))
-
-
-def run(session: Session, statement: Statement) -> Statement:
-    """Run a statement as a cursor would, so that it can be cancelled, and release it."""
-    with closing(Execution(session, statement)) as execution:
-        execution.run()
+def run_sql(
+    session: StatementRunner, sql: str, parameters: Parameters, autocommit: bool
+) -> Statement:
+    statement = session.backend.statement(Query(sql, [parameters], autocommit))
+    session.run(statement, "load step")
     return statement

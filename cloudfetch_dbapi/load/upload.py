@@ -11,6 +11,7 @@ from functools import partial
 import pyarrow as pa
 
 from .._util.cancel import CancelToken
+from .._util.log import load_logger
 from .._util.workers import Workers
 from ..arrow.cutting import cut
 from ..chunks import codec
@@ -26,7 +27,6 @@ from .spool import Spool
 
 _LARGEST_CHUNK = 8_000_000  # a chunk is one request, so small ones keep every stream busy
 _COPIES = 3  # of a chunk while it is encoded: its batches, their stream and the LZ4 frame
-_SEND_SIZE = 2**18
 _TICK = 0.1  # seconds between looks at the cancel token and the progress
 
 
@@ -118,7 +118,7 @@ class Upload:
 
     def _send(self, index: int, chunk: StoredChunk, data: memoryview) -> None:
         renew = partial(self._staging.upload_link, index, len(data))
-        links = LinkKeeper(renew(), renew)
+        links = LinkKeeper(renew(), renew, f"chunk {index}", load_logger)
         with self._changed:
             while self._sending >= self._pace.streams:
                 self._cancel.check()
@@ -128,8 +128,11 @@ class Upload:
         with_retries(
             partial(self._put, data), links, self._http.policy, self._cancel, lambda: False
         )
+        seconds = time.monotonic() - began
+        message = "%s: uploaded %d rows, %d bytes, in %.3f s"
+        load_logger.debug(message, links.name, chunk.row_count, len(data), seconds)
         with self._changed:
-            self._pace.record(len(data), time.monotonic() - began, self._sending)
+            self._pace.record(len(data), seconds, self._sending)
             self._sending -= 1
             self._rows += chunk.row_count
             self._bytes += chunk.stored_size
@@ -138,12 +141,10 @@ class Upload:
             self._changed.notify_all()
 
     def _put(self, data: memoryview, link: Link) -> None:
-        # In pieces, because a socket's timeout is for the whole of one write.
-        body = (data[start : start + _SEND_SIZE] for start in range(0, len(data), _SEND_SIZE))
         headers = {**link.headers, "Content-Length": str(len(data))}
         stall = self._http.policy.stall
         with self._http.request(
-            "PUT", link.url, headers, body, peer="store", cancel=self._cancel, timeout=stall
+            "PUT", link.url, headers, data, peer="store", cancel=self._cancel, timeout=stall
         ) as response:
             check_status(response, link)
             response.read(4096)

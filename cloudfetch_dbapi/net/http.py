@@ -25,8 +25,6 @@ from .tls import make_context
 if TYPE_CHECKING:
     import requests
 
-__all__ = ["HttpClient", "Origin", "origin_of"]
-
 USER_AGENT = "cloudfetch"
 
 # Seconds for which an idle socket is kept. A NAT may drop one without telling either end.

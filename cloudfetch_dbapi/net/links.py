@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
 import time
 from collections.abc import Callable
 
+from .._util.log import fetch_logger
 from ..contract.parts import Link
-from .log import logger
 
 RENEWAL_MARGIN = 30.0  # seconds before its expiry at which a link is renewed
 
@@ -16,8 +17,14 @@ RENEWAL_MARGIN = 30.0  # seconds before its expiry at which a link is renewed
 class LinkKeeper:
     """The current link of one chunk. The chunk's requests share it, and so renew it only once."""
 
-    def __init__(self, link: Link | None, renew: Callable[[], Link], name: str = "a chunk") -> None:
-        self.name = name  # for the log
+    def __init__(
+        self,
+        link: Link | None,
+        renew: Callable[[], Link],
+        name: str = "a chunk",
+        logger: logging.Logger = fetch_logger,
+    ) -> None:
+        self.name, self.logger = name, logger  # how and where the chunk's requests are logged
         self._renew = renew
         self._lock = threading.Lock()
         self._link = link
@@ -45,10 +52,12 @@ class LinkKeeper:
         link = self._renew()
         seconds = time.monotonic() - began
         if self._link is None and not self._was_refused:
-            logger.debug("%s: looked up its link in %.3f s", self.name, seconds)
+            self.logger.debug("%s: looked up its link in %.3f s", self.name, seconds)
         else:
             cause = "the store refused it" if self._link is None else "it was about to expire"
-            logger.info("%s: renewed its link in %.3f s, because %s", self.name, seconds, cause)
+            self.logger.info(
+                "%s: renewed its link in %.3f s, because %s", self.name, seconds, cause
+            )
         return link
 
 

@@ -19,6 +19,16 @@ class Origin(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    @property
+    def url(self) -> str:
+        """The URL with no path."""
+        return f"{self.scheme}://{self}"
+
+    @property
+    def uses_tls(self) -> bool:
+        """Whether the scheme is an encrypted one, of HTTP or of gRPC."""
+        return self.scheme in ("https", "grpc+tls")
+
 
 def origin_of(url: str) -> Origin:
     """Return the origin of an http or https URL."""

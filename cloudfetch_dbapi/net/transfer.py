@@ -10,10 +10,9 @@ from http.client import HTTPResponse
 from .._util.cancel import CancelToken
 from ..contract.parts import Link
 from ..errors import IO_FAILED, OperationalError
-from .http import origin_of
 from .links import LinkKeeper
-from .log import logger
 from .retry import Retries, RetryPolicy, Transient, is_transient, parse_retry_after
+from .routes import origin_of
 
 
 class Refused(Transient):
@@ -49,7 +48,7 @@ def with_retries(
             return attempt(link)
         except Transient as fault:
             seconds = time.monotonic() - began
-            logger.info("%s: a request failed after %.3f s: %s", links.name, seconds, fault)
+            links.logger.info("%s: a request failed after %.3f s: %s", links.name, seconds, fault)
             if on_fault():
                 retries.reset()
                 refusals = 0

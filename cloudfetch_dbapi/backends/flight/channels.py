@@ -5,44 +5,35 @@ from __future__ import annotations
 import base64
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 from pyarrow import flight
 
+from ..._util.log import login_logger
 from ..._util.tokens import TokenCache
 from ...errors import NOT_AUTHORIZED, InterfaceError, OperationalError
 from ...net import tls
 from ...net.retry import RetryPolicy
+from ...net.routes import Origin
 from ...options import DEFAULT_PORT, Options, is_loopback
 from .failures import translated
 
 T = TypeVar("T")
 
-_GRPC_SCHEMES = {"grpc": False, "grpc+tcp": False, "grpc+tls": True}  # is it TLS?
+_PLAIN, _TLS = "grpc+tcp", "grpc+tls"
+_GRPC_SCHEMES = {"grpc": _PLAIN, _PLAIN: _PLAIN, _TLS: _TLS}
 _KEEPALIVE_MS = 330_000  # gRPC servers hang up on a client that pings within five minutes
 _LEAST_WINDOW = 2**20
 
 _first_process: list[int] = []  # the one that started gRPC's threads
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-    tls: bool
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @property
-    def uri(self) -> str:
-        return f"grpc+{'tls' if self.tls else 'tcp'}://{self}"
 
 
 class Channels:
@@ -50,13 +41,13 @@ class Channels:
         self.options = options
         self.policy = RetryPolicy(options.retry_timeout)
         port = options.port or DEFAULT_PORT
-        self.home = Address(str(options.host), port, options.uses_tls)
+        self.home = Origin(_TLS if options.uses_tls else _PLAIN, str(options.host), port)
         self._authorization: str | None = None  # the header, unless a function gives tokens
         self._tokens = TokenCache(options.token_function) if options.token_function else None
         self._recent_tokens: deque[str] = deque(maxlen=8)  # to keep them out of messages
         self._window = min(max(options.memory_limit // 32, _LEAST_WINDOW), 2**28)
         self._lock = threading.Lock()
-        self._clients: dict[Address, flight.FlightClient] = {}
+        self._clients: dict[Origin, flight.FlightClient] = {}
 
     @property
     def has_login(self) -> bool:
@@ -68,35 +59,37 @@ class Channels:
         if user in (None, "token"):
             self._authorization = f"Bearer {secret}" if secret else None
             return
+        began = time.monotonic()
         _, header = self.call(
             self.home,
             lambda client, call: client.authenticate_basic_token(user, secret or "", call),
             self.policy.timeout,
         )
         self._authorization = header.decode() or None
+        login_logger.info("logged in with a password in %.3f s", time.monotonic() - began)
 
-    def address(self, uri: str) -> Address | None:
+    def address(self, uri: str) -> Origin | None:
         """Return where a location is, or None if it is not a gRPC server."""
         try:
             parts = urlsplit(uri)
             if not uri or parts.scheme == "arrow-flight-reuse-connection":
                 return self.home
             if parts.scheme in _GRPC_SCHEMES and parts.hostname and parts.port:
-                return Address(parts.hostname, parts.port, _GRPC_SCHEMES[parts.scheme])
+                return Origin(_GRPC_SCHEMES[parts.scheme], parts.hostname, parts.port)
         except ValueError:
             pass
         return None
 
-    def trusts(self, address: Address | None) -> bool:
+    def trusts(self, address: Origin | None) -> bool:
         if address is None or self.is_downgrade(address):
             return False
-        return address[:2] == self.home[:2] or any(
+        return (address.host, address.port) == (self.home.host, self.home.port) or any(
             fnmatchcase(address.host, host) and port in (None, address.port)
             for host, port in self.options.allowed_locations
         )
 
-    def is_downgrade(self, address: Address) -> bool:
-        return self.home.tls and not address.tls and not self.options.allow_http_links
+    def is_downgrade(self, address: Origin) -> bool:
+        return self.home.uses_tls and not address.uses_tls and not self.options.allow_http_links
 
     def headers(self) -> dict[str, str]:
         """Return the login and the user's own headers, which only a trusted location may get."""
@@ -113,7 +106,7 @@ class Channels:
             self._tokens.discard(self._recent_tokens[-1])
             self.headers()
 
-    def with_headers(self, address: Address, job: Callable[[dict[str, str]], T]) -> T:
+    def with_headers(self, address: Origin, job: Callable[[dict[str, str]], T]) -> T:
         """Run `job` with the headers for `address`, and once more if its token is refused.
 
         A server checks the login before it acts, so even a write can be sent again.
@@ -126,12 +119,13 @@ class Channels:
             if not (self._tokens and headers and error.sqlstate == NOT_AUTHORIZED):
                 raise
             self._tokens.discard(headers["authorization"].removeprefix("Bearer "))
+        login_logger.info("the server refused the token; trying once more with a new one")
         with self.translating(address):
             return job(self.headers())
 
     def call(
         self,
-        address: Address,
+        address: Origin,
         job: Callable[[flight.FlightClient, flight.FlightCallOptions], T],
         timeout: float | None = None,
     ) -> T:
@@ -149,7 +143,7 @@ class Channels:
 
         return self.with_headers(address, attempt)
 
-    def translating(self, address: Address) -> AbstractContextManager[None]:
+    def translating(self, address: Origin) -> AbstractContextManager[None]:
         peer = f"the server at {address}"
         if self.has_login and not self.trusts(address):
             peer += ", which gets no login unless it is in allowed_locations,"
@@ -189,14 +183,14 @@ class Channels:
         for _, value in self.options.headers:
             yield value
 
-    def _client(self, address: Address) -> flight.FlightClient:
+    def _client(self, address: Origin) -> flight.FlightClient:
         _refuse_forked()
         with self._lock:
             if address not in self._clients:
-                chain, key = (address.tls and self.identity) or (None, None)
+                chain, key = (address.uses_tls and self.identity) or (None, None)
                 self._clients[address] = flight.FlightClient(
-                    address.uri,
-                    tls_root_certs=self.certificates if address.tls else None,
+                    address.url,
+                    tls_root_certs=self.certificates if address.uses_tls else None,
                     cert_chain=chain,
                     private_key=key,
                     generic_options=[

@@ -11,11 +11,12 @@ import adbc_driver_flightsql as flightsql
 import adbc_driver_manager as adbc
 import pyarrow as pa
 
+from ..._util.cancel import CancelToken
 from ...contract.query import MAX_REQUEST_BYTES
 from ...errors import Error, NotSupportedError, ProgrammingError
 from . import messages
+from .blocking import call_cancellably
 from .channels import Channels
-from .interrupt import Interrupt
 from .messages import Message
 from .parameters import Row, to_batches
 
@@ -114,13 +115,13 @@ class Control:
             _Option.WITH_COOKIE_MIDDLEWARE.value: "true",
             _Option.WITH_MAX_MSG_SIZE.value: str(2 * MAX_REQUEST_BYTES),
         }
-        if self.channels.home.tls:
+        if self.channels.home.uses_tls:
             settings[_Option.TLS_ROOT_CERTS.value] = self.channels.certificates
             if identity := self.channels.identity:
                 settings[_Option.MTLS_CERT_CHAIN.value] = identity[0]
                 settings[_Option.MTLS_PRIVATE_KEY.value] = identity[1]
         with self.channels.translating(self.channels.home):
-            database = flightsql.connect(self.channels.home.uri, settings)
+            database = flightsql.connect(self.channels.home.url, settings)
             connection = adbc.AdbcConnection(database)
         self.close()
         self._database, self.connection = database, connection
@@ -140,7 +141,7 @@ class Control:
         if self.connection is None:
             return
         with suppress(adbc.Error, Error):
-            self.connection.set_options(**_patience(self.channels))
+            self.connection.set_options(**_close_timeout(self.channels))
             if self.in_transaction:
                 self.channels.renew_token()
                 self._finish(commit=False)
@@ -152,10 +153,10 @@ class Control:
 class Command:
     """One statement's text. It stays open with its result, whose tickets may depend on it."""
 
-    def __init__(self, control: Control, sql: str, interrupt: Interrupt) -> None:
+    def __init__(self, control: Control, sql: str, cancel: CancelToken) -> None:
         if "\0" in sql:  # ADBC would silently drop the rest
             raise ProgrammingError("the statement holds a NUL character")
-        self._control, self._channels, self._interrupt = control, control.channels, interrupt
+        self._control, self._channels, self._cancel = control, control.channels, cancel
         self._lock = threading.Lock()
         self._is_prepared = False
         self._expected: pa.Schema | None = None
@@ -203,7 +204,7 @@ class Command:
                     with suppress(adbc.Error, Error):
                         self._headers.update(self._handle, self._channels.headers())
                 with suppress(adbc.Error):
-                    self._handle.set_options(**_patience(self._channels))
+                    self._handle.set_options(**_close_timeout(self._channels))
                     self._handle.close()
                 # Only now, so that a connection that closes on another thread waits for this.
                 self._control.open_commands.remove(self)
@@ -218,7 +219,10 @@ class Command:
     def _call(self, method: Callable[..., T], *args: object) -> T:
         def attempt(headers: dict[str, str]) -> T:
             self._headers.update(self._handle, headers)
-            return self._interrupt.call(lambda: method(*args), self._handle.cancel)
+            timeout = self._channels.options.timeout
+            return call_cancellably(
+                lambda: method(*args), self._cancel, timeout, self._handle.cancel
+            )
 
         with self._lock:
             return self._channels.with_headers(self._channels.home, attempt)
@@ -228,6 +232,6 @@ def _header_options(headers: dict[str, str]) -> dict[str, str]:
     return {_Option.RPC_CALL_HEADER_PREFIX.value + name: value for name, value in headers.items()}
 
 
-def _patience(channels: Channels) -> dict[str, str]:
+def _close_timeout(channels: Channels) -> dict[str, str]:
     """Closing must not wait for ever on a server that has gone."""
     return {_Option.TIMEOUT_UPDATE.value: f"{channels.policy.stall:f}"}

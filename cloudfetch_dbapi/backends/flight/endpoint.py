@@ -9,18 +9,20 @@ from bisect import bisect_left
 import pyarrow as pa
 
 from ..._util.cancel import CancelToken
+from ..._util.log import control_logger, error_summary
 from ...arrow.layout import validate_fully
 from ...contract.parts import Link
 from ...errors import CONNECTION_LOST, IO_FAILED, Error, NotSupportedError, OperationalError
 from ...net.retry import Retries, Transient
+from ...net.routes import Origin
 from . import messages
-from .channels import Address, Channels
+from .channels import Channels
 from .messages import Message
 
 _ACCEPT = {"Accept": "application/vnd.apache.arrow.stream"}
 
 
-class Endpoint:
+class ResultEndpoint:
     def __init__(self, message: Message, channels: Channels) -> None:
         self.message, self.channels = message, channels
         uris = [location.uri for location in message.location] or [""]
@@ -31,7 +33,7 @@ class Endpoint:
         self.is_link = _is_url(usable[0])
         # By the specification, only a ticket with an expiration time may be used again.
         self.is_repeatable = self.is_link or self.expires_at is not None
-        self.record = Record()
+        self.samples = RowSamples()
         self._claim = threading.Lock()
         self._renewals = 0
 
@@ -44,7 +46,7 @@ class Endpoint:
         )
 
     @property
-    def addresses(self) -> list[Address]:
+    def addresses(self) -> list[Origin]:
         found = [self.channels.address(location.uri) for location in self.message.location]
         addresses = list(filter(None, found)) or [self.channels.home]
         return sorted(addresses, key=self.channels.is_downgrade)
@@ -76,10 +78,13 @@ class Endpoint:
         retries = Retries(self.channels.policy, cancel, CONNECTION_LOST)
         request = messages.request("RenewFlightEndpoint", endpoint=self.message)
         while True:
+            began = time.monotonic()
             try:
                 with self.channels.translating(self.channels.home):
                     renewed = messages.FlightEndpoint.FromString(self.channels.act(request))
             except Error as error:
+                seconds, cause = time.monotonic() - began, error_summary(error)
+                control_logger.info("RenewFlightEndpoint failed after %.3f s: %s", seconds, cause)
                 if error.sqlstate != CONNECTION_LOST or not self.expires_within(0):
                     return error
                 retries.pause(Transient(str(error)))
@@ -90,7 +95,7 @@ class Endpoint:
                 return None
 
 
-class Record:
+class RowSamples:
     """Samples of an endpoint's rows, one a batch, that each later reading must match.
 
     A server may answer a ticket by running its query again. If the order then differs, resuming at

@@ -12,11 +12,12 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
+from ..._util.cancel import CancelToken
 from ...arrow.sql_types import with_sql_types
 from ...errors import CONNECTION_LOST, NOT_AUTHORIZED, DatabaseError, ProgrammingError
 from . import messages
+from .blocking import call_cancellably
 from .channels import Channels
-from .interrupt import Interrupt
 from .messages import Message
 from .result import FlightResult, read_schema
 
@@ -75,7 +76,7 @@ class FlightMetadata:
         descriptor = flight.FlightDescriptor.for_command(messages.command(command, **fields))
 
         def ask(client: flight.FlightClient, call: flight.FlightCallOptions) -> Message:
-            info = Interrupt(None).call(lambda: client.get_flight_info(descriptor, call))
+            info = call_cancellably(lambda: client.get_flight_info(descriptor, call), CancelToken())
             return messages.FlightInfo.FromString(info.serialize())
 
         return self._channels.call(self._channels.home, ask, timeout)

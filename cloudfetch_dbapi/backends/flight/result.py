@@ -13,6 +13,7 @@ from functools import partial
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
+from ..._util.cancel import CancelToken
 from ...arrow.sql_types import with_sql_types
 from ...chunks.codec import DamagedChunk
 from ...contract.parts import LinkPart, Part, PartSource, StreamPart
@@ -21,8 +22,7 @@ from ...net.http import HttpClient
 from ...options import Options
 from . import messages
 from .channels import Channels
-from .endpoint import Endpoint
-from .interrupt import Interrupt, cancelled
+from .endpoint import ResultEndpoint
 from .messages import Message
 from .stream import TicketStream
 
@@ -39,10 +39,10 @@ class FlightResult:
         self.row_count: int | None = info.total_records if info.total_records > 0 else None
         self.is_kept = False
         self._info, self._channels = info, channels
-        self._endpoints = [Endpoint(message, channels) for message in info.endpoint]
-        self._interrupt = Interrupt(None)
+        self._endpoints = [ResultEndpoint(message, channels) for message in info.endpoint]
+        self._cancel = CancelToken()
         self._lock = threading.Lock()
-        self._streams: dict[Endpoint, TicketStream] = {}  # the latest of each
+        self._streams: dict[ResultEndpoint, TicketStream] = {}  # the latest of each
         self._head: TicketStream | None = None
 
     def start(self) -> None:
@@ -67,16 +67,16 @@ class FlightResult:
 
     def parts(self, row: int) -> Iterator[Part]:
         for endpoint in self._endpoints:
-            self._interrupt.check()
+            self._cancel.check()
             if endpoint.is_link:
-                renew = partial(endpoint.fresh_link, self._interrupt)
+                renew = partial(endpoint.fresh_link, self._cancel)
                 yield LinkPart(link=endpoint.link(), renew=renew)
             else:
                 opener = partial(self._open, endpoint)
                 yield StreamPart(open=opener, repeatable=endpoint.is_repeatable)
 
     def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        self._interrupt.check()
+        self._cancel.check()
         if batch.schema.equals(self.schema):
             return batch
         if (batch.schema.names, batch.schema.types) != (self.schema.names, self.schema.types):
@@ -131,7 +131,7 @@ class FlightResult:
 
     def stop(self) -> None:
         with self._lock:
-            self._interrupt.fire(cancelled())
+            self._cancel.set()
             streams, self._head = list(self._streams.values()), None
         for stream in streams:
             stream.close()
@@ -147,16 +147,16 @@ class FlightResult:
             with suppress(Error):
                 self._channels.act(messages.request("CancelFlightInfo", info=self._info))
 
-    def _open(self, endpoint: Endpoint) -> TicketStream:
+    def _open(self, endpoint: ResultEndpoint) -> TicketStream:
         with self._lock:
-            self._interrupt.check()
+            self._cancel.check()
             if self._head and endpoint is self._endpoints[0]:
                 head, self._head = self._head, None
                 return head
             self._streams[endpoint] = stream = TicketStream(endpoint)
             return stream
 
-    def _described(self, endpoints: list[Endpoint]) -> bytes:
+    def _described(self, endpoints: list[ResultEndpoint]) -> bytes:
         info = messages.FlightInfo(
             schema=self.schema.serialize().to_pybytes(),
             endpoint=[endpoint.message for endpoint in endpoints],
@@ -177,7 +177,9 @@ class FlightResult:
         with closing(Channels(self._channels.options.without_login())) as stranger:
             for endpoint in samples.values():
                 try:
-                    with closing(TicketStream(Endpoint(endpoint.message, stranger))) as stream:
+                    with closing(
+                        TicketStream(ResultEndpoint(endpoint.message, stranger))
+                    ) as stream:
                         stream.start()
                 except Error as error:
                     if error.sqlstate != NOT_AUTHORIZED:

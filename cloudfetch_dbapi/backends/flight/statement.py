@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
+from ..._util.cancel import CancelToken, closed_error
 from ...contract.backend import Share
 from ...contract.parts import InlinePart, Part
 from ...contract.query import Query
@@ -13,7 +14,6 @@ from ...errors import (
     OUTCOME_UNKNOWN,
     DatabaseError,
     Error,
-    InterfaceError,
     NotSupportedError,
     outcome_unknown,
 )
@@ -21,7 +21,6 @@ from ...sql.effects import Effects
 from ..base import BaseStatement
 from .control import Command, Control
 from .failures import awaiting_outcome
-from .interrupt import Interrupt, cancelled
 from .parameters import Row, positional
 from .result import FlightResult
 from .sql import Kind, classify
@@ -30,7 +29,7 @@ from .sql import Kind, classify
 class _ResultStatement(BaseStatement):
     def __init__(self, control: Control) -> None:
         self._control = control
-        self._interrupt = Interrupt(control.channels.options.timeout)
+        self._cancel = CancelToken()
         self._result: FlightResult | None = None
 
     def parts(self, row: int) -> Iterator[Part]:
@@ -46,12 +45,12 @@ class _ResultStatement(BaseStatement):
         return self._result.shares()
 
     def cancel(self) -> None:
-        self._interrupt.fire(cancelled())
+        self._cancel.set()
         if result := self._result:
             result.release()
 
     def close(self) -> None:
-        self._interrupt.fire(InterfaceError("the cursor or its connection was closed"))
+        self._cancel.set(closed_error())
         self.cancel()
 
     def _start(self, result: FlightResult) -> FlightResult:
@@ -59,7 +58,7 @@ class _ResultStatement(BaseStatement):
             self._result.release()
         self._result = result  # before the check, so that a cancel finds one or the other
         try:
-            self._interrupt.check()
+            self._cancel.check()
             result.start()
         except BaseException:
             result.release()
@@ -94,10 +93,10 @@ class FlightStatement(_ResultStatement):
     def run(self) -> None:
         rows, self._rows = self._rows, []
         kind = classify(self._sql)
-        self._interrupt.check()
+        self._cancel.check()
         if not self._query.autocommit:
             self._control.begin()
-        self._command = command = Command(self._control, self._sql, self._interrupt)
+        self._command = command = Command(self._control, self._sql, self._cancel)
         try:
             if kind is Kind.UPDATE or len(rows) > 1:
                 counts = self._run_for_effect(command, rows, kind)

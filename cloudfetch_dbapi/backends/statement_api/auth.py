@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from ..._util.cancel import CancelToken
+from ..._util.log import login_logger
 from ..._util.tokens import LoginError, TokenCache, fits_header
 from ...errors import InterfaceError, OperationalError
 from ...net.http import HttpClient
@@ -101,13 +102,17 @@ class ServicePrincipal:
         return True
 
     def _refresh(self, cancel: CancelToken) -> None:
+        began = time.monotonic()
         try:
             self._token_url = self._token_url or self._discover(cancel)
             token, life = _read_grant(self._grant(self._token_url, cancel))
         except OperationalError as error:
             cancel.check()
+            login_logger.info("the OAuth login failed after %.3f s", time.monotonic() - began)
             message = f"the login with client_id and client_secret failed: {error}"
             raise LoginError(message) from None
+        seconds = time.monotonic() - began
+        login_logger.info("logged in by OAuth in %.3f s; the token lasts %.0f s", seconds, life)
         self._token, self._refresh_at = token, time.time() + life - min(_REFRESH_MARGIN, life / 2)
 
     def _discover(self, cancel: CancelToken) -> str:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from ..._util.cancel import CancelToken
+from ..._util.log import control_logger, login_logger
 from ...contract.query import MAX_REQUEST_BYTES
 from ...errors import (
     CONNECTION_LOST,
@@ -22,8 +24,9 @@ from ...errors import (
     from_sqlstate,
     outcome_unknown,
 )
-from ...net.http import HttpClient, Origin
+from ...net.http import HttpClient
 from ...net.retry import Retries, Transient, is_transient, parse_retry_after
+from ...net.routes import Origin
 from ...options import DEFAULT_PORT, Options
 from .auth import make_login
 
@@ -48,13 +51,13 @@ class Unavailable(Declined):
     """A bare 503. A gateway also sends one when it has lost the reply of the server behind it."""
 
 
-class Refusal(Exception):
+class RefusedRequest(Exception):
     """The `__cause__` of an error when a server other than ours turned the request down unrun."""
 
 
 def was_refused(error: Error) -> bool:
     """Tell whether the request may be sent again in a plainer form."""
-    return isinstance(error.__cause__, Refusal)
+    return isinstance(error.__cause__, RefusedRequest)
 
 
 class ApiClient:
@@ -105,12 +108,14 @@ class ApiClient:
         try:
             while True:
                 cancel.check()
+                began = time.monotonic()
                 try:
                     return self._send(method, path, data, cancel, wait + self._http.policy.stall)
                 except Error:
                     may_have_arrived |= cancel.is_set
                     raise
                 except Transient as fault:
+                    _log_fault(method, path, fault, time.monotonic() - began)
                     may_have_arrived |= fault.delivered and not isinstance(fault, Postponed)
                     _check_repeatable(fault, reachable, repeat_after)
                     _pause(retries, fault)
@@ -145,6 +150,7 @@ class ApiClient:
         except OperationalError as error:
             if error.sqlstate != NOT_AUTHORIZED or not self._login.discard(token):
                 raise
+        login_logger.info("the server refused the token; trying once more with a new one")
         return attempt(self._token(cancel))
 
     def _token(self, cancel: CancelToken) -> str | None:
@@ -181,7 +187,7 @@ class ApiClient:
             and not is_transient(status)
             and "sql_state" not in reply
         ):
-            raise error from Refusal(f"HTTP {status}")
+            raise error from RefusedRequest(f"HTTP {status}")
         raise error
 
     def _refusal(self, status: int, reply: Json, retry_after: str | None) -> Exception:
@@ -234,6 +240,12 @@ def _check_repeatable(
     if fault.delivered and not isinstance(fault, kinds):
         message = f"{fault}; it may have run, so it was not sent again"
         raise OperationalError(message, sqlstate=_sqlstate(fault)) from None
+
+
+def _log_fault(method: str, path: str, fault: Transient, seconds: float) -> None:
+    # The server's own words follow the status, and can quote the request.
+    cause = re.sub(r"(answered HTTP \d+).*", r"\1", str(fault), flags=re.DOTALL)
+    control_logger.info("%s %s failed after %.3f s: %s", method, path, seconds, cause)
 
 
 def _pause(retries: Retries, fault: Transient) -> None:

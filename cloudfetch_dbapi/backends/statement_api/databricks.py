@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from ..._util.cancel import CancelToken, cancelled_error, closed_error
+from ..._util.cancel import CancelToken, closed_error
 from ...contract.backend import Share, Statement
 from ...contract.parts import Part
 from ...contract.query import Query
@@ -23,9 +23,8 @@ from ...sql.spark_sql import is_read
 from .binding import Bound, bind
 from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome
 from .columns import conform
-from .databricks_result import StandardResult, holds_result
-from .databricks_session import StandardSession
-from .deadline import Deadline
+from .databricks_result import DatabricksResult, holds_result
+from .databricks_session import DatabricksSession
 from .keywords import has_small_result, is_query
 from .replies import check_statement_id, check_status, has_ended, understood
 from .transactions import ExplicitTransactions
@@ -36,10 +35,10 @@ _TICK = 0.1  # seconds between looks for a cancel, while the server is unavailab
 _WRITE_GRACE = 5.0  # seconds for which a cancelled write waits for that server to tell its outcome
 
 
-class StandardBackend:
+class DatabricksBackend:
     """A connection to a server that offers only the published API."""
 
-    def __init__(self, api: ApiClient, session: StandardSession, timeout: float | None) -> None:
+    def __init__(self, api: ApiClient, session: DatabricksSession, timeout: float | None) -> None:
         self._api, self._session, self._timeout = api, session, timeout
         self._transactions = ExplicitTransactions(self._end_transaction)
 
@@ -71,7 +70,7 @@ class StandardBackend:
         self._session.close(roll_back=self._transactions.is_open)
 
     def _statement(self, source: Query | str, timeout: float | None) -> Statement:
-        return StandardStatement(self._api, self._session, self._transactions, timeout, source)
+        return DatabricksStatement(self._api, self._session, self._transactions, timeout, source)
 
     def _end_transaction(self, sql: str) -> None:
         # No timeout: cancelling a commit would leave its outcome in doubt.
@@ -82,10 +81,10 @@ class StandardBackend:
             statement.close()
 
 
-class _RetryStop(CancelToken):
-    """A `CancelToken` that lets a cancel end the pause before a retry.
+class _RequestToken(CancelToken):
+    """The token of a statement's requests. A close sets it, and a cancel ends only its pauses.
 
-    `set` cannot serve for that: it also cuts off the request whose reply names the statement.
+    A cancel must not set it, as that would cut off the request whose reply names the statement.
     """
 
     def __init__(self, check_cancel: Callable[[], None]) -> None:
@@ -103,13 +102,13 @@ class _RetryStop(CancelToken):
         super().sleep(seconds)
 
 
-class StandardStatement:
+class DatabricksStatement:
     """One statement. `source` is a query, or the id of a result to attach to."""
 
     def __init__(
         self,
         api: ApiClient,
-        session: StandardSession,
+        session: DatabricksSession,
         transactions: ExplicitTransactions,
         timeout: float | None,
         source: Query | str,
@@ -124,17 +123,17 @@ class StandardStatement:
         self._requests = bind(self._query) if self._query else []
         self._is_read = self._query is None or is_read(self._query.sql)
         self._kept = self._query is None or self._query.keep
-        self._result = StandardResult({}, self._get_chunk)
-        self._cancel = _RetryStop(self._check_cancel)
-        self._deadline = Deadline(None)
+        self._result = DatabricksResult({}, self._get_chunk)
+        self._closed = _RequestToken(self._check_cancel)
+        self._cancel = CancelToken()
+        self._deadline = self._cancel  # while `run` runs, a child that has the timeout
         self._stopping_since: float | None = None
-        self._cancel_wanted = False
         self._running = False  # on the server, as far as is known
         self._needs_release = False
 
     def run(self) -> None:
-        self._deadline = Deadline(self._timeout)
-        with understood(), self._deadline.explaining():
+        with self._cancel.child(self._timeout) as deadline, understood(), deadline.explaining():
+            self._deadline = deadline
             if self._query is None:
                 self._accept(self._finish(self._get_status()))
             elif len(self._query.parameter_sets) == 1:
@@ -145,7 +144,7 @@ class StandardStatement:
             else:
                 counts = [self._count(request) for request in self._requests]
                 self.row_count = None if None in counts else sum(filter(None, counts))
-        self._deadline = Deadline(None)  # it does not limit the reading of a finished result
+        self._deadline = self._cancel  # the timeout does not limit the reading of a finished result
 
     def parts(self, row: int) -> Iterator[Part]:
         return self._result.parts(row)
@@ -159,13 +158,13 @@ class StandardStatement:
         return shares
 
     def cancel(self) -> None:
-        self._cancel_wanted = True
+        self._cancel.set()
         if self._running:  # one try will do, as `_finish` repeats it
             self._api.notify("POST", f"{self._path}/cancel", {})
 
     def close(self) -> None:
-        self._cancel.set(closed_error())
-        self._result = StandardResult({}, self._get_chunk)
+        self._closed.set(closed_error())
+        self._result = DatabricksResult({}, self._get_chunk)
         self._release()
 
     @property
@@ -174,8 +173,7 @@ class StandardStatement:
 
     def _execute(self, request: Bound, *, links: bool) -> Json:
         assert self._query is not None
-        if self._should_stop():
-            raise cancelled_error()
+        self._deadline.check()
         with self._transactions.watching(Query(request.sql, autocommit=self._query.autocommit)):
             reply = self._submit(request, links)
             with awaiting_outcome(not self._is_read), understood():
@@ -185,7 +183,7 @@ class StandardStatement:
 
     def _submit(self, request: Bound, links: bool) -> Json:
         # A quick query takes one request. A write gets its id at once, so it can always be stopped.
-        wait = _HELD if self._is_read and self._deadline.wait(_HELD) == _HELD else 0
+        wait = _HELD if self._is_read and self._deadline.remaining() > _HELD - 0.001 else 0
         body: Json = {"statement": request.sql}
         body |= {"wait_timeout": f"{wait}s", "on_wait_timeout": "CONTINUE"}
         if request.parameters:
@@ -194,7 +192,7 @@ class StandardStatement:
             self._api.call,
             "POST",
             "/statements",
-            cancel=self._cancel,
+            cancel=self._closed,
             wait=_HELD,
             repeat_after=(Postponed, Unavailable) if self._is_read else (Postponed,),
             writes=not self._is_read,
@@ -206,12 +204,12 @@ class StandardStatement:
         began = time.monotonic()
         with awaiting_outcome(not self._is_read), understood():
             while not has_ended(reply["status"]):
-                if self._should_stop():
+                if self._deadline.is_set:
                     self.cancel()  # again at each poll, as the server may drop one
                     if self._is_read:  # a write may yet succeed, and is then reported so
-                        raise cancelled_error()
+                        self._deadline.check()
                 pause = min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - began) / 4)
-                self._cancel.rest(self._deadline.wait(pause))
+                self._closed.rest(self._deadline.remaining(pause) or pause)
                 reply = self._get_status()
                 self._stopping_since = None
         self._running = False
@@ -224,22 +222,18 @@ class StandardStatement:
         check_status(reply["status"])
         return reply
 
-    def _should_stop(self) -> bool:
-        self._deadline.check()
-        return self._cancel_wanted or self._deadline.overdue
-
     def _check_cancel(self) -> None:
         """Stop waiting for an unavailable server after a cancel or a timeout."""
-        if not self._should_stop():
+        if not self._deadline.is_set:
             return
         if self._stopping_since is None:
             self._stopping_since = time.monotonic()
         grace = _WRITE_GRACE if self._running and not self._is_read else 0
         if time.monotonic() - self._stopping_since >= grace:
-            raise cancelled_error()
+            self._deadline.check()
 
     def _accept(self, reply: Json) -> None:
-        self._result = result = StandardResult(reply, self._get_chunk)
+        self._result = result = DatabricksResult(reply, self._get_chunk)
         self.schema, self.row_count = result.schema, result.row_count
         self.counts_changes = self._is_count(result)
         self._needs_release &= not self._kept
@@ -247,10 +241,10 @@ class StandardStatement:
     def _count(self, request: Bound) -> int | None:
         reply = self._execute(request, links=False)
         rows = reply.get("result", {}).get("data_array")
-        is_count = rows and self._is_count(StandardResult(reply, self._get_chunk))
+        is_count = rows and self._is_count(DatabricksResult(reply, self._get_chunk))
         return int(rows[0][0]) if is_count and int(rows[0][0]) >= 0 else None
 
-    def _is_count(self, result: StandardResult) -> bool:
+    def _is_count(self, result: DatabricksResult) -> bool:
         names = " ".join(result.schema.names)
         is_report = re.fullmatch(r"num_affected_rows( num_\w+)*", names) is not None
         return is_report and result.row_count == 1 and not self._is_read
@@ -264,7 +258,7 @@ class StandardStatement:
             self._session.release(self._path)
 
     def _get_chunk(self, index: int) -> Json:
-        return self._api.call("GET", f"{self._path}/result/chunks/{index}", cancel=self._cancel)
+        return self._api.call("GET", f"{self._path}/result/chunks/{index}", cancel=self._closed)
 
     def _get_status(self) -> Json:
-        return self._api.call("GET", self._path, cancel=self._cancel, wait=_HELD)
+        return self._api.call("GET", self._path, cancel=self._closed, wait=_HELD)

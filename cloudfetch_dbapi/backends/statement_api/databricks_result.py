@@ -22,7 +22,7 @@ from .replies import check_whole, read_attachment, read_link, understood
 _LOOKUPS = 16  # at a time, for the links of shares
 
 
-class StandardResult:
+class DatabricksResult:
     """`get_chunk` asks the server for the chunk with an index. Any thread may call it."""
 
     def __init__(self, reply: Json, get_chunk: Callable[[int], Json]) -> None:
@@ -132,7 +132,7 @@ class FixedShare:
     def open(self, options: Options, http: HttpClient) -> PartSource:
         totals = {"total_row_count": self.row_count, "total_chunk_count": 1}
         reply = {"manifest": totals | {"schema": self.columns}, "result": self.data}
-        return StandardResult(reply, self._once_more)
+        return DatabricksResult(reply, self._once_more)
 
     def _once_more(self, index: int) -> Json:
         if self.expires_at is not None and time.time() >= self.expires_at:

@@ -30,7 +30,7 @@ class _Features(NamedTuple):
     lz4: bool
 
 
-class StandardSession:
+class DatabricksSession:
     """Shapes each request to what the server takes. With no `session_id`, it has no session."""
 
     def __init__(

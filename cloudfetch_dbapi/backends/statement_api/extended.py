@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import asdict
 from functools import partial
 from urllib.parse import quote
 
@@ -12,20 +13,130 @@ import pyarrow as pa
 
 from ..._util.cancel import CancelToken, closed_error
 from ...chunks.codec import require_schema
-from ...chunks.manifest import StoredChunk, schema_from_text
-from ...contract.backend import Share
+from ...chunks.manifest import StoredChunk, schema_from_text, schema_to_text
+from ...contract.backend import Share, Staging, Statement
 from ...contract.parts import InlinePart, Link, LinkPart, Part
-from ...errors import OUTCOME_UNKNOWN, ROLLED_BACK, Error, OperationalError, outcome_unknown
+from ...contract.query import LoadTarget, Query, check_limits
+from ...errors import (
+    OUTCOME_UNKNOWN,
+    ROLLED_BACK,
+    Error,
+    InterfaceError,
+    OperationalError,
+    outcome_unknown,
+)
+from ...options import Options
 from ...sql.effects import Effects
+from ...wire.parameters import encode_parameters
 from .client import ApiClient, Json, awaiting_outcome
-from .deadline import Deadline
-from .replies import check_status, check_whole, has_ended, read_attachment, read_link, understood
+from .databricks_session import session_path
+from .replies import (
+    check_statement_id,
+    check_status,
+    check_whole,
+    has_ended,
+    read_attachment,
+    read_link,
+    understood,
+)
 from .shares import GrantedShare, InlineShare
+from .transactions import Writes
 
 _POLL = 5.0  # seconds for which the server may hold a request
 
 
-class EndpointStatement:
+class ExtendedBackend:
+    """A session on our own endpoint. `opened` is the reply that opened it."""
+
+    def __init__(self, api: ApiClient, options: Options, warehouse_id: str, opened: Json) -> None:
+        self.session_id: str = opened["session_id"]
+        self._api, self._timeout, self._warehouse_id = api, options.timeout, warehouse_id
+        self._session = {"warehouse_id": warehouse_id, "session_id": self.session_id}
+        self._has_transactions: bool = opened["cloudfetch"]["transactions"]
+        self._in_transaction = False
+        self._writes = Writes()
+        self._check_engine(opened["cloudfetch"]["engine"], options.flavour)
+
+    def statement(self, query: Query) -> Statement:
+        return self._statement(query, {}, None)
+
+    def stage(self) -> Staging | None:
+        return ExtendedStaging(self._api, self._statement)
+
+    def attach(self, statement_id: str) -> Statement:
+        check_statement_id(statement_id)
+        return ExtendedStatement(
+            self._api, self.session_id, self._timeout, statement_id=statement_id
+        )
+
+    def cancel_session(self, session_id: str) -> None:
+        self._api.call("POST", f"/sessions/{quote(session_id, safe='')}/cancel", {})
+
+    def commit(self) -> None:
+        self._writes.commit()
+        self._end_transaction("COMMIT")
+
+    def rollback(self) -> None:
+        self._writes.rollback()
+        self._end_transaction("ROLLBACK")
+
+    def close(self) -> None:
+        self._api.notify("DELETE", session_path(self.session_id, self._warehouse_id))
+
+    def _statement(self, query: Query, extension: Json, statement_id: str | None) -> Statement:
+        request = self._request(query)
+        request["cloudfetch"] |= extension
+        return ExtendedStatement(
+            self._api,
+            self.session_id,
+            self._timeout,
+            request=request,
+            statement_id=statement_id,
+            on_transaction=self._note_transaction,
+            watch=nullcontext if self._has_transactions else partial(self._writes.watching, query),
+            has_transactions=self._has_transactions,
+        )
+
+    def _check_engine(self, engine: str, flavour: str) -> None:
+        if engine != flavour:
+            self.close()
+            scheme = "cloudfetch" if engine == "duckdb" else f"cloudfetch_{engine}"
+            raise InterfaceError(f"this endpoint runs {engine}, so its URL starts with {scheme}://")
+
+    def _request(self, query: Query) -> Json:
+        parameter_sets = [encode_parameters(parameters) for parameters in query.parameter_sets]
+        check_limits(query.sql, sum(map(len, parameter_sets)))
+        return {
+            "statement": query.sql,
+            **self._session,
+            "format": "ARROW_STREAM",
+            "disposition": "INLINE_OR_EXTERNAL_LINKS",
+            "result_compression": "LZ4_FRAME",
+            "cloudfetch": {
+                "parameter_sets": parameter_sets,
+                "autocommit": query.autocommit,
+                "keep": query.keep,
+            },
+        }
+
+    def _note_transaction(self, is_open: bool) -> None:
+        self._in_transaction = is_open and self._has_transactions
+
+    def _end_transaction(self, sql: str) -> None:
+        if not self._in_transaction:
+            return
+        # No timeout: cancelling a commit would leave its outcome in doubt.
+        statement = ExtendedStatement(
+            self._api,
+            self.session_id,
+            None,
+            request=self._request(Query(sql)),
+            on_transaction=self._note_transaction,
+        )
+        statement.run()
+
+
+class ExtendedStatement:
     """With no `request`, it stands for the kept result with the given id. It runs in `watch`."""
 
     def __init__(
@@ -50,7 +161,7 @@ class EndpointStatement:
         self._autocommit = request is None or request["cloudfetch"]["autocommit"]
         self._is_undoable = has_transactions and not self._autocommit and self._effects.is_undoable
         self._path = f"/statements/{quote(self.id, safe='')}"
-        self._cancel = CancelToken()
+        self._closed = CancelToken()  # a cancel leaves the calls running, to learn the outcome
         self._inline: InlinePart | None = None
         self._first_page: Json | None = None
         self._ended = False  # on the server
@@ -107,7 +218,7 @@ class EndpointStatement:
             self._api.call(*self._cancel_request)
 
     def close(self) -> None:
-        self._cancel.set(closed_error())
+        self._closed.set(closed_error())
         self._inline = self._first_page = None
         if self._needs_release:
             self._needs_release = False
@@ -128,28 +239,29 @@ class EndpointStatement:
             return
         try:
             self._api.call(
-                *self._cancel_request, cancel=self._cancel, reachable=False, repeat_after=()
+                *self._cancel_request, cancel=self._closed, reachable=False, repeat_after=()
             )
         except Error as error:
             if str(error).endswith(ROLLED_BACK):
                 raise error from None
 
     def _wait_until_readable(self) -> Json:
-        deadline = Deadline(self._timeout)
+        deadline = CancelToken(self._timeout)
         with deadline.explaining():
             reply = self._submit(deadline) if self._request else self._find_kept()
-            while not self._is_readable(reply, deadline.overdue):
+            overdue = False
+            while not self._is_readable(reply, overdue):
                 with awaiting_outcome(self._effects.writes):
                     # One that finishes before the cancel arrives has succeeded, and is reported so.
-                    if deadline.check():
+                    if not overdue and (overdue := deadline.is_set):
                         self.cancel()
-                    reply = self._status(deadline)
+                    reply = self._status(_hold_time(deadline, overdue))
         return reply
 
-    def _submit(self, deadline: Deadline) -> Json:
+    def _submit(self, deadline: CancelToken) -> Json:
         assert self._request is not None
         request, self._request = self._request, None
-        wait = deadline.wait(_POLL)
+        wait = _hold_time(deadline, overdue=False)
         request["cloudfetch"] |= {"statement_id": self.id, "wait": wait}
         self._needs_release = True
         if self._effects.begins or not self._autocommit:
@@ -158,13 +270,12 @@ class EndpointStatement:
             "POST",
             "/statements",
             request,
-            cancel=self._cancel,
+            cancel=self._closed,
             wait=wait,
             writes=self._effects.writes,
         )
 
-    def _status(self, deadline: Deadline) -> Json:
-        wait = deadline.wait(_POLL)
+    def _status(self, wait: float) -> Json:
         return self._call("GET", f"{self._path}?wait={wait}", None, wait)
 
     def _find_kept(self) -> Json:
@@ -211,16 +322,17 @@ class EndpointStatement:
 
     def _poll(self, ask: Callable[[float], Json]) -> Json:
         """Ask until the reply has links, or says that the statement has succeeded."""
-        deadline = Deadline(self._timeout)
+        deadline = CancelToken(self._timeout)
+        overdue = False
         while True:
-            reply = ask(deadline.wait(_POLL))
+            reply = ask(_hold_time(deadline, overdue))
             with deadline.explaining():
                 if check_status(reply["status"]):
                     self._ended, self.row_count = True, reply["row_count"]
                     return reply
-            if reply.get("external_links") and not deadline.overdue:
+            if reply.get("external_links") and not overdue:
                 return reply
-            if deadline.check():
+            if not overdue and (overdue := deadline.is_set):
                 self.cancel()
 
     def _link_part(self, item: Json) -> LinkPart:
@@ -239,4 +351,38 @@ class EndpointStatement:
         return read_link(reply["external_links"][0])
 
     def _call(self, method: str, path: str, body: Json | None, wait: float) -> Json:
-        return self._api.call(method, path, body, cancel=self._cancel, wait=wait)
+        return self._api.call(method, path, body, cancel=self._closed, wait=wait)
+
+
+class ExtendedStaging:
+    """`make_statement` takes a query, more fields for the extension, and the statement's id."""
+
+    def __init__(
+        self, api: ApiClient, make_statement: Callable[[Query, Json, str], Statement]
+    ) -> None:
+        self._api, self._make_statement = api, make_statement
+        self._id = uuid.uuid4().hex
+
+    def upload_link(self, index: int, size: int) -> Link:
+        path = f"/loads/{self._id}/chunks/{index}"
+        return read_link(self._api.call("POST", path, {"byte_count": size}))
+
+    def statement(
+        self, target: LoadTarget, schema: pa.Schema, chunks: Sequence[StoredChunk]
+    ) -> Statement:
+        load = {
+            "table": list(target.table),
+            "mode": target.mode,
+            "arrow_schema": schema_to_text(schema),
+            "chunks": [asdict(chunk) for chunk in chunks],
+        }
+        query = Query("LOAD", autocommit=target.autocommit)
+        return self._make_statement(query, {"load": load}, self._id)
+
+    def discard(self) -> None:
+        self._api.notify("DELETE", f"/loads/{self._id}")
+
+
+def _hold_time(deadline: CancelToken, overdue: bool) -> float:
+    """Return how long the server may hold a poll. Once overdue, it waits for the cancel to work."""
+    return _POLL if overdue else round(min(_POLL, deadline.remaining() + 0.001), 3)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from ...chunks.manifest import StoredChunk
-from ...contract.parts import InlinePart, Link, LinkPart, PartSource
-from ...contract.single import SinglePart
+from ...contract.parts import InlinePart, Link, LinkPart, PartSource, SinglePart
 from ...net.http import HttpClient
 from ...options import Options
 from .client import ApiClient

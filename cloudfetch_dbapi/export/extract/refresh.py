@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime, timezone
 
 import pyarrow as pa
 
+from ..._util.cancel import CancelToken
 from ...arrow.sql_types import sql_type
 from ...cursor import Cursor
 from ...errors import InterfaceError, ProgrammingError
@@ -39,7 +39,7 @@ class Refresh:
     settings: ExtractSettings
     output: Output
     stats: JobStats
-    check_stop: Callable[[], None]
+    cancel: CancelToken
 
     def run(self, cursor: Cursor) -> None:
         if by := self.settings.partitioning:
@@ -126,12 +126,12 @@ class Refresh:
 
     def _counted(self, batches: Batches) -> Batches:
         for batch in batches:
-            self.check_stop()
+            self.cancel.check()
             self.stats.rows += len(batch)
             yield batch
 
     def _write(self, label: str, schema: pa.Schema, batches: Batches) -> None:
-        self.check_stop()
+        self.cancel.check()
         run = self.output.state.unfinished
         if label != UNDATED:  # it has no place among the dates, so a resumed run writes it again
             run = UnfinishedRun(self._request, self._began, label)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..._util.cancel import CancelToken
 from ..._util.workers import Workers
 from ...connection import Connection
 from ...errors import CANCELLED, Error, InterfaceError, OperationalError
@@ -39,7 +39,7 @@ class Extract:
         _check_distinct_names(queries)
         self.jobs = [Job(query) for query in queries]
         self._connect, self._settings, self._folder = connect, settings, folder
-        self._stopping = threading.Event()
+        self._cancel = CancelToken()
 
     def run(self, at_once: int, watch: Callable[[list[Job]], None]) -> None:
         """Run every job, even if some fail. `watch` is called often, with those that just ended."""
@@ -67,26 +67,22 @@ class Extract:
             workers.close(_STOP_TIMEOUT)
 
     def _run_one(self, job: Job) -> Output:
-        self._check_stop()
+        self._cancel.check()
         output = Output(self._folder, job.query, self._settings)
         try:
             with closing(self._connect()) as job.connection:
-                refresh = Refresh(job.query, self._settings, output, job.stats, self._check_stop)
-                self._check_stop()
+                refresh = Refresh(job.query, self._settings, output, job.stats, self._cancel)
+                self._cancel.check()
                 refresh.run(job.connection.cursor())
         finally:
             job.connection = None
         return output
 
     def _stop(self) -> None:
-        self._stopping.set()
+        self._cancel.set(OperationalError("the extract was stopped", sqlstate=CANCELLED))
         for connection in filter(None, [job.connection for job in self.jobs]):
             with suppress(Error):
                 connection.cancel()
-
-    def _check_stop(self) -> None:
-        if self._stopping.is_set():
-            raise OperationalError("the extract was stopped", sqlstate=CANCELLED)
 
 
 def _check_distinct_names(queries: Sequence[NamedQuery]) -> None:
