@@ -11,7 +11,7 @@ from .sql.effects import Effects
 
 
 class CommitDoubt:
-    """Tracks whether the answer to a session's last commit is missing.
+    """A record of whether the answer to a session's last commit is missing.
 
     While it is, a commit or rollback that returned quietly would suggest that the transaction was
     stored or undone, when it may have ended the other way. Use this with the session's lock held.

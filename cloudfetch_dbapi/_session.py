@@ -1,4 +1,7 @@
-"""What a connection and its cursors hold open, apart from them so that it can outlast them."""
+"""The resources behind a connection and its cursors.
+
+They are separate objects so that a finalizer can close them after their owner has been collected.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,8 @@ _CANCEL_WAIT = 1.0  # seconds for which a cancel may hold up the exception that 
 
 
 class ClientSession:
+    """The resources of one connection: its backend, its HTTP client and its open statements."""
+
     def __init__(self, options: Options) -> None:
         self.lock = threading.Lock()  # one statement at a time
         self.executions: set[Execution] = set()
@@ -45,7 +50,7 @@ class ClientSession:
 
     @contextmanager
     def cancellable(self) -> Iterator[CancelToken]:
-        """Let a cancel or a close reach a job of several statements and uploads, at any point."""
+        """Give a block of several statements and uploads a token that a cancel or close sets."""
         with self._cancel.child() as cancel, restoring_interruptions():
             yield cancel
 
@@ -74,11 +79,13 @@ class ClientSession:
             execution.statement.cancel()
 
     def release_results(self) -> None:
+        """End every load and statement, and release their results."""
         self._cancel_blocks()
         for execution in list(self.executions):
             execution.close(InterfaceError("the connection is closed"))
 
     def close(self) -> None:
+        """Release the results, and then close the backend and what it runs on."""
         with self._resources:
             self.release_results()
 
@@ -89,7 +96,7 @@ class ClientSession:
 
 
 class Execution:
-    """One statement, from `execute` until its result is released."""
+    """One run of a statement, from `execute` until its result is released."""
 
     def __init__(self, session: ClientSession, statement: Statement) -> None:
         self.statement = statement
@@ -138,6 +145,7 @@ class Execution:
         self._log(kind, began, None)
 
     def cancel(self) -> None:
+        """Make every fetch raise, and ask the server to stop the statement."""
         self.cancel_fetches()
         self.statement.cancel()
 
@@ -146,6 +154,7 @@ class Execution:
         self._stop(cancelled_error())
 
     def close(self, reason: Exception | None = None) -> None:
+        """Release the statement and its result. A fetch that still runs raises `reason`."""
         self._session.executions.discard(self)
         # In this order: closing the statement wakes the threads that wait on the server.
         self._stop(reason or InterfaceError("the cursor was closed or used for another statement"))

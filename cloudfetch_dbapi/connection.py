@@ -1,3 +1,5 @@
+"""`connect` and `Connection`, the PEP 249 entry points."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
@@ -14,15 +16,24 @@ from .options import Options, parse_options
 
 
 def connect(url: str = "cloudfetch://", **options: Any) -> Connection:
-    """Open a connection. With no host in the URL, DuckDB runs in this process.
+    """Open a connection to a database.
 
-    Every option is a keyword and a URL query key: see docs/options.md.
+    The URL names the server, as in `cloudfetch://token:SECRET@host:8815`. With no host in it,
+    DuckDB runs in this process. Each option can be given as a keyword or in the URL's query:
+    docs/options.md lists them.
     """
     return Connection(parse_options(url, options))
 
 
 class Connection:
-    """A session on a server. Threads may share it; its statements run one at a time."""
+    """A connection to a database, as `connect` returns it.
+
+    Statements run in a transaction until `commit` or `rollback`, unless `autocommit` is on. As a
+    context manager, the connection commits unless the block raised, and then closes.
+
+    Threads may share a connection, and its statements then run one at a time. A forked process must
+    open its own.
+    """
 
     Warning = errors.Warning
     Error = errors.Error
@@ -60,6 +71,7 @@ class Connection:
 
     @property
     def closed(self) -> bool:
+        """Whether the connection has been closed."""
         return self._cleanup.done
 
     @property
@@ -75,21 +87,29 @@ class Connection:
 
     @property
     def session_id(self) -> str | None:
-        """The name by which `cancel`, on another connection, finds this one."""
+        """The id of this connection's session, which `cancel` takes on another connection."""
         return self._session.backend.session_id
 
     def cursor(self) -> Cursor:
+        """Return a new cursor, to run statements and read their results."""
         self._open_session()
         return Cursor(self)
 
     def commit(self) -> None:
-        """Store the open transaction. After SQLSTATE 08007 it may or may not have been stored."""
+        """Commit the open transaction.
+
+        After an error with SQLSTATE 08007, the transaction may or may not have been stored.
+        """
         session = self._open_session()
         with session.lock:
             session.commit()
 
     def rollback(self) -> None:
-        """Undo the open transaction. This raises if a commit of it may have got through."""
+        """Roll back the open transaction.
+
+        This raises an error with SQLSTATE 08007 if an earlier commit got no answer, and so may have
+        stored the transaction.
+        """
         session = self._open_session()
         if in_collector():  # as when SQLAlchemy's pool takes back a connection that was not closed
             _roll_back_soon(session)
@@ -102,7 +122,10 @@ class Connection:
         self._cleanup()
 
     def cancel(self, session_id: str | None = None) -> None:
-        """Cancel what this connection is running, or what the one with `session_id` is."""
+        """Cancel this connection's statements, or those of the session with `session_id`.
+
+        Any thread may call this.
+        """
         session = self._open_session()
         if session_id is not None and session_id != self.session_id:
             session.backend.cancel_session(session_id)
@@ -110,7 +133,10 @@ class Connection:
             session.cancel()
 
     def attach(self, statement_id: str) -> Cursor:
-        """Return a new cursor on a kept result."""
+        """Return a new cursor on a result that was kept with `execute(..., keep=True)`.
+
+        `statement_id` is that of the cursor which ran the query, in this process or in another.
+        """
         cursor = self.cursor()
         cursor._run(lambda backend: backend.attach(statement_id), "attach")
         return cursor
@@ -123,7 +149,11 @@ class Connection:
         *,
         csv_options: Mapping[str, Any] | None = None,
     ) -> int:
-        """Write Arrow data, a DataFrame or files to a table, and return the number of rows."""
+        """Write Arrow data, a DataFrame or files to a table, and return the number of rows.
+
+        `mode` says whether to "append" to the table, "create" it, or "replace" any that exists.
+        docs/load.md describes the sources and `csv_options`.
+        """
         from .load.load import load
 
         return load(self._open_session(), table, data, mode, csv_options, self._autocommit)

@@ -1,3 +1,5 @@
+"""`Cursor`, which runs statements and returns their results as tuples, Arrow or DataFrames."""
+
 from __future__ import annotations
 
 import operator
@@ -32,7 +34,14 @@ T = TypeVar("T")
 
 
 class Cursor:
-    """Runs statements and reads their results. Only `cancel` is for use by a second thread."""
+    """A cursor, which runs statements and reads their results. `Connection.cursor` makes one.
+
+    Rows can be fetched as tuples, as Arrow data or as DataFrames. All fetch methods share one
+    position, and a fetch that fails does not move it. A cursor is also an iterator of rows, an
+    Arrow stream, and a context manager that closes it.
+
+    One thread at a time may use a cursor. Only `cancel` may be called from another.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.arraysize = 1
@@ -65,43 +74,51 @@ class Cursor:
 
     @property
     def connection(self) -> Connection:
+        """The connection that made this cursor."""
         return self._connection
 
     @property
     def closed(self) -> bool:
+        """Whether the cursor or its connection has been closed."""
         return self._closed or self._connection.closed
 
     @property
     def description(self) -> list[Column] | None:
+        """The columns of the result, or None if the last statement returned no result set."""
         return [describe(field) for field in self._result.schema] if self._result else None
 
     @property
     def rowcount(self) -> int:
-        """The rows changed or returned. For a query that still runs, -1."""
+        """The number of rows that the last statement changed or returned, or -1 until known."""
         count = self._execution.row_count if self._execution else None
         return self._rowcount if count is None else count
 
     @property
     def rownumber(self) -> int | None:
+        """The index of the next row to fetch, from 0, or None if there is no result set."""
         return self._result.position if self._result else None
 
     @property
     def lastrowid(self) -> None:
-        """Always None: use RETURNING."""
+        """The id of the last row inserted, which is always None. Use RETURNING instead."""
 
     @property
     def statement_id(self) -> str | None:
-        """The name by which `Connection.attach` finds a kept result."""
+        """The id of the last statement, by which `Connection.attach` finds a kept result."""
         return self._execution.statement.id if self._execution else None
 
     @property
     def stats(self) -> Stats:
+        """Counters that show how the result has been delivered so far."""
         return self._result.stats if self._result else Stats()
 
     def execute(
         self, operation: str, parameters: Parameters | None = None, *, keep: bool = False
     ) -> Cursor:
-        """Run a statement. A sequence binds `?`, and a mapping binds `:name`.
+        """Run a statement, and return the cursor.
+
+        A sequence of `parameters` binds `?` markers, and a mapping binds `:name` markers. A write
+        has finished when this returns, while a query may still be producing rows.
 
         With `keep`, the whole result is stored before this returns, and stays until it expires.
         """
@@ -128,6 +145,7 @@ class Cursor:
         return self
 
     def fetchone(self) -> Row | None:
+        """Return the next row as a tuple, or None if no rows remain."""
         # Python runs signal handlers after a call such as `next`, and a debugger can stop at a new
         # line. Either could lose a row that has been taken, so a one-line loop takes it.
         for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
@@ -135,9 +153,11 @@ class Cursor:
         return None
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
+        """Return the next `size` rows, or fewer at the end. The default size is `arraysize`."""
         return self._open_result().rows(self._size(size))
 
     def fetchall(self) -> list[Row]:
+        """Return a list of all the remaining rows."""
         return self._open_result().rows(None)
 
     def fetchmany_arrow(self, size: int | None = None) -> pa.Table:
@@ -174,14 +194,20 @@ class Cursor:
         return [Partition(share, options) for share in self._execution.statement.shares()]
 
     def arrow_reader(self) -> pa.RecordBatchReader:
-        """Stream the remaining rows within `memory_limit`, until the cursor is closed or reused."""
+        """Return the remaining rows as a stream of Arrow batches.
+
+        It reads ahead within `memory_limit`, and is valid until the cursor is closed or reused.
+        """
         return self._stream(is_export=False)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._stream(is_export=True).__arrow_c_stream__(requested_schema)
 
     def scroll(self, value: int, mode: Literal["relative", "absolute"] = "relative") -> None:
-        """Move to another row. One outside the result is an `IndexError`, and nothing moves."""
+        """Move the position by `value` rows, or with the mode "absolute" to that row.
+
+        A row outside the result raises `IndexError`, and the position stays where it was.
+        """
         result = self._open_result()
         if mode not in ("relative", "absolute"):
             raise ProgrammingError(f"the mode must be 'relative' or 'absolute', not {mode!r}")
@@ -189,7 +215,11 @@ class Cursor:
         self._streams.note_scroll()
 
     def cancel(self) -> None:
-        """Stop the statement. An `execute` or a fetch, now or later, raises `OperationalError`."""
+        """Cancel the statement, from any thread.
+
+        A running `execute`, and any fetch from now on, raises `OperationalError`. A write that
+        finishes before the cancel reaches it is reported as done.
+        """
         self._check_open()
         self._cancel.set()
         if execution := self._execution:

@@ -30,7 +30,7 @@ ROLLED_BACK = "; any open transaction was rolled back"
 
 
 class Warning(Exception):
-    """Required by PEP 249. The driver never raises it."""
+    """The warning class that PEP 249 requires. The driver never raises it."""
 
 
 class Error(Exception):
@@ -42,7 +42,7 @@ class Error(Exception):
 
 
 class InterfaceError(Error):
-    """The driver was misused: a bad URL or option, or a closed cursor or connection."""
+    """An error in the use of the driver: a bad URL or option, or a closed cursor or connection."""
 
 
 class DatabaseError(Error):
@@ -50,27 +50,27 @@ class DatabaseError(Error):
 
 
 class DataError(DatabaseError):
-    """A value is out of range, cannot be converted, or has no Python form."""
+    """An error in a value: it is out of range, cannot be converted, or has no Python form."""
 
 
 class OperationalError(DatabaseError):
-    """The server or the store failed, or the statement was cancelled or ran out of time."""
+    """An error of operation: a failed server or store, a refused login, a cancel or a timeout."""
 
 
 class IntegrityError(DatabaseError):
-    """A constraint was violated."""
+    """An error for a write that violates a constraint."""
 
 
 class InternalError(DatabaseError):
-    """The transaction is aborted or out of step, or the server has a fault."""
+    """An error in the server's state: an aborted transaction, or a fault of its own."""
 
 
 class ProgrammingError(DatabaseError):
-    """The SQL or its parameters are wrong."""
+    """An error in the SQL or in its parameters."""
 
 
 class NotSupportedError(DatabaseError):
-    """The server cannot do what was asked."""
+    """An error for a request that this server cannot carry out."""
 
 
 _BY_SQLSTATE_CLASS: dict[str, type[DatabaseError]] = {

@@ -17,19 +17,22 @@ Binary = bytes
 
 
 def DateFromTicks(ticks: float) -> datetime.date:
+    """Return the local date at a time given in seconds since the epoch."""
     return datetime.date.fromtimestamp(ticks)
 
 
 def TimeFromTicks(ticks: float) -> datetime.time:
+    """Return the local time of day at a time given in seconds since the epoch."""
     return datetime.datetime.fromtimestamp(ticks).time()
 
 
 def TimestampFromTicks(ticks: float) -> datetime.datetime:
+    """Return the local date and time at a time given in seconds since the epoch."""
     return datetime.datetime.fromtimestamp(ticks)
 
 
 class TypeObject:
-    """Equal to each type code, such as `DECIMAL(18,2)`, whose name matches its pattern."""
+    """A PEP 249 type object. It equals each type code of its family, such as `DECIMAL(18,2)`."""
 
     def __init__(self, name: str, pattern: str) -> None:
         self._name = name
@@ -57,6 +60,8 @@ ROWID = TypeObject("ROWID", "ROWID")
 
 
 class Column(NamedTuple):
+    """The description of one column of a result. `type_code` is the name of its SQL type."""
+
     name: str
     type_code: str
     display_size: int | None
@@ -67,6 +72,7 @@ class Column(NamedTuple):
 
 
 def describe(field: pa.Field) -> Column:
+    """Return the entry of `cursor.description` for an Arrow field."""
     code = sql_type(field) or str(field.type).upper()
     # HUGEINT is a decimal in Arrow alone.
     is_decimal = pa.types.is_decimal(field.type) and not code.endswith("HUGEINT")

@@ -32,6 +32,7 @@ def in_collector() -> bool:
 
 
 def in_background(action: Callable[[], object]) -> bool:
+    """Run `action` on a new thread, and return whether one could be started."""
     try:
         _thread.start_new_thread(action, ())
     except RuntimeError:  # no new threads once the interpreter is ending
@@ -40,7 +41,10 @@ def in_background(action: Callable[[], object]) -> bool:
 
 
 class Cleanup:
-    """Runs `action`, which must not refer to `owner`, when called or when `owner` is gone."""
+    """A finalizer that runs `action` once: when called, when `owner` is collected, or at exit.
+
+    `action` must not refer to `owner`, or that would never be collected.
+    """
 
     def __init__(self, owner: object, action: Callable[[], None]) -> None:
         self._action: Callable[[], None] | None = action
@@ -51,6 +55,7 @@ class Cleanup:
 
     @property
     def done(self) -> bool:
+        """Whether the action has been run, or has begun."""
         return self._action is None
 
     def __call__(self) -> None:

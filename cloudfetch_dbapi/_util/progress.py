@@ -15,12 +15,14 @@ _REDRAW_INTERVAL = 0.1
 
 
 class _Counted(Protocol):
+    """A result or a source of data whose number of rows may be known."""
+
     @property
     def row_count(self) -> int | None: ...
 
 
 class ProgressBar:
-    """Drawn on stderr by the thread that fetches, so it needs no thread of its own."""
+    """A progress bar on stderr. The thread that fetches draws it, so it needs none of its own."""
 
     def __init__(self, source: _Counted, stats: Stats) -> None:
         self._source, self._stats = source, stats
@@ -38,6 +40,7 @@ class ProgressBar:
         self._closed = False
 
     def update(self, rows: int, at_end: bool) -> None:
+        """Show that `rows` rows are done. With `at_end`, those are all that there are."""
         if self._closed:
             return
         total = rows if at_end else self._source.row_count
@@ -51,6 +54,7 @@ class ProgressBar:
             self.close()
 
     def close(self) -> None:
+        """Stop drawing, and leave the bar as it stands."""
         if self._drawn_at and not self._closed:
             self._progress.stop()
         self._closed = True

@@ -14,7 +14,7 @@ _REUSE_SECONDS = 60.0
 
 
 class LoginError(OperationalError):
-    """No token could be had. The message is known to hold no secret."""
+    """An error for a login that gave no token. Its message is known to hold no secret."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, sqlstate=NOT_AUTHORIZED)
@@ -30,6 +30,7 @@ class TokenCache:
         self._fetched_at = 0.0
 
     def get(self) -> str:
+        """Return a token, and call the function if there is none or it is a minute old."""
         with self._lock:
             # The wall clock, as the monotonic one stands still while a laptop sleeps.
             if self._token is None or abs(time.time() - self._fetched_at) >= _REUSE_SECONDS:
@@ -70,4 +71,5 @@ def call_for_token(function: Callable[[], object]) -> str:
 
 
 def fits_header(text: str) -> bool:
+    """Return whether an HTTP header can carry the text."""
     return text.isascii() and text.isprintable()

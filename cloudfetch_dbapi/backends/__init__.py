@@ -16,6 +16,7 @@ _GROUP = "cloudfetch.backends"
 
 
 def open_backend(options: Options, http: HttpClient) -> Backend:
+    """Connect with the backend that the options name."""
     backend = _find(options.backend)
     if options.token_function and options.backend not in (None, "flight"):
         # A backend from another package may know nothing of functions, and read only `token`.

@@ -1,6 +1,7 @@
-"""What a backend provides. It knows one server protocol, and nothing of threads, memory or rows.
+"""The protocols that a backend implements, and the one through which a load uses it.
 
-Every method raises only the PEP 249 exceptions. See docs/backends.md.
+A backend knows one server protocol, and nothing of threads, memory or rows. Its methods raise only
+the PEP 249 exceptions. See docs/backends.md.
 """
 
 from __future__ import annotations
@@ -20,10 +21,14 @@ from .query import LoadTarget, Query
 
 
 class Share(Protocol):
-    """A run of a result's rows, for another process. It pickles, and holds no login."""
+    """The backend's side of a `Partition`: a range of a result's rows, for another process.
+
+    It can be pickled, and holds no login.
+    """
 
     @property
-    def row_count(self) -> int | None: ...
+    def row_count(self) -> int | None:
+        """The number of rows, if the server says."""
 
     @property
     def expires_at(self) -> float | None:
@@ -34,7 +39,7 @@ class Share(Protocol):
 
 
 class Statement(PartSource, Protocol):
-    """One statement. What `PartSource` offers is valid once `run` has returned."""
+    """One statement on a server. What `PartSource` offers is valid once `run` has returned."""
 
     @property
     def id(self) -> str | None:
@@ -69,9 +74,13 @@ class Staging(Protocol):
 
 
 class Metadata(Protocol):
-    """What a server says of its tables without SQL. No `schema` means the connection's, or all."""
+    """A server's calls that list its schemas, tables and columns without SQL.
 
-    def schemas(self) -> list[str]: ...
+    Where `schema` is left out, it is the connection's, or else all of them.
+    """
+
+    def schemas(self) -> list[str]:
+        """Return the names of the schemas."""
 
     def tables(self, schema: str | None = None) -> dict[str, str]:
         """Return each table's name and its kind, such as TABLE or VIEW."""
@@ -84,11 +93,12 @@ class Metadata(Protocol):
 class HasMetadata(Protocol):
     """A backend whose protocol has metadata calls."""
 
-    def metadata(self) -> Metadata: ...
+    def metadata(self) -> Metadata:
+        """Return the object that makes those calls."""
 
 
 class Backend(Protocol):
-    """One session on a server. The connection runs one statement on it at a time."""
+    """The driver's end of one session on a server. It runs one statement at a time."""
 
     @property
     def session_id(self) -> str | None:
@@ -106,16 +116,18 @@ class Backend(Protocol):
     def cancel_session(self, session_id: str) -> None:
         """Cancel whatever a session, which may be another one, is running."""
 
-    def commit(self) -> None: ...
+    def commit(self) -> None:
+        """Commit the open transaction, if there is one."""
 
-    def rollback(self) -> None: ...
+    def rollback(self) -> None:
+        """Roll back the open transaction, or raise if what was written cannot be undone."""
 
     def close(self) -> None:
         """End the session, which rolls its transaction back. This never raises."""
 
 
 class StatementRunner(Protocol):
-    """What a load needs from a connection: its backend, and a way to run statements on it."""
+    """A connection as a load sees it: its backend, and a way to run statements on that."""
 
     options: Options
     http: HttpClient

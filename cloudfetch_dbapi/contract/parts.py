@@ -25,20 +25,25 @@ class Link:
 
 @dataclass(frozen=True, kw_only=True)
 class _Part:
+    """The place of a part in its result."""
+
     row_offset: int | None = None  # None: it follows the part before it, or starts the result
     row_count: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class InlinePart(_Part):
-    """Batches that came with the server's reply."""
+    """A part whose batches came with the server's reply."""
 
     batches: Sequence[pa.RecordBatch]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinkPart(_Part):
-    """A chunk to download. `renew` returns a fresh link; it may run on several threads at once."""
+    """A part that is downloaded from a link, as one chunk.
+
+    `renew` returns a fresh link, and may run on several threads at once.
+    """
 
     renew: Callable[[], Link]
     link: Link | None = None  # None: the queue calls `renew` shortly before it needs the link
@@ -59,6 +64,8 @@ def first_rows(batches: Sequence[pa.RecordBatch], count: int) -> list[pa.RecordB
 
 
 class BatchStream(Protocol):
+    """An open stream of Arrow batches, which another thread can close."""
+
     def __iter__(self) -> Iterator[pa.RecordBatch]: ...
 
     def close(self) -> None:
@@ -67,7 +74,7 @@ class BatchStream(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class StreamPart(_Part):
-    """Batches to read from a stream of any length."""
+    """A part whose batches are read from a stream of any length."""
 
     open: Callable[[], BatchStream]
     repeatable: bool = False  # whether opening it again gives the same rows in the same order
@@ -77,7 +84,7 @@ Part = InlinePart | LinkPart | StreamPart
 
 
 class PartSource(Protocol):
-    """What the download queue needs from a result."""
+    """A result as the download queue sees it: a schema and a series of parts."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -99,6 +106,8 @@ class PartSource(Protocol):
 
 @dataclass(frozen=True)
 class SinglePart:
+    """A `PartSource` for a result that has only one part."""
+
     schema: pa.Schema
     part: Part
 

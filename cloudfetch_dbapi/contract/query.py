@@ -17,6 +17,8 @@ LOAD_MODES = ("append", "create", "replace")
 
 @dataclass(frozen=True)
 class Query:
+    """The SQL of a statement, with its parameters and how to run it."""
+
     sql: str
     # The statement runs once for each set. With more than one, any rows it returns are dropped.
     parameter_sets: Sequence[Parameters] = ((),)
@@ -26,6 +28,8 @@ class Query:
 
 @dataclass(frozen=True)
 class LoadTarget:
+    """The table that a load writes to, and how it does so."""
+
     table: Sequence[str]  # catalog, schema and name, or the last of them, unquoted
     mode: str  # "append" to a table, "create" one, or "replace" any that exists
     autocommit: bool = True

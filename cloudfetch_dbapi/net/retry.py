@@ -1,4 +1,4 @@
-"""When to try again, and when to give up."""
+"""Retries: which faults are tried again, after what pause, and when to give up."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ class Transient(Exception):
 
 @dataclass(frozen=True)
 class RetryPolicy:
+    """The limits for retries: exponential back-off with jitter, within a total time."""
+
     timeout: float  # a fault that lasts this long is an error
     first_delay: float = 0.05
     longest_delay: float = 4.0
@@ -52,6 +54,7 @@ class Retries:
         self.reset()
 
     def reset(self) -> None:
+        """Forget the failures so far, because the operation has made progress."""
         self._failures = 0
         self._first_fault: float | None = None
         self._first_unannounced: float | None = None  # since the last announced fault
@@ -81,6 +84,7 @@ class Retries:
 
 
 def is_transient(status: int) -> bool:
+    """Return whether an HTTP status stands for a fault that may pass."""
     return status in (408, 429) or (status >= 500 and status != 501)
 
 

@@ -1,4 +1,4 @@
-"""Where a URL leads, and which proxy is on the way."""
+"""The origin of a URL, and the choice of a proxy for it."""
 
 from __future__ import annotations
 

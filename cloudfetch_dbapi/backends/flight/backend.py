@@ -1,3 +1,5 @@
+"""The backend for Flight SQL servers, and its transactions."""
+
 from __future__ import annotations
 
 from concurrent.futures import Future, wait
@@ -22,6 +24,8 @@ _IGNORE_UPDATES = {"RoAPI Flight SQL Server"}
 
 
 class FlightBackend(BaseBackend):
+    """The `Backend` for a Flight SQL server."""
+
     def __init__(self, options: Options, http: HttpClient) -> None:
         super().__init__(options, http)
         self._channels = channels = Channels(options)

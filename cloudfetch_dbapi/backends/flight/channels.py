@@ -37,6 +37,8 @@ _first_process: list[int] = []  # the one that started gRPC's threads
 
 
 class Channels:
+    """A connection's gRPC clients, one for each location, and the login that they send."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self.policy = RetryPolicy(options.retry_timeout)
@@ -51,6 +53,7 @@ class Channels:
 
     @property
     def has_login(self) -> bool:
+        """Whether calls carry a login or any header of the user's."""
         return bool(self._authorization or self._tokens or self.options.headers)
 
     def log_in(self) -> None:
@@ -81,6 +84,7 @@ class Channels:
         return None
 
     def trusts(self, address: Origin | None) -> bool:
+        """Return whether a location may get the login: the user's server, or an allowed one."""
         if address is None or self.is_downgrade(address):
             return False
         return (address.host, address.port) == (self.home.host, self.home.port) or any(
@@ -89,6 +93,7 @@ class Channels:
         )
 
     def is_downgrade(self, address: Origin) -> bool:
+        """Return whether following a location would give up TLS without the user's consent."""
         return self.home.uses_tls and not address.uses_tls and not self.options.allow_http_links
 
     def headers(self) -> dict[str, str]:
@@ -144,6 +149,7 @@ class Channels:
         return self.with_headers(address, attempt)
 
     def translating(self, address: Origin) -> AbstractContextManager[None]:
+        """Return a context manager that turns the errors of a call into PEP 249 errors."""
         peer = f"the server at {address}"
         if self.has_login and not self.trusts(address):
             peer += ", which gets no login unless it is in allowed_locations,"
@@ -158,6 +164,7 @@ class Channels:
         return self.call(self.home, run, self.policy.stall)
 
     def close(self) -> None:
+        """Let go of the clients."""
         with self._lock:
             self._clients.clear()  # each closes when the last call on it has ended
 

@@ -36,9 +36,11 @@ class AdbcHeaders:
         self._fixed, self._added = fixed, added
 
     def copy(self) -> AdbcHeaders:
+        """Return the headers for a statement that starts with those of its connection."""
         return AdbcHeaders(self._fixed, dict(self._added))
 
     def update(self, handle: Any, headers: dict[str, str]) -> None:
+        """Set on an ADBC handle each header whose value has changed."""
         for name, value in headers.items():
             if value != self._added.get(name, self._fixed.get(name)):
                 # ADBC appends a value, and an empty one removes those that it has.
@@ -48,9 +50,10 @@ class AdbcHeaders:
 
 
 class Control:
-    """`discreet` keeps the login from the one call whose endpoints ADBC reads by itself.
+    """The ADBC connection that runs statements and transactions.
 
-    That is GetSqlInfo, as it connects; and it would take the login to whatever location they name.
+    `discreet` keeps the login from GetSqlInfo, which ADBC calls as it connects. ADBC reads that
+    call's endpoints by itself, and would take the login to whatever location they name.
     """
 
     def __init__(self, channels: Channels, *, discreet: bool) -> None:
@@ -75,6 +78,7 @@ class Control:
                 self.in_transaction = True
 
     def end(self, *, commit: bool) -> None:
+        """Commit or roll back the open transaction."""
         # ADBC forgets a transaction once it has tried to end it, so a refusal would be final.
         self.channels.renew_token()
         self.in_transaction = False
@@ -87,6 +91,7 @@ class Control:
             raise
 
     def close(self) -> None:
+        """Close the statements and the connection, and roll back an open transaction."""
         self._disconnect()
         if self._database is not None:
             with suppress(RuntimeError):  # as in `_disconnect`
@@ -151,7 +156,7 @@ class Control:
 
 
 class Command:
-    """One statement's text. It stays open with its result, whose tickets may depend on it."""
+    """An ADBC statement. It stays open with its result, whose tickets may depend on it."""
 
     def __init__(self, control: Control, sql: str, cancel: CancelToken) -> None:
         if "\0" in sql:  # ADBC would silently drop the rest
@@ -179,6 +184,7 @@ class Command:
             yield
 
     def update(self) -> int | None:
+        """Run the statement as an update, and return the rows changed if the server says."""
         count: int = self._call(self._handle.execute_update)
         return None if count < 0 else count
 
@@ -194,10 +200,12 @@ class Command:
         return info
 
     def planned_schema(self) -> pa.Schema:
+        """Return the columns that the server expects the statement to give."""
         self._prepare()
         return pa.schema(self._call(self._handle.execute_schema))
 
     def close(self) -> None:
+        """Close the ADBC statement, unless it is closed already."""
         with self._lock:
             if self in self._control.open_commands:
                 if self._is_prepared:  # then closing it is a call to the server

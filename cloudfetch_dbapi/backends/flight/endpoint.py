@@ -1,4 +1,4 @@
-"""One endpoint of a result: where it is, until when, and what has been read of it."""
+"""Flight's endpoints: the pieces of a result, each with a ticket and locations."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _ACCEPT = {"Accept": "application/vnd.apache.arrow.stream"}
 
 
 class ResultEndpoint:
+    """One piece of a Flight result: its ticket or link, its locations and its expiry."""
+
     def __init__(self, message: Message, channels: Channels) -> None:
         self.message, self.channels = message, channels
         uris = [location.uri for location in message.location] or [""]
@@ -39,6 +41,7 @@ class ResultEndpoint:
 
     @property
     def expires_at(self) -> float | None:
+        """The time when the ticket expires, in seconds since the epoch, if the server says."""
         if not self.message.HasField("expiration_time"):
             return None
         return float(
@@ -47,11 +50,13 @@ class ResultEndpoint:
 
     @property
     def addresses(self) -> list[Origin]:
+        """The gRPC locations to try, in order, with any that would give up TLS last."""
         found = [self.channels.address(location.uri) for location in self.message.location]
         addresses = list(filter(None, found)) or [self.channels.home]
         return sorted(addresses, key=self.channels.is_downgrade)
 
     def expires_within(self, seconds: float) -> bool:
+        """Return whether the ticket is known to expire within this many seconds."""
         return self.expires_at is not None and self.expires_at <= time.time() + seconds
 
     def claim(self) -> None:
@@ -60,6 +65,7 @@ class ResultEndpoint:
             raise NotSupportedError("the server lets this result be read only once")
 
     def link(self) -> Link:
+        """Return the link to download from, for an endpoint whose location is a URL."""
         urls = [location.uri for location in self.message.location if _is_url(location.uri)]
         if not urls:
             raise OperationalError("the server renewed a link without a URL", sqlstate=IO_FAILED)
@@ -74,7 +80,10 @@ class ResultEndpoint:
         return self.link()
 
     def renew(self, cancel: CancelToken) -> Error | None:
-        """Return the server's refusal, if any. The endpoint may be good all the same."""
+        """Ask the server to extend the endpoint's life, and return its refusal, if any.
+
+        The endpoint may still be readable after a refusal.
+        """
         retries = Retries(self.channels.policy, cancel, CONNECTION_LOST)
         request = messages.request("RenewFlightEndpoint", endpoint=self.message)
         while True:
@@ -110,6 +119,7 @@ class RowSamples:
         self._total: int | None = None
 
     def check(self, offset: int, batch: pa.RecordBatch) -> None:
+        """Compare a batch with the samples of earlier readings, and sample it if it is new."""
         end = offset + len(batch)
         with self._lock:
             for index in range(bisect_left(self._offsets, offset), bisect_left(self._offsets, end)):
@@ -121,6 +131,7 @@ class RowSamples:
                 self._seen = end
 
     def check_end(self, total: int) -> None:
+        """Raise unless a reading ended after the last row that any reading has seen."""
         with self._lock:
             _require(total == self._seen)
             self._total = total

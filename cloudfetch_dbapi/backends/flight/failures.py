@@ -62,6 +62,7 @@ _NEVER_SENT = "Error while dialing"  # gRPC's words, in ADBC, when it could not 
 
 @contextmanager
 def translated(peer: str, secrets: Iterable[str]) -> Iterator[None]:
+    """Turn the libraries' errors into PEP 249 errors that name `peer` and show no secret."""
     try:
         yield
     except adbc.Error as error:

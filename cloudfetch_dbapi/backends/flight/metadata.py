@@ -25,7 +25,10 @@ _SERVER_NAME, _TRANSACTIONS = 0, 8  # of the enum SqlInfo
 
 
 class FlightMetadata:
-    """Making one asks the server about itself, which also proves the address and the login."""
+    """The `Metadata` of a Flight SQL server.
+
+    Making one asks the server about itself, which also proves the address and the login.
+    """
 
     def __init__(self, channels: Channels) -> None:
         self._channels = channels

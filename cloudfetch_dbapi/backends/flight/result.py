@@ -31,7 +31,10 @@ _LARGEST_INFO = 256 * 2**20
 
 
 class FlightResult:
-    """Only `stop` and `release` are for use by a second thread before `start` has returned."""
+    """The `PartSource` for a FlightInfo, with a part for each of its endpoints.
+
+    Until `start` has returned, a second thread may call only `stop` and `release`.
+    """
 
     def __init__(self, info: Message, channels: Channels) -> None:
         self.schema = pa.schema([])
@@ -61,6 +64,7 @@ class FlightResult:
         self.set_schema(schema or pa.schema([]))
 
     def set_schema(self, schema: pa.Schema) -> None:
+        """Set the result's columns, and give each its SQL type."""
         # Endpoints differ on which columns they declare NOT NULL.
         columns = [column.with_nullable(True) for column in schema]
         self.schema = with_sql_types(pa.schema(columns, schema.metadata))
@@ -93,6 +97,7 @@ class FlightResult:
 
     @property
     def has_links(self) -> bool:
+        """Whether any part of the result is at an HTTP link."""
         return any(endpoint.is_link for endpoint in self._endpoints)
 
     def keep(self) -> str:
@@ -104,6 +109,7 @@ class FlightResult:
 
     @classmethod
     def find(cls, statement_id: str, channels: Channels) -> FlightResult:
+        """Return the kept result for an id that `keep` gave."""
         if not str(statement_id).startswith(_ID_PREFIX):
             raise NotSupportedError(
                 "a Flight result is attached by the id that it gets with keep=True, "
@@ -122,6 +128,7 @@ class FlightResult:
         return result
 
     def shares(self) -> list[FlightShare]:
+        """Leave the result on the server, and return a share for each endpoint."""
         self._require_repeatable()
         self._require_no_login()
         self.is_kept = True
@@ -130,6 +137,7 @@ class FlightResult:
         return [FlightShare(self._described([one]), count, one.expires_at) for one in endpoints]
 
     def stop(self) -> None:
+        """Close the open streams, and make any further read raise."""
         with self._lock:
             self._cancel.set()
             streams, self._head = list(self._streams.values()), None
@@ -192,6 +200,8 @@ class FlightResult:
 
 @dataclass(frozen=True)
 class FlightShare:
+    """A `Share` of one endpoint, held as a serialized FlightInfo."""
+
     info: bytes = field(repr=False)
     row_count: int | None
     expires_at: float | None
@@ -204,4 +214,5 @@ class FlightShare:
 
 
 def read_schema(data: bytes) -> pa.Schema:
+    """Decode a schema in Arrow's IPC format."""
     return pa.ipc.read_schema(pa.py_buffer(data))

@@ -31,6 +31,7 @@ class Kind(enum.Enum):
 
 
 def classify(sql: str) -> Kind:
+    """Return the kind of a statement, which decides the call that runs it."""
     words = _outer_words(sql)
     verb = next(words, "")
     if verb == "WITH":

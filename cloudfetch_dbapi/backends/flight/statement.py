@@ -1,3 +1,5 @@
+"""Statements on a Flight SQL server: those that run SQL, and those that find a kept result."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +29,8 @@ from .sql import Kind, classify
 
 
 class _ResultStatement(BaseStatement):
+    """The base of a `Statement` whose rows are a `FlightResult`."""
+
     def __init__(self, control: Control) -> None:
         self._control = control
         self._cancel = CancelToken()
@@ -67,6 +71,8 @@ class _ResultStatement(BaseStatement):
 
 
 class AttachedStatement(_ResultStatement):
+    """A `Statement` that finds a kept result by its id."""
+
     def __init__(self, control: Control, statement_id: str) -> None:
         super().__init__(control)
         self.id = self._statement_id = statement_id
@@ -77,7 +83,10 @@ class AttachedStatement(_ResultStatement):
 
 
 class FlightStatement(_ResultStatement):
-    """Without `sends_updates`, a write goes as a query. `on_write` is told of each that ran."""
+    """A `Statement` that runs SQL on a Flight SQL server.
+
+    Without `sends_updates`, a write is sent as a query. `on_write` is called for each that ran.
+    """
 
     def __init__(
         self, control: Control, query: Query, sends_updates: bool, on_write: Callable[[], None]

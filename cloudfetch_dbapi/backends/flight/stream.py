@@ -22,7 +22,10 @@ _RENEWAL_MARGIN = 2.0  # seconds; a ticket need only last until its stream has b
 
 
 class TicketStream:
-    """Sends nothing until it is read, so that `close` can always wake its reader."""
+    """The stream of batches for one ticket, which resumes after a fault where it can.
+
+    It sends nothing until it is read, so that `close` can always wake its reader.
+    """
 
     def __init__(self, endpoint: ResultEndpoint) -> None:
         endpoint.claim()
@@ -44,6 +47,7 @@ class TicketStream:
         return batches
 
     def close(self) -> None:
+        """Hang up, from any thread. A reader wakes with an error."""
         self._cancel.set()
         self._hang_up()
 

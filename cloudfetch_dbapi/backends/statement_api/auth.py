@@ -32,6 +32,7 @@ class Login(Protocol):
 
 
 def make_login(options: Options, address: str, http: HttpClient) -> Login:
+    """Return the kind of login that the options ask for. `address` is the server's URL."""
     if not (options.client_id or options.client_secret):
         # An embedded endpoint puts its own token in place of the user's function.
         if options.token_function and not options.token:
@@ -71,7 +72,7 @@ class FunctionToken:
 
 
 class OAuthRefusal(OperationalError):
-    """The authorization server turned a request down. `code` is OAuth's name for the reason."""
+    """An error for a request that the OAuth server refused. `code` is OAuth's name for why."""
 
     code: object = None
 

@@ -1,4 +1,4 @@
-"""Connecting to a Statement API server, and the backend for our own endpoint."""
+"""Connecting to a Statement API server, and choosing between its two backends."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ class Declined(Transient):
 
 
 class Postponed(Declined):
-    """The server did not take the request, and asks for it again later."""
+    """A reply which says that the server did not take the request, and wants it again later."""
 
 
 class Unavailable(Declined):
@@ -52,7 +52,7 @@ class Unavailable(Declined):
 
 
 class RefusedRequest(Exception):
-    """The `__cause__` of an error when a server other than ours turned the request down unrun."""
+    """The `__cause__` of an error for a request that a server other than ours refused to run."""
 
 
 def was_refused(error: Error) -> bool:
@@ -61,6 +61,8 @@ def was_refused(error: Error) -> bool:
 
 
 class ApiClient:
+    """The client for the control calls of one connection. Threads may share it."""
+
     def __init__(self, options: Options, http: HttpClient) -> None:
         scheme = "https" if options.uses_tls else "http"
         port = options.port or (443 if options.http_path else DEFAULT_PORT)
@@ -82,6 +84,7 @@ class ApiClient:
             self._headers["X-Databricks-Workspace-Id"] = workspace[1]
 
     def drop_extensions(self) -> None:
+        """Stop asking for our extensions, as the server does not have them."""
         del self._headers[_EXTENSIONS]
 
     def call(

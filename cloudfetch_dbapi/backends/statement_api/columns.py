@@ -23,6 +23,7 @@ _MAY_COME_AS_TEXT = ("ARRAY", "MAP", "STRUCT", "INTERVAL", "VOID")
 
 
 def read_schema(manifest: Json) -> pa.Schema:
+    """Return the Arrow schema for the columns in a result's manifest."""
     columns = manifest.get("schema", {}).get("columns", [])
     return pa.schema(map(read_column, sorted(columns, key=lambda item: item.get("position", 0))))
 
@@ -34,6 +35,7 @@ def from_rows(schema: pa.Schema, rows: Sequence[Sequence[str | None]]) -> pa.Rec
 
 
 def conform(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Return a batch as the server sent it with the names and types of `schema`."""
     sent = batch.schema
     if sent.equals(schema):
         return batch

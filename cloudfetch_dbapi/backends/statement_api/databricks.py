@@ -36,7 +36,7 @@ _WRITE_GRACE = 5.0  # seconds for which a cancelled write waits for that server 
 
 
 class DatabricksBackend:
-    """A connection to a server that offers only the published API."""
+    """The `Backend` for a server that offers only the published API."""
 
     def __init__(self, api: ApiClient, session: DatabricksSession, timeout: float | None) -> None:
         self._api, self._session, self._timeout = api, session, timeout
@@ -92,6 +92,7 @@ class _RequestToken(CancelToken):
         self._check_cancel = check_cancel
 
     def sleep(self, seconds: float) -> None:
+        """Pause before a retry, and raise if the statement is cancelled meanwhile."""
         while seconds > 0:
             self.rest(min(seconds, _TICK))
             seconds -= _TICK
@@ -103,7 +104,7 @@ class _RequestToken(CancelToken):
 
 
 class DatabricksStatement:
-    """One statement. `source` is a query, or the id of a result to attach to."""
+    """A `Statement` on such a server. `source` is a query, or the id of a result to attach to."""
 
     def __init__(
         self,

@@ -23,7 +23,10 @@ _LOOKUPS = 16  # at a time, for the links of shares
 
 
 class DatabricksResult:
-    """`get_chunk` asks the server for the chunk with an index. Any thread may call it."""
+    """The `PartSource` for a finished statement on a server with no extensions.
+
+    `get_chunk` asks the server for the chunk with an index. Any thread may call it.
+    """
 
     def __init__(self, reply: Json, get_chunk: Callable[[int], Json]) -> None:
         self._manifest: Json = reply.get("manifest") or {}
@@ -42,6 +45,7 @@ class DatabricksResult:
         return conform(self.schema, batch)
 
     def shares(self) -> Sequence[Share]:
+        """Return a share for each chunk, with a fresh link."""
         with understood():
             chunks = list(self._chunks(0))
             self._check_total(sum(map(_row_count, chunks)))
@@ -122,7 +126,7 @@ class DatabricksResult:
 
 @dataclass(frozen=True)
 class FixedShare:
-    """One chunk as the server gave it. With no login, its link cannot be renewed."""
+    """A `Share` of one chunk as the server gave it. With no login, its link cannot be renewed."""
 
     columns: Json
     data: Json = field(repr=False)

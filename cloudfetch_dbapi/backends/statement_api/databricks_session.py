@@ -23,7 +23,7 @@ _log = logging.getLogger("cloudfetch.databricks")
 
 
 class _Features(NamedTuple):
-    """What one request asks for that a server may refuse."""
+    """The features that one request asks for, each of which a server may refuse."""
 
     links: bool  # in the published API, but a workspace can have them disabled
     session: bool
@@ -31,7 +31,10 @@ class _Features(NamedTuple):
 
 
 class DatabricksSession:
-    """Shapes each request to what the server takes. With no `session_id`, it has no session."""
+    """A session on Databricks, which learns what the server takes and shapes requests to fit.
+
+    With no `session_id`, the server has refused to open one, and each statement stands alone.
+    """
 
     def __init__(
         self, api: ApiClient, warehouse_id: str, namespace: Json, session_id: str | None
@@ -44,6 +47,7 @@ class DatabricksSession:
 
     @property
     def id(self) -> str | None:
+        """The session's id, or None if the server does not let statements use one."""
         return self._id if self._takes.get("session", True) else None
 
     def submit(self, request: Json, links: bool, send: Callable[[Json], Json]) -> Json:
@@ -77,6 +81,7 @@ class DatabricksSession:
                 self._takes_delete = False
 
     def close(self, roll_back: bool) -> None:
+        """Delete the session, after a ROLLBACK if `roll_back` is set."""
         if roll_back and self.id:  # in case the server does not let the session be deleted
             plain = self._fields(_Features(links=False, session=True, lz4=False))
             self._api.notify("POST", "/statements", plain | {"statement": "ROLLBACK"})
@@ -130,4 +135,5 @@ class DatabricksSession:
 
 
 def session_path(session_id: str, warehouse_id: str) -> str:
+    """Return the API's path for a session."""
     return f"/sessions/{quote(session_id, safe='')}?warehouse_id={warehouse_id}"

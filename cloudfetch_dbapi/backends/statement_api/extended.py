@@ -1,4 +1,8 @@
-"""A statement on our own endpoint: the client names it, and links flow while it runs."""
+"""The backend for a server that has our extensions to the Statement API: our own endpoint.
+
+The client names each statement, so a request can safely be sent again, and a cancel need not wait
+for a reply. Links to the result arrive while the statement still runs.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,7 @@ _POLL = 5.0  # seconds for which the server may hold a request
 
 
 class ExtendedBackend:
-    """A session on our own endpoint. `opened` is the reply that opened it."""
+    """The `Backend` for our own endpoint. `opened` is the reply that opened its session."""
 
     def __init__(self, api: ApiClient, options: Options, warehouse_id: str, opened: Json) -> None:
         self.session_id: str = opened["session_id"]
@@ -137,7 +141,11 @@ class ExtendedBackend:
 
 
 class ExtendedStatement:
-    """With no `request`, it stands for the kept result with the given id. It runs in `watch`."""
+    """A `Statement` on our own endpoint.
+
+    With no `request`, it stands for the kept result with the given id. `watch` gives a context
+    manager that wraps its run, and `on_transaction` is told whether a transaction is open.
+    """
 
     def __init__(
         self,
@@ -355,7 +363,10 @@ class ExtendedStatement:
 
 
 class ExtendedStaging:
-    """`make_statement` takes a query, more fields for the extension, and the statement's id."""
+    """The `Staging` of a load on our own endpoint.
+
+    `make_statement` takes a query, more fields for the extension, and the statement's id.
+    """
 
     def __init__(
         self, api: ApiClient, make_statement: Callable[[Query, Json, str], Statement]

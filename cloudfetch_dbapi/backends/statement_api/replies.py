@@ -1,4 +1,4 @@
-"""Reading the API's JSON."""
+"""Reading the Statement API's replies: states, links and inline results."""
 
 from __future__ import annotations
 
@@ -40,11 +40,13 @@ def understood() -> Iterator[None]:
 
 
 def check_statement_id(statement_id: object) -> None:
+    """Raise unless the value has the form of a statement id, and so is safe in a path."""
     if not (isinstance(statement_id, str) and re.fullmatch(r"[\w-]+", statement_id, re.ASCII)):
         raise OperationalError(f"there is no such result: {statement_id!r} is no statement id")
 
 
 def has_ended(status: Json) -> bool:
+    """Return whether a statement has ended, in whichever way."""
     return status["state"] in ("SUCCEEDED", "FAILED", "CANCELED", "CLOSED")
 
 
@@ -66,6 +68,7 @@ def check_status(status: Json) -> bool:
 
 
 def check_whole(manifest: Json) -> None:
+    """Raise if the manifest says that the result was truncated."""
     if manifest.get("truncated"):
         raise OperationalError(
             "the server truncated the result, as it is over the server's size limit; "
@@ -74,6 +77,7 @@ def check_whole(manifest: Json) -> None:
 
 
 def read_link(item: Json) -> Link:
+    """Return the link that an item of `external_links` describes."""
     expires_at = None
     if expiration := item.get("expiration"):
         expires_at = read_timestamp(expiration).timestamp()
@@ -81,6 +85,7 @@ def read_link(item: Json) -> Link:
 
 
 def read_attachment(result: Json) -> InlinePart:
+    """Decode and check a result that came inline, as Arrow in base 64."""
     try:
         data = pa.py_buffer(base64.b64decode(result["attachment"]))
         batches = codec.decode(data, expected_checksum=result.get("checksum"))

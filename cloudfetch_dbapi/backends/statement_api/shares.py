@@ -17,7 +17,7 @@ from .replies import read_link
 
 @dataclass(frozen=True)
 class InlineShare:
-    """A small result travels in its handle."""
+    """A `Share` that carries a small result's batches with it."""
 
     schema: pa.Schema
     batches: Sequence[pa.RecordBatch]
@@ -30,7 +30,7 @@ class InlineShare:
 
 @dataclass(frozen=True)
 class GrantedShare:
-    """One chunk, with a grant that gets links to its result and opens nothing else."""
+    """A `Share` of one chunk, with a grant that gets links to its result and opens nothing else."""
 
     schema: pa.Schema
     chunk: StoredChunk
