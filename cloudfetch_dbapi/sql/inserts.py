@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
-from .lexer import Token, TokenKind
+from .lexer import Token, TokenKind, replace_tokens
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,13 @@ class Insert:
     @property
     def row_text(self) -> str:
         return self.sql[self.row[0].start : self.row[-1].end]
+
+    @property
+    def positional_row(self) -> str:
+        """The row's text with a `?` for each marker, whatever its style."""
+        markers = self.markers
+        through_row = replace_tokens(self.sql[: self.row[-1].end], markers, [" ? "] * len(markers))
+        return through_row[self.row[0].start :]
 
     @property
     def markers(self) -> list[Token]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import ClassVar
 
 from .flavour import Flavour
@@ -48,6 +49,13 @@ class SparkFlavour(Flavour):
         if first in ("WITH", "FROM"):
             return {"INSERT", "UPDATE", "DELETE", "MERGE"}.isdisjoint(words)
         return first in _READS or (first in _SETTINGS and next(words, "") != "TAG")
+
+    def transaction_verb(self, sql: str) -> str | None:
+        """Return the first word of a plain BEGIN, START, COMMIT or ROLLBACK, or else None."""
+        words = (token.upper for token in self.tokens(sql) if token.text != ";")
+        if (verb := next(words, "")) not in ("BEGIN", "START", "COMMIT", "ROLLBACK"):
+            return None
+        return verb if list(islice(words, 2)) in ([], ["TRANSACTION"], ["WORK"]) else None
 
     def _can_repeat(self, insert: Insert) -> bool:
         return {"SELECT", "REPLACE"}.isdisjoint(t.upper for t in insert.target + insert.row)

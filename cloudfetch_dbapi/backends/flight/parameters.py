@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from ...contract.query import Query, check_limits
 from ...errors import DataError, ProgrammingError
+from ...sql import GENERIC
+from ...sql.lexer import replace_tokens
 from ...wire.parameters import decode_parameters, encode_parameters
-from .sql import to_positional
 
 Row = Sequence[Any]
 
@@ -31,7 +32,9 @@ def positional(query: Query) -> tuple[str, list[Row]]:
         raise ProgrammingError("every set of parameters must have the same length or names")
     if not isinstance(first, Mapping):
         return query.sql, sets  # type: ignore[return-value]
-    sql, names = to_positional(query.sql, first)
+    markers = GENERIC.named_markers(query.sql, first)
+    sql = replace_tokens(query.sql, markers, "?" * len(markers))
+    names = [marker.text[1:] for marker in markers]
     return sql, [[values[name] for name in names] for values in sets]  # type: ignore[call-overload]
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from ...contract.query import Query, check_limits
 from ...errors import NotSupportedError, ProgrammingError
-from ...sql.spark_sql import split_insert, tokens
+from ...sql import SPARK
+from ...sql.inserts import Insert
+from ...sql.lexer import Token, TokenKind, text_around
 from ...wire.parameters import encode_parameters
 from .client import Json
 
@@ -27,8 +29,8 @@ def bind(query: Query) -> list[Bound]:
     """Bind every parameter set before any is sent. The rows of a plain INSERT go together."""
     sets = [encode_parameters(parameters) for parameters in query.parameter_sets]
     check_limits(query.sql, sum(map(len, sets)))
-    if len(sets) > 1 and (insert := split_insert(query.sql)):
-        return list(_inserts(*insert, sets))
+    if len(sets) > 1 and (insert := SPARK.repeatable_insert(query.sql)):
+        return list(_inserts(insert, sets))
     return [_standard(query.sql, items) for items in sets]
 
 
@@ -87,24 +89,23 @@ def _unlabelled(item: Json) -> Json:
 
 def _split(sql: str, is_positional: bool) -> tuple[list[str], list[str | int]]:
     """Return the text around the markers of one style, and each marker's name or ordinal."""
-    markers = [marker for marker in _markers(sql) if (marker[0] == "?") == is_positional]
-    starts, ends = [0, *(m.end() for m in markers)], [*(m.start() for m in markers), len(sql)]
-    texts = [sql[start:end] for start, end in zip(starts, ends, strict=True)]
-    return texts, [marker[0][1:] or ordinal for ordinal, marker in enumerate(markers, 1)]
+    markers = [marker for marker in _markers(sql) if (marker.text == "?") == is_positional]
+    labels: list[str | int] = [
+        marker.text[1:] or ordinal for ordinal, marker in enumerate(markers, 1)
+    ]
+    return text_around(sql, markers), labels
 
 
-def _markers(sql: str) -> Iterator[re.Match[str]]:
+def _markers(sql: str) -> Iterator[Token]:
     follows_value = False
-    for token in tokens(sql):
+    for token in SPARK.tokens(sql):
+        is_marker = token.kind is TokenKind.MARKER
         # After a value, `?::` is Databricks' operator for `try_cast`.
-        if token["marker"] and not (follows_value and sql.startswith("?::", token.start())):
+        if is_marker and not (follows_value and sql.startswith("?::", token.start)):
             yield token
-        is_joined_word = token[0].isidentifier() and sql.startswith("?", token.end())
+        is_joined_word = token.text.isidentifier() and sql.startswith("?", token.end)
         follows_value = (
-            bool(token["marker"])
-            or token[0][-1] in ")]'\"`"
-            or token[0].isdigit()
-            or is_joined_word
+            is_marker or token.text[-1] in ")]'\"`" or token.text.isdigit() or is_joined_word
         )
 
 
@@ -122,8 +123,9 @@ def _join(texts: Sequence[str], markers: Sequence[str]) -> str:
     return "".join(pieces)
 
 
-def _inserts(head: str, row: str, sets: list[list[Json]]) -> Iterator[Bound]:
-    texts, labels = _split(row, is_positional=any(token[0] == "?" for token in _markers(row)))
+def _inserts(insert: Insert, sets: list[list[Json]]) -> Iterator[Bound]:
+    head, row = f"{insert.head}VALUES ", insert.row_text
+    texts, labels = _split(row, is_positional=any(token.text == "?" for token in _markers(row)))
     row = _join(texts, "?" * len(labels))
     for rows in _groups([_in_marker_order(items, labels) for items in sets]):
         items = [item for values in rows for item in values]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import islice
 
-from ...sql.spark_sql import is_read, tokens
+from ...sql import SPARK
 
 _SESSION_STATE = re.compile(
     r"(USE|RESET|DECLARE|CACHE (LAZY )?TABLE|ADD (JAR|FILE|ARCHIVE)S?) "
@@ -31,7 +31,7 @@ def needs_session(sql: str) -> bool:
 
 def is_query(sql: str) -> bool:
     """Tell whether a statement is run for its rows alone."""
-    return is_read(sql) and not needs_session(sql)
+    return SPARK.is_read(sql) and not needs_session(sql)
 
 
 def has_small_result(sql: str) -> bool:
@@ -55,7 +55,7 @@ def autocommit_set_by(sql: str) -> bool | None:
 
 def _opening(sql: str) -> str:
     """Return the first few tokens in upper case, each with a space after it."""
-    words = list(islice((token[0] for token in tokens(sql) if token[0] != ";"), 6))
+    words = list(islice((token.text for token in SPARK.tokens(sql) if token.text != ";"), 6))
     opening = "".join(f"{word.upper()} " for word in words)
     if re.match(r"EXECUTE IMMEDIATE R?['\"]", opening):
         return _opening(words[2].lstrip("rR")[1:-1])

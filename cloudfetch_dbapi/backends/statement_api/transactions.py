@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from ...contract.query import Query
 from ...errors import OUTCOME_UNKNOWN, DatabaseError, Error, NotSupportedError
-from ...sql.spark_sql import is_read
+from ...sql import SPARK
 from .keywords import autocommit_set_by, begins_transaction, ends_transaction
 
 
@@ -20,7 +20,7 @@ class Writes:
     @contextmanager
     def watching(self, query: Query) -> Iterator[None]:
         before = self._pending
-        self._pending = before or not (query.autocommit or is_read(query.sql))
+        self._pending = before or not (query.autocommit or SPARK.is_read(query.sql))
         try:
             yield
         except DatabaseError as error:

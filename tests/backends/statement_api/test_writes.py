@@ -8,7 +8,7 @@ import pytest
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi import NotSupportedError, OperationalError, ProgrammingError
-from cloudfetch_dbapi.sql.spark_sql import is_read, split_insert
+from cloudfetch_dbapi.sql import SPARK
 from tests.backends.statement_api.warehouse import in_state
 from tests.support.proxy import RESET
 
@@ -106,7 +106,7 @@ def test_a_row_of_the_wrong_length_sends_nothing(warehouse, cursor, row):
     ],
 )
 def test_inserts_whose_rows_cannot_be_joined(sql):
-    assert split_insert(sql) is None
+    assert SPARK.repeatable_insert(sql) is None
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_inserts_whose_rows_cannot_be_joined(sql):
     ],
 )
 def test_what_counts_as_a_read(sql, reads):
-    assert is_read(sql) is reads
+    assert SPARK.is_read(sql) is reads
 
 
 @pytest.fixture(params=["unannounced", "announced"])

@@ -19,8 +19,8 @@ import pyarrow as pa
 from ....arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
 from ....contract.query import Parameters
 from ....errors import DataError, ProgrammingError
+from ....sql import DUCKDB
 from ....wire.parameters import MAX_INTEGER_DIGITS
-from .text import identifier
 
 Bound = list[object] | dict[str, object]
 
@@ -211,7 +211,7 @@ def _dicts(values: list[dict[Any, Any]]) -> _Typed:
     distinct = {name.lower() for name in names if type(name) is str and name and "\0" not in name}
     if names and len(distinct) == len(names) and all(v.keys() == values[0].keys() for v in values):
         types, columns = zip(*(_typed([v[name] for v in values]) for name in names), strict=True)
-        fields = (f"{identifier(name)} {kind}" for name, kind in zip(names, types, strict=True))
+        fields = (f"{DUCKDB.quote(name)} {kind}" for name, kind in zip(names, types, strict=True))
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         return f"STRUCT({', '.join(fields)})", rows
     if any(None in value for value in values):

@@ -13,7 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from ....arrow.sql_types import typed_field
 from ....errors import NotSupportedError
-from .text import identifier
+from ....sql import DUCKDB
 
 _AS_TEXT = {
     "bignum": "VARCHAR",
@@ -56,7 +56,7 @@ def exportable(kind: DuckDBPyType) -> str | None:
     if kind.id == "array":
         return f"{types[0]}[{kind.children[1][1]}]"
     if kind.id in ("struct", "union"):
-        types = [f"{identifier(name)} {t}" for (name, _), t in zip(children, types, strict=True)]
+        types = [f"{DUCKDB.quote(name)} {t}" for (name, _), t in zip(children, types, strict=True)]
     return f"{kind.id}({', '.join(types)})"
 
 
@@ -70,7 +70,7 @@ def overflow_test(value: str, kind: DuckDBPyType, depth: int = 0) -> str | None:
         if kind.id in ("struct", "tuple"):
             test = overflow_test(f"struct_extract_at({value}, {position})", child, depth)
         elif kind.id == "union":
-            test = overflow_test(f"({value}).{identifier(name)}", child, depth)
+            test = overflow_test(f"({value}).{DUCKDB.quote(name)}", child, depth)
         elif test := overflow_test(f"item{depth}", child, depth + 1):
             items = f"map_{name}s({value})" if kind.id == "map" else value
             test = f"list_contains(list_transform({items}, lambda item{depth}: {test}), true)"

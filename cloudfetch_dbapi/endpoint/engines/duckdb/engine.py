@@ -125,7 +125,7 @@ def _require_duckdb_2() -> None:
 
 def _usable(settings: Mapping[str, str], sandboxed: bool, read_only: bool) -> dict[str, str]:
     """Return the operator's settings in lower case, without those that the engine fixes itself."""
-    from .text import PINNED_SETTINGS
+    from .guards import PINNED_SETTINGS
 
     fixed: list[tuple[Mapping[str, str | None], str]] = [
         (PINNED_SETTINGS, "exact results, and hiding Python's variables, depend on its value")
@@ -150,7 +150,7 @@ def _open(
     import duckdb
 
     from .failures import translated
-    from .text import PINNED_SETTINGS
+    from .guards import PINNED_SETTINGS
 
     sandbox = {} if folders is None else _SANDBOX
     config: dict[str, Any] = {**_DEFAULTS, **settings, **sandbox, **PINNED_SETTINGS}

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from ....arrow.sql_types import sql_type
 from ....contract.query import LoadTarget
+from ....sql import DUCKDB
 from ..protocol import Done, StagedChunks
 from . import columns
 from .results import RelationReader
-from .text import identifier
 
 _ROW_GROUP = 122_880
 _MOST_GATHERED = 64_000_000
@@ -85,8 +85,8 @@ def _in_row_groups(staged: StagedChunks) -> Generator[pa.RecordBatch, None, None
 def _statement(
     connection: duckdb.DuckDBPyConnection, target: LoadTarget, schema: pa.Schema, source: str
 ) -> str:
-    table = ".".join(map(identifier, target.table))
-    names = ", ".join(map(identifier, schema.names))
+    table = DUCKDB.quote(*target.table)
+    names = ", ".join(map(DUCKDB.quote, schema.names))
     values = ", ".join(_value(connection, f"#{i}", field) for i, field in enumerate(schema, 1))
     head = {
         "append": f"INSERT INTO {table} ({names})",

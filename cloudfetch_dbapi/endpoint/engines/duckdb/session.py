@@ -16,13 +16,13 @@ from ....errors import (
     InternalError,
     ProgrammingError,
 )
+from ....sql import DUCKDB
 from ..interrupts import Interrupter
 from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
 from ..transactions import Transaction
-from . import binding, inserts, loads, statements
+from . import binding, guards, inserts, loads, statements
 from .failures import translated
 from .results import RelationReader
-from .text import colon_markers, identifier, with_dollar_names, words
 
 _INTERRUPT_INTERVAL = 0.02
 
@@ -91,7 +91,7 @@ class DuckDBSession:
             self._busy.release()
 
     def _configure(self, catalog: str | None, schema: str | None, time_zone: str | None) -> None:
-        if path := [identifier(name) for name in (catalog, schema) if name]:
+        if path := [DUCKDB.quote(name) for name in (catalog, schema) if name]:
             self._connection.execute(f"USE {'.'.join(path)}")
         if time_zone:
             try:
@@ -118,17 +118,17 @@ class DuckDBSession:
         if "\0" in sql:
             raise ProgrammingError("the statement holds a NUL character", sqlstate="42601")
         if isinstance(first, Mapping):
-            sql = with_dollar_names(sql, first)
+            sql = DUCKDB.with_dollar_markers(sql, first)
         try:
             script = self._connection.extract_statements(sql)
         except duckdb.ParserException as error:
-            if 'near ":"' in str(error) and (markers := colon_markers(sql)):
-                raise binding.missing(markers[0].text, first) from None
+            if 'near ":"' in str(error) and (markers := DUCKDB.named_markers(sql)):
+                raise binding.missing(markers[0].text[1:], first) from None
             raise
         for statement in script:
-            statements.refuse_pinned_settings(statement)
+            guards.refuse_pinned_settings(statement)
             if self._sandboxed:
-                statements.refuse_secrets(statement)
+                guards.refuse_secrets(statement)
         return script
 
     def _run_script(
@@ -193,7 +193,7 @@ class DuckDBSession:
 
     def _control(self, statement: duckdb.Statement) -> None:
         """Run the user's own BEGIN, COMMIT or ROLLBACK."""
-        verb, *modes = words(statement.query)
+        verb, *modes = statements.words(statement.query)
         if verb in ("commit", "end"):
             self._transaction.commit()
         elif verb in ("rollback", "abort"):

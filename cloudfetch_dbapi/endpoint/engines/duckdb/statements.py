@@ -6,20 +6,15 @@ import re
 
 import duckdb
 
-from ....errors import NotSupportedError, ProgrammingError
+from ....sql import DUCKDB
+from ....sql.lexer import outside_parentheses
 from ..protocol import Done
 from .binding import Bound
 from .results import RelationReader
-from .text import PINNED_SETTINGS, unquoted, without_semicolon, words
 
 _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO")
 _SESSION_COMMANDS = ("SET", "VARIABLE_SET", "ATTACH", "DETACH", "LOAD", "VACUUM", "ANALYZE")
 _COMMANDS = (*_SESSION_COMMANDS, "CREATE", "CREATE_FUNC", "ALTER", "DROP", "PREPARE")
-# IMPORT DATABASE runs a script that is not checked here.
-_MAKES_SECRETS = re.compile(
-    r"\bcreate (or replace )?((local |global )?temp(orary)? |persistent )?secret\b"
-    r'|\bimport database\b|\bpragma "?import_database\b'
-)
 
 
 def needs_transaction(statement: duckdb.Statement) -> bool:
@@ -33,26 +28,9 @@ def needs_transaction(statement: duckdb.Statement) -> bool:
     return kind not in _SESSION_COMMANDS
 
 
-def refuse_pinned_settings(statement: duckdb.Statement) -> None:
-    if statement.type.name not in ("SET", "PRAGMA", "EXPLAIN", "PREPARE"):
-        return
-    for name in map(unquoted, words(statement.query)):
-        if name in PINNED_SETTINGS:
-            raise NotSupportedError(
-                f"the setting {name} cannot be changed: the endpoint depends on it",
-                sqlstate="0A000",
-            )
-
-
-def refuse_secrets(statement: duckdb.Statement) -> None:
-    """Refuse to create secrets: DuckDB's sandbox would let one expose the environment."""
-    if statement.type.name not in ("CREATE", "PRAGMA", "EXPLAIN", "PREPARE"):
-        return
-    text = " ".join(word for word in words(statement.query) if not word.endswith("'"))
-    if _MAKES_SECRETS.search(text):
-        raise ProgrammingError(
-            "a served endpoint allows neither CREATE SECRET nor IMPORT DATABASE", sqlstate="42501"
-        )
+def words(sql: str) -> list[str]:
+    """Return the text of each token, in lower case."""
+    return [token.text.lower() for token in DUCKDB.tokens(sql)]
 
 
 def run_for_effect(
@@ -75,7 +53,8 @@ def run(
     if kind in _COMMANDS or (kind in _WRITES and not _has_returning(statement.query)):
         return run_for_effect(connection, statement, values)
     # A query that only reads has not run yet. Any other has, and the relation holds its rows.
-    relation = connection.sql(without_semicolon(statement.query), params=values or None)
+    sql = DUCKDB.without_terminator(statement.query) if ";" in statement.query else statement.query
+    relation = connection.sql(sql, params=values or None)
     if relation is None:
         return Done()
     names = relation.columns
@@ -93,12 +72,7 @@ def _has_returning(sql: str) -> bool:
 
 
 def _outer_words(sql: str) -> list[str]:
-    outer, depth = [], 0
-    for word in words(sql):
-        depth += (word == "(") - (word == ")")
-        if depth == 0:
-            outer.append(word)
-    return outer
+    return [token.text.lower() for token in outside_parentheses(DUCKDB.tokens(sql))]
 
 
 def _is_status(connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement) -> bool:
@@ -107,7 +81,7 @@ def _is_status(connection: duckdb.DuckDBPyConnection, statement: duckdb.Statemen
     if kind == "EXECUTE":
         prepared = connection.execute(
             "SELECT statement FROM duckdb_prepared_statements() WHERE lower(name) = ?",
-            [unquoted(outer[1])],
+            [DUCKDB.unquote(outer[1])],
         ).fetchall()
         return _is_status(connection, connection.extract_statements(prepared[0][0])[0])
     if kind == "MULTI":  # a statement with a PIVOT in it, or an ALTER in several steps

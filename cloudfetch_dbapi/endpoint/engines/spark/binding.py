@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -15,7 +14,8 @@ from pyspark.sql import Column
 from ....arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
 from ....contract.query import Parameters
 from ....errors import DataError, ProgrammingError
-from ....sql.spark_sql import split_insert, tokens
+from ....sql import SPARK
+from ....sql.lexer import Token, replace_tokens
 
 
 def bind(functions: Any, sql: str, parameters: Parameters) -> tuple[str, list[Column]]:
@@ -37,46 +37,38 @@ def bind(functions: Any, sql: str, parameters: Parameters) -> tuple[str, list[Co
         try:
             texts.append(_spread(value, marker_for))
         except ValueError as error:
-            message = f"parameter {marker[0][1:] or ordinal!r} is {error}"
+            message = f"parameter {marker.text[1:] or ordinal!r} is {error}"
             raise DataError(message, sqlstate="22023") from None
-    return _replaced(sql, markers, texts), columns
+    return replace_tokens(sql, markers, texts), columns
 
 
 def steps(sql: str, parameter_sets: Sequence[Parameters]) -> Iterator[tuple[str, Parameters]]:
     """Yield the statements of an `executemany`. Each is a job, so a plain INSERT makes few."""
-    if not parameter_sets or not (insert := split_insert(sql)):
+    if not parameter_sets or not (insert := SPARK.repeatable_insert(sql)):
         yield from ((sql, parameters) for parameters in parameter_sets)
         return
-    head, row = insert
+    head, row = f"{insert.head}VALUES ", insert.row_text
     markers = _markers(row, parameter_sets[0])
-    row = _replaced(row, markers, "?" * len(markers))
+    row = replace_tokens(row, markers, "?" * len(markers))
     for rows in _alike([_values(markers, parameters) for parameters in parameter_sets]):
         yield head + ", ".join([row] * len(rows)), [value for each in rows for value in each]
 
 
-def _markers(sql: str, parameters: Parameters) -> list[re.Match[str]]:
+def _markers(sql: str, parameters: Parameters) -> list[Token]:
     # A colon may also start a type or a path, so only a name that is given is a marker.
     known = {f":{name}" for name in parameters} if isinstance(parameters, Mapping) else set()
-    return [token for token in tokens(sql) if token[0] == "?" or token[0] in known]
+    return [token for token in SPARK.markers(sql) if token.text == "?" or token.text in known]
 
 
-def _values(markers: Sequence[re.Match[str]], parameters: Parameters) -> Sequence[object]:
+def _values(markers: Sequence[Token], parameters: Parameters) -> Sequence[object]:
     if isinstance(parameters, Mapping):
-        if missing := [marker[0] for marker in markers if marker[0][1:] not in parameters]:
+        if missing := [marker.text for marker in markers if marker.text[1:] not in parameters]:
             raise ProgrammingError(f"the mapping has no value for {missing[0]}", sqlstate="07001")
-        return [parameters[marker[0][1:]] for marker in markers]
+        return [parameters[marker.text[1:]] for marker in markers]
     if len(parameters) != len(markers):
         message = f"the statement has {len(markers)} ? markers, and {len(parameters)} parameters"
         raise ProgrammingError(message, sqlstate="07001")
     return parameters
-
-
-def _replaced(sql: str, markers: Sequence[re.Match[str]], texts: Sequence[str]) -> str:
-    parts, position = [], 0
-    for marker, text in zip(markers, texts, strict=True):
-        parts += [sql[position : marker.start()], text]
-        position = marker.end()
-    return "".join(parts) + sql[position:]
 
 
 def _spread(value: object, marker_for: Callable[[object], str]) -> str:

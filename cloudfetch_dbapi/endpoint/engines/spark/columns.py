@@ -7,6 +7,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from ....arrow.sql_types import typed_field
 from ....errors import NotSupportedError
+from ....sql import SPARK
 
 # By the name of the type's class, as older releases of pyspark lack some.
 _ARROW = {
@@ -33,10 +34,6 @@ _EXPORTS = {
     "YearMonthIntervalType": "make_interval(0, CAST(CAST({} AS INTERVAL MONTH) AS INT))",
     **dict.fromkeys(["GeometryType", "GeographyType"], "st_asbinary({})"),
 }
-
-
-def identifier(*names: str) -> str:
-    return ".".join("`" + name.replace("`", "``") + "`" for name in names)
 
 
 def field(name: str, kind: DataType, zone: str) -> pa.Field:
@@ -77,7 +74,7 @@ def _type_name(kind: DataType) -> str:
 
 
 def _member_name(name: str) -> str:
-    return name if name.isascii() and name.isidentifier() else identifier(name)
+    return name if name.isascii() and name.isidentifier() else SPARK.quote(name)
 
 
 def exportable(sql: str, kind: DataType) -> str:
@@ -90,10 +87,10 @@ def exportable(sql: str, kind: DataType) -> str:
         sql = sql if key == "k" else f"transform_keys({sql}, (k, v) -> {key})"
         return sql if value == "v" else f"transform_values({sql}, (k, v) -> {value})"
     if isinstance(kind, StructType):
-        plain = [f"{sql}.{identifier(member.name)}" for member in kind]
+        plain = [f"{sql}.{SPARK.quote(member.name)}" for member in kind]
         members = [
             exportable(*pair) for pair in zip(plain, (m.dataType for m in kind), strict=True)
         ]
-        named = (f"{m} AS {identifier(name)}" for m, name in zip(members, kind.names, strict=True))
+        named = (f"{m} AS {SPARK.quote(name)}" for m, name in zip(members, kind.names, strict=True))
         return sql if members == plain else f"if({sql} IS NULL, NULL, struct({', '.join(named)}))"
     return _EXPORTS.get(type(kind).__name__, "{}").format(sql)

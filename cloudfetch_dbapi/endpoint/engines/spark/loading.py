@@ -14,9 +14,9 @@ from pyspark.sql.types import StructField, StructType
 
 from ....arrow import layout
 from ....errors import NotSupportedError, ProgrammingError
+from ....sql import SPARK
 from ..protocol import StagedChunks
 from . import tasks
-from .columns import identifier
 
 _NEAREST = {
     pa.uint8(): pa.int16(),
@@ -47,26 +47,26 @@ def staged_view(spark: SparkSession, staged: StagedChunks, *, new_table: bool) -
 def append(spark: SparkSession, table: Sequence[str], view: str, schema: pa.Schema) -> None:
     # An INSERT does not read text as a number or a date. A cast does, and fails only in ANSI mode.
     strict = spark.conf.get("spark.sql.ansi.enabled").lower() == "true"
-    kinds = {name.lower(): kind for name, kind in spark.table(identifier(*table)).dtypes}
+    kinds = {name.lower(): kind for name, kind in spark.table(SPARK.quote(*table)).dtypes}
 
     def value(field: pa.Field) -> str:
-        name, kind = identifier(field.name), kinds.get(field.name.lower(), "string")
+        name, kind = SPARK.quote(field.name), kinds.get(field.name.lower(), "string")
         is_text = _nearest(field.type, False) == pa.string()
         return f"CAST({name} AS {kind})" if strict and is_text and "<" not in kind else name
 
-    names, values = ", ".join(map(identifier, schema.names)), ", ".join(map(value, schema))
-    spark.sql(f"INSERT INTO {identifier(*table)} ({names}) SELECT {values} FROM {view}")
+    names, values = ", ".join(map(SPARK.quote, schema.names)), ", ".join(map(value, schema))
+    spark.sql(f"INSERT INTO {SPARK.quote(*table)} ({names}) SELECT {values} FROM {view}")
 
 
 def create(spark: SparkSession, table: Sequence[str], view: str) -> None:
-    spark.sql(f"CREATE TABLE {identifier(*table)} AS SELECT * FROM {view}")
+    spark.sql(f"CREATE TABLE {SPARK.quote(*table)} AS SELECT * FROM {view}")
 
 
 def replace(
     spark: SparkSession, table: Sequence[str], view: str, stop_interrupts: Callable[[], None]
 ) -> None:
     """Write a new table, then swap names: few catalogs can replace a table in one step."""
-    name = identifier(*table)
+    name = SPARK.quote(*table)
     if not spark.catalog.tableExists(name):
         create(spark, table, view)
         return
@@ -84,12 +84,12 @@ def replace(
             _rename(spark, old, table)
             raise
     finally:
-        spark.sql(f"DROP TABLE IF EXISTS {identifier(*new)}")
-    spark.sql(f"DROP TABLE {identifier(*old)}")
+        spark.sql(f"DROP TABLE IF EXISTS {SPARK.quote(*new)}")
+    spark.sql(f"DROP TABLE {SPARK.quote(*old)}")
 
 
 def _rename(spark: SparkSession, table: Sequence[str], to: Sequence[str]) -> None:
-    spark.sql(f"ALTER TABLE {identifier(*table)} RENAME TO {identifier(*to[-2:])}")
+    spark.sql(f"ALTER TABLE {SPARK.quote(*table)} RENAME TO {SPARK.quote(*to[-2:])}")
 
 
 def _nearest(kind: pa.DataType, new_table: bool) -> pa.DataType:

@@ -12,15 +12,14 @@ from pyspark.sql import DataFrame
 from ...._util.cancel import CancelToken
 from ....contract.query import LoadTarget, Parameters, Query
 from ....errors import Error
+from ....sql import SPARK
 from ..interrupts import Interrupter
 from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
 from ..transactions import refuse_unless_commit
 from . import binding, loading, results
 from .clusters import SparkConnection
-from .columns import identifier
 from .failures import translated
 
-_TRANSACTION = re.compile(r"\s*(BEGIN|START|COMMIT|ROLLBACK)(\s+(TRANSACTION|WORK))?[\s;]*", re.I)
 _INTERRUPT_INTERVAL = 0.5  # Spark logs a warning for each request that finds no job
 
 
@@ -41,7 +40,7 @@ class SparkEngineSession:
             raise
 
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
-        if control := _TRANSACTION.fullmatch(query.sql):
+        if verb := SPARK.transaction_verb(query.sql):
             refuse_unless_commit("Spark", control[1])
             return Done()
         if len(query.parameter_sets) != 1:
@@ -75,9 +74,9 @@ class SparkEngineSession:
 
     def _configure(self, catalog: str | None, schema: str | None, zone: str | None) -> None:
         if catalog:
-            self._spark.sql(f"SET CATALOG {identifier(catalog)}")
+            self._spark.sql(f"SET CATALOG {SPARK.quote(catalog)}")
         if schema:
-            self._spark.sql(f"USE SCHEMA {identifier(schema)}")
+            self._spark.sql(f"USE SCHEMA {SPARK.quote(schema)}")
         if zone:
             self._spark.conf.set("spark.sql.session.timeZone", zone)
 
