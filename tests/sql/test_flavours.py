@@ -97,3 +97,8 @@ def test_names_and_types():
     types = [pa.string(), pa.timestamp("us"), pa.decimal128(5, 2), pa.list_(pa.int8())]
     assert [*map(GENERIC.column_type, types)] == ["VARCHAR", "TIMESTAMP", "DECIMAL(5, 2)", None]
     assert [*map(SPARK.column_type, types)] == ["STRING", "TIMESTAMP_NTZ", "DECIMAL(5, 2)", None]
+
+
+def test_transaction_statements_on_spark():
+    statements = ["/* why */ begin work; -- now", "COMMIT", "BEGIN SELECT 1; END", "'COMMIT'"]
+    assert [*map(SPARK.transaction_verb, statements)] == ["BEGIN", "COMMIT", None, None]

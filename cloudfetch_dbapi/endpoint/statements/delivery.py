@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -16,6 +15,7 @@ from ...arrow.sql_types import typed_field
 from ...chunks import codec
 from ...chunks.manifest import StoredChunk
 from ...errors import LIMIT_EXCEEDED, OperationalError
+from ...sql import GENERIC
 from ...wire import to_text
 from ..engines.protocol import Piece, Rows
 from ..settings import Settings
@@ -131,7 +131,7 @@ class ResultWriter:
 def changed_rows(sql: str, count: int) -> Rows:
     """Return the result set in which the API reports a write."""
     names = ["num_affected_rows"]
-    if re.match(r"\s*INSERT\b", sql, re.IGNORECASE):
+    if (first := next(GENERIC.tokens(sql), None)) and first.upper == "INSERT":
         names.append("num_inserted_rows")
     schema = pa.schema([typed_field(name, pa.int64(), "BIGINT") for name in names])
     batch = pa.record_batch([[count]] * len(names), schema)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -41,7 +40,7 @@ class SparkEngineSession:
 
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         if verb := SPARK.transaction_verb(query.sql):
-            refuse_unless_commit("Spark", control[1])
+            refuse_unless_commit("Spark", verb)
             return Done()
         if len(query.parameter_sets) != 1:
             for sql, parameters in binding.steps(query.sql, query.parameter_sets):
