@@ -1,4 +1,4 @@
-"""Python values as DuckDB parameters, exactly.
+"""Binding Python values as DuckDB parameters, with no change to any value.
 
 Left alone, DuckDB turns a long decimal into a float, `[1, "a"]` into two strings, and the keys of
 `{1: 2}` into field names. So all but the plainest values are bound with a type worked out here.
@@ -44,8 +44,8 @@ _INTEGERS = [
 ]
 
 
-class _Mixed(ValueError):
-    """The values of a list have no one SQL type."""
+class _MixedTypes(ValueError):
+    """The error for a list whose values have no common SQL type."""
 
 
 def select(markers: set[str], parameters: Parameters) -> Bound:
@@ -100,7 +100,7 @@ def _mismatch(message: str) -> ProgrammingError:
 
 
 def _typed(values: Sequence[Any]) -> _Typed:
-    """Type values that must share a type: the items of a list, or a field of those items."""
+    """Find the common type of a list's items, or of one field of those items."""
     present = [value for value in values if value is not None]
     if not present:
         return _PLAIN[type(None)], list(values)
@@ -119,7 +119,7 @@ def _typed_present(values: list[Any]) -> _Typed:
     if unknown := kinds.difference(_PLAIN, *(family for family, _ in _FAMILIES)):
         raise TypeError(unknown.pop().__name__)
     names = " and ".join(sorted(kind.__name__ for kind in kinds))
-    raise _Mixed(f"the items of a list or a map must have one type, not {names}")
+    raise _MixedTypes(f"the items of a list or a map must have one type, not {names}")
 
 
 def _integers(values: list[int]) -> _Typed:
@@ -132,7 +132,7 @@ def _integers(values: list[int]) -> _Typed:
 
 def _floats(values: list[Any]) -> _Typed:
     if any(type(value) is int and float(value) != value for value in values):
-        raise _Mixed("it mixes floats with an int that a float cannot hold")
+        raise _MixedTypes("it mixes floats with an int that a float cannot hold")
     return "DOUBLE", [float(value) for value in values]
 
 
@@ -141,7 +141,7 @@ def _decimals(numbers: list[Any]) -> _Typed:
     if not any(value.is_finite() for value in values):
         return "DOUBLE", [float(value) for value in values]
     if not all(value.is_finite() for value in values):
-        raise _Mixed("a DECIMAL cannot hold NaN or infinity")
+        raise _MixedTypes("a DECIMAL cannot hold NaN or infinity")
     shapes = [decimal_shape(value) for value in values]
     whole = max(precision - scale for precision, scale in shapes)
     scale = max(scale for _, scale in shapes)
@@ -158,7 +158,7 @@ def _decimals(numbers: list[Any]) -> _Typed:
 def _is_aware(values: list[Any]) -> bool:
     aware = {value.utcoffset() is not None for value in values}
     if len(aware) > 1:
-        raise _Mixed("it mixes values with and without a time zone")
+        raise _MixedTypes("it mixes values with and without a time zone")
     return aware.pop()
 
 
@@ -171,7 +171,7 @@ def _timestamps(values: list[Any]) -> _Typed:
         return "TIMESTAMPTZ" if _is_aware(values) else "TIMESTAMP", values
     scalars = [pa.scalar(value) if type(value) is datetime else value for value in values]
     if len({scalar.type.tz is None for scalar in scalars}) > 1:
-        raise _Mixed("it mixes values with and without a time zone")
+        raise _MixedTypes("it mixes values with and without a time zone")
     texts = [scalar.cast(pa.timestamp("ns")).cast(pa.string()).as_py() for scalar in scalars]
     if scalars[0].type.tz is None:
         return "TIMESTAMP_NS", texts
@@ -191,7 +191,7 @@ def _interval(value: pa.MonthDayNano) -> str:
 def _sequences(values: list[Any]) -> _Typed:
     try:
         item_type, items = _flattened(values)
-    except _Mixed:
+    except _MixedTypes:
         if not all(type(value) is tuple and len(value) == len(values[0]) for value in values):
             raise
         types, columns = zip(*map(_typed, zip(*values, strict=True)), strict=True)

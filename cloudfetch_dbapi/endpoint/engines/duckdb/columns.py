@@ -1,4 +1,4 @@
-"""DuckDB's types as standard Arrow fields that carry their SQL type.
+"""The mapping from DuckDB's types to standard Arrow fields that carry their SQL type.
 
 DuckDB's Arrow export drops the offset of a TIMETZ, gives internal bytes for BIT, BIGNUM and
 VARIANT, and lets a long INTERVAL overflow. SQL expressions made here put that right.

@@ -1,4 +1,4 @@
-"""Runs a statement for many parameter sets, in few steps where that means the same.
+"""`executemany` on DuckDB, which batches the parameter sets where the result is the same.
 
 DuckDB takes about as long to insert one row as a thousand. A plain `INSERT ... VALUES (...)` is
 therefore run over an Arrow table of the values or, failing that, with many rows of markers.

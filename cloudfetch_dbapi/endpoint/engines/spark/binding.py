@@ -1,4 +1,4 @@
-"""Python values as Spark's parameters, and many INSERTs as one."""
+"""Binding Python values as Spark's parameters, and batching the INSERTs of `executemany`."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _values(markers: Sequence[Token], parameters: Parameters) -> Sequence[object
 
 
 def _spread(value: object, marker_for: Callable[[object], str]) -> str:
-    """Spell a container as a call with a marker for each item: Spark binds few of them whole."""
+    """Write a container as a call with a marker for each item: Spark binds few of them whole."""
     match value:
         case list() if _is_uniform(value):
             function, items = "array", value
@@ -90,7 +90,7 @@ def _spread(value: object, marker_for: Callable[[object], str]) -> str:
 
 
 def _literal(value: object) -> str | None:
-    """Spell what `lit` would get wrong: it reads times in this machine's zone, for one."""
+    """Write a value that `lit` would get wrong, such as a time, which it reads as local."""
     match value:
         case int() if not -(2**63) <= value < 2**63:
             return _literal(Decimal(value))

@@ -1,4 +1,4 @@
-"""Spark's types as Arrow fields, and the SQL that turns the others into ones that Arrow has."""
+"""The mapping from Spark's types to Arrow fields, with casts for types that Arrow lacks."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _arrow_type(name: str, kind: DataType, zone: str) -> pa.DataType:
 
 
 def _type_name(kind: DataType) -> str:
-    """Spell a type in capitals, and the names of a struct's members as they are."""
+    """Write a type's name in capitals, and the names of a struct's members unchanged."""
     if isinstance(kind, ArrayType):
         return f"ARRAY<{_type_name(kind.elementType)}>"
     if isinstance(kind, MapType):
