@@ -6,6 +6,7 @@ import threading
 import time
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pytest
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi import IntegrityError, OperationalError
+from cloudfetch_dbapi.net import retry, transfer
 from tests.support import eventually
 from tests.support.proxy import RESET, STALL, Reply
 from tests.support.servers import serve
@@ -72,6 +74,44 @@ def test_a_refused_link_is_renewed(remote, proxy):
     proxy.once(is_third, lambda request: Reply(403))
     connection.load("t", DATA, "create")
     assert len({request.url for request in proxy.requests if is_third(request)}) == 2
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_link_that_is_refused_before_the_body_is_read_is_renewed(remote, proxy, status):
+    # One chunk that does not compress, and is too large for the sockets' buffers.
+    data = pa.table({"a": [os.urandom(1000) for _ in range(7000)]})
+    connection, refused = remote(memory_limit="512MB", retry_timeout=10), []
+
+    def expire_first_link(request):
+        if is_put(request) and not refused:
+            refused.append(request.url)
+            return Reply(status, b"<Error><Code>ExpiredToken</Code></Error>")
+        return None
+
+    proxy.early_rule = expire_first_link
+    connection.load("t", data, "create")
+    link_requests = [r for r in proxy.requests if "/loads/" in r.url and r.method == "POST"]
+    assert len(link_requests) == 2
+    assert [bool(put.body) for put in filter(is_put, proxy.requests)] == [False, True]
+    assert content(connection).equals(data)
+
+
+def test_an_upload_that_outlasts_retry_timeout_and_is_then_cut_is_tried_again(
+    remote, proxy, monkeypatch
+):
+    clock = SimpleNamespace(now=0.0)
+    for module in (retry, transfer):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def cut_after_an_hour(request):
+        clock.now += 3600
+        return RESET
+
+    connection = remote(retry_timeout=30)
+    proxy.once(is_third, cut_after_an_hour)
+    connection.load("t", DATA, "create")
+    assert len(list(filter(is_third, proxy.requests))) == 2
+    assert content(connection).equals(DATA)
 
 
 def test_a_lost_reply_to_the_statement_does_not_load_twice(remote, proxy):

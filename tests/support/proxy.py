@@ -72,7 +72,10 @@ STALL = Reply(0)  # never reply
 
 
 class FaultProxy(ThreadingHTTPServer):
-    """`rule(request)` returns a Reply, or None to forward the request unchanged."""
+    """`rule(request)` returns a Reply, or None to forward the request unchanged.
+
+    `early_rule(request)` may return a Reply before the body is read. The connection then closes.
+    """
 
     request_queue_size = 256
 
@@ -80,6 +83,7 @@ class FaultProxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.rule = lambda request: None
+        self.early_rule = lambda request: None
         self.requests = []
         self.connections = 0
 
@@ -114,8 +118,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, self.path, dict(self.headers), body)
+        request = Request(self.command, self.path, dict(self.headers), b"")
+        if reply := self.server.early_rule(request):
+            self.server.requests.append(request)
+            self._send(reply)
+            self.close_connection = True
+            return
+        request.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(request)
         self._send(self.server.rule(request) or request.forward())
 
