@@ -20,28 +20,33 @@ _LONGEST_DURATION = 100 * 365 * 86400.0
 
 
 def size(value: object) -> int:
+    """Parse a number of bytes, such as `1000000`, `256MB` or `1GiB`."""
     return int(min(_quantity(value, _SIZES, "a size, such as 1000000 or 256MB"), _LARGEST_SIZE))
 
 
 def positive_size(value: object) -> int:
+    """Parse a number of bytes that must be above zero."""
     if (result := size(value)) < 1:
         raise ValueError("expected a size above zero")
     return result
 
 
 def duration(value: object) -> float:
+    """Parse a time above zero, such as `30`, `30s` or `15min`, into seconds."""
     if (result := _quantity(value, _DURATIONS, "a time, such as 30, 30s or 15min")) <= 0:
         raise ValueError("expected a time above zero")
     return min(result, _LONGEST_DURATION)
 
 
 def count(value: object) -> int:
+    """Parse a whole number above zero."""
     if not str(value).isdecimal() or int(str(value)) < 1:
         raise ValueError(f"expected a whole number above zero, not {value!r}")
     return int(str(value))
 
 
 def flag(value: object) -> bool:
+    """Parse true or false, which may also be written as yes or no, on or off, 1 or 0."""
     if (result := _FLAGS.get(str(value).lower())) is None:
         raise ValueError(f"expected true or false, not {value!r}")
     return result

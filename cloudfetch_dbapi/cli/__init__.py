@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import os
 import signal
 import sys
@@ -34,6 +35,9 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return the exit code: 0, 1 for an error, or 128 plus a signal."""
     arguments = _parse(argv)
+    # The library is silent, but a user of the command should hear that results come as JSON.
+    if logging.lastResort:
+        logging.getLogger("cloudfetch.databricks").addHandler(logging.lastResort)
     # Unwinding cancels the statement, and removes drafts and an embedded database's store.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

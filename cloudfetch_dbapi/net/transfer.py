@@ -15,12 +15,12 @@ from .retry import Retries, RetryPolicy, Transient, is_transient, parse_retry_af
 from .routes import origin_of
 
 
-class Refused(Transient):
+class LinkRefused(Transient):
     """A store's refusal of a link. Stores do not reliably say why, so the link is renewed."""
 
 
 def check_status(response: HTTPResponse, link: Link) -> None:
-    """Raise `Transient` or `Refused` unless the store's response is a success."""
+    """Raise `Transient` or `LinkRefused` unless the store's response is a success."""
     if 200 <= response.status < 300:
         return
     # Only the code is quoted: a store's message can repeat the signature.
@@ -29,7 +29,7 @@ def check_status(response: HTTPResponse, link: Link) -> None:
     message += f" ({code[1].decode()})" if code else ""
     if is_transient(response.status):
         raise Transient(message, retry_after=parse_retry_after(response.getheader("Retry-After")))
-    raise Refused(message)
+    raise LinkRefused(message)
 
 
 def with_retries(
@@ -52,7 +52,7 @@ def with_retries(
             if on_fault():
                 retries.reset()
                 refusals = 0
-            if isinstance(fault, Refused):
+            if isinstance(fault, LinkRefused):
                 links.discard(link)
                 refusals += 1
             if refusals == policy.attempts:

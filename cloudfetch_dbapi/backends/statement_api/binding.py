@@ -1,4 +1,4 @@
-"""A query as the statements that a server with no extensions takes."""
+"""Binding a query's parameters in the form that a server with no extensions takes."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _API_TYPES = re.compile(r"VOID|BOOLEAN|INT|BIGINT|DOUBLE|DECIMAL.*|STRING|DATE|T
 
 
 class Bound(NamedTuple):
+    """The SQL and the parameters of one request."""
+
     sql: str
     parameters: list[Json]
 

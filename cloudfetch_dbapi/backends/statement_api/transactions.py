@@ -12,13 +12,14 @@ from .keywords import autocommit_set_by, begins_transaction, ends_transaction
 
 
 class Writes:
-    """Remembers whether anything was written that the user may think can still be undone."""
+    """A record of whether anything was written that the user may think can still be undone."""
 
     def __init__(self) -> None:
         self._pending = False
 
     @contextmanager
     def watching(self, query: Query) -> Iterator[None]:
+        """Wrap a statement, and note it if it writes without autocommit."""
         before = self._pending
         self._pending = before or not (query.autocommit or SPARK.is_read(query.sql))
         try:
@@ -30,9 +31,11 @@ class Writes:
             raise
 
     def commit(self) -> None:
+        """Forget the writes, which are stored already."""
         self._pending = False
 
     def rollback(self) -> None:
+        """Raise `NotSupportedError` if anything was written since the last commit."""
         pending, self._pending = self._pending, False
         if pending:
             raise NotSupportedError(
@@ -43,7 +46,7 @@ class Writes:
 
 
 class ExplicitTransactions:
-    """Follows the transactions that the user's SQL opens, so that `commit` and `rollback` end them.
+    """The transactions that the user's SQL opens, tracked so that `commit` and `rollback` work.
 
     `run` sends a statement, through `watching` like any other.
     """
@@ -56,6 +59,7 @@ class ExplicitTransactions:
 
     @contextmanager
     def watching(self, query: Query) -> Iterator[None]:
+        """Wrap a statement, and note whether it opens or ends a transaction."""
         if (autocommits := autocommit_set_by(query.sql)) is not None:
             yield
             self._autocommits = autocommits
@@ -77,6 +81,7 @@ class ExplicitTransactions:
                 yield
 
     def commit(self) -> None:
+        """Send COMMIT if a transaction is open."""
         self._outside.commit()
         if not self.is_open:
             return
@@ -90,6 +95,7 @@ class ExplicitTransactions:
             raise
 
     def rollback(self) -> None:
+        """Send ROLLBACK if a transaction is open, and raise for any write made outside one."""
         if self.is_open:
             self._run("ROLLBACK")
         self._outside.rollback()
