@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ._util.cancel import is_interruption
 from .errors import OUTCOME_UNKNOWN, ROLLED_BACK, Error, OperationalError
-from .sql.effects import Effects
+from .sql import Flavour
 
 
 class CommitDoubt:
@@ -17,7 +17,8 @@ class CommitDoubt:
     stored or undone, when it may have ended the other way. Use this with the session's lock held.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, flavour: Flavour) -> None:
+        self._flavour = flavour
         self._in_doubt = False
 
     @contextmanager
@@ -38,7 +39,7 @@ class CommitDoubt:
     @contextmanager
     def running(self, sql: str) -> Iterator[None]:
         """Wrap a statement, which may be a COMMIT. Any other that succeeds ends the doubt."""
-        if self._in_doubt and (effects := Effects(sql)).ends_transaction:
+        if self._in_doubt and (effects := self._flavour.effects_of(sql)).ends_transaction:
             with self.ending(commits=effects.commits):
                 yield
             return
@@ -47,7 +48,7 @@ class CommitDoubt:
         except BaseException as error:
             if self._in_doubt and isinstance(error, Error) and str(error).endswith(ROLLED_BACK):
                 raise _earlier_commit(str(error).removesuffix(ROLLED_BACK)) from None
-            self._in_doubt |= _hides_answer(error) and Effects(sql).commits
+            self._in_doubt |= _hides_answer(error) and self._flavour.effects_of(sql).commits
             raise
         self._in_doubt = False
 

@@ -23,6 +23,7 @@ from .errors import CANCELLED, Error, InterfaceError
 from .fetch.result import ResultSet
 from .net.http import HttpClient
 from .options import Options
+from .sql import flavour_of
 
 _CANCEL_WAIT = 1.0  # seconds for which a cancel may hold up the exception that caused it
 
@@ -33,7 +34,7 @@ class ClientSession:
     def __init__(self, options: Options) -> None:
         self.lock = threading.Lock()  # one statement at a time
         self.executions: set[Execution] = set()
-        self.doubt = CommitDoubt()
+        self.doubt = CommitDoubt(flavour_of(options))
         self._cancel = CancelToken()  # the parent of those that `cancellable` gives
         options = apply_databricks_config(options)
         with ExitStack() as resources:

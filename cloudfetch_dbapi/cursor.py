@@ -22,6 +22,7 @@ from .fetch.arrow_streams import ArrowStreams
 from .fetch.result import ResultSet, Row
 from .load.parameter_batches import in_batches
 from .partition import Partition
+from .sql import flavour_of
 from .types import Column, describe
 
 if TYPE_CHECKING:
@@ -136,7 +137,8 @@ class Cursor:
                     counts.append(self._run_batch(operation, batch, cancel))
             except Error as error:
                 # The earlier batches are stored, so it would be wrong to send them all again.
-                stores_each = self._connection.autocommit or session.options.flavour == "spark"
+                flavour = flavour_of(session.options)
+                stores_each = self._connection.autocommit or not flavour.has_transactions
                 if counts and stores_each and error.sqlstate == CONNECTION_LOST:
                     raise outcome_unknown(error) from None
                 raise

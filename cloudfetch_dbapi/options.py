@@ -16,6 +16,7 @@ from ._util import units
 from ._util.paths import local_path
 from ._util.tokens import call_for_token, fits_header
 from .errors import InterfaceError
+from .sql import FLAVOURS, Flavour
 
 DEFAULT_PORT = 8815
 
@@ -153,7 +154,7 @@ class Options:
 
 _OPTIONS = {option.name: option.metadata for option in fields(Options) if option.metadata}
 EMBEDDED_OPTIONS = [name for name, traits in _OPTIONS.items() if traits.get("embedded")]
-_FLAVOURS = {"cloudfetch": "duckdb", "cloudfetch_spark": "spark"}
+_SCHEMES = {flavour.scheme: flavour for flavour in FLAVOURS.values()}
 
 
 def is_loopback(host: str | None) -> bool:
@@ -184,7 +185,7 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
     values["token_function"] = function
     _check_login(values, flavour, backend, is_password)
     host_may_follow = not parts.netloc and (values.get("profile") or values.get("auth_type"))
-    if host is None and not host_may_follow and (flavour != "duckdb" or backend or parts.netloc):
+    if host is None and not host_may_follow and (not flavour.can_embed or backend or parts.netloc):
         raise InterfaceError("the URL has no host; only cloudfetch:// runs embedded")
     if (host is not None or host_may_follow) and path:
         raise InterfaceError("a URL with a host takes no path; use ?catalog= or ?schema=")
@@ -192,11 +193,11 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
     values = {name: value for name, value in values.items() if value is not None}
     check_use(values, backend, embedded=host is None and not host_may_follow)
     values["has_retry_timeout"] = "retry_timeout" in values
-    return Options(flavour, backend, host, parts.port, path, user, **values)
+    return Options(flavour.name, backend, host, parts.port, path, user, **values)
 
 
 def _check_login(
-    values: Mapping[str, Any], flavour: str, backend: str | None, has_user: bool
+    values: Mapping[str, Any], flavour: Flavour, backend: str | None, has_user: bool
 ) -> None:
     """Refuse a login that the server cannot use, and two logins at once."""
     has_token = values["token"] or values["token_function"]
@@ -209,20 +210,21 @@ def _check_login(
     if "authorization" in dict(values.get("headers") or ()) and (has_token or has_user):
         raise InterfaceError("give either a token or password, or an authorization header")
     for name in filter(values.get, ["profile", "auth_type"]):
-        if flavour != "spark" or backend:
+        if not flavour.has_databricks_logins or backend:
             raise InterfaceError(f"option {name!r} is for Databricks: cloudfetch_spark://")
         if has_token or values.get("client_id") or values.get("client_secret"):
             raise InterfaceError(f"give either option {name!r}, or a token or client_id")
 
 
-def _split(url: str) -> tuple[str, str | None, SplitResult]:
+def _split(url: str) -> tuple[Flavour, str | None, SplitResult]:
     if not isinstance(url, str):
         raise InterfaceError(f"the URL must be a str, not {type(url).__name__}")
     scheme, separator, rest = url.partition("://")
     name, _, backend = scheme.partition("+")
-    if not separator or name not in _FLAVOURS:
+    if not separator or name not in _SCHEMES:
+        schemes = ", ".join(f"{known}://" for known in _SCHEMES)
         raise InterfaceError(
-            "the URL's scheme must be cloudfetch://, cloudfetch_spark:// or cloudfetch+BACKEND://;"
+            f"the URL's scheme must be {schemes} or cloudfetch+BACKEND://;"
             " for a database file write cloudfetch:///sales.duckdb"
         )
     try:
@@ -233,7 +235,7 @@ def _split(url: str) -> tuple[str, str | None, SplitResult]:
         raise InterfaceError(
             "the URL's host or port is not valid; percent-encode any / ? or @ in the token"
         ) from None
-    return _FLAVOURS[name], backend or None, parts
+    return _SCHEMES[name], backend or None, parts
 
 
 def _parse(name: str, value: object, host: str | None) -> Any:

@@ -15,6 +15,7 @@ from .._util import units
 from .._util.units import counted
 from ..errors import InterfaceError
 from ..export.extract.periods import Grain, Retention, first_day, last_day
+from ..sql import Flavour, flavour_of
 from .arguments import (
     add_command,
     add_connection_arguments,
@@ -95,7 +96,7 @@ def _folder(output: str) -> Path:
     return Path(output)
 
 
-def _queries(arguments: argparse.Namespace, flavour: str) -> list[NamedQuery]:
+def _queries(arguments: argparse.Namespace, flavour: Flavour) -> list[NamedQuery]:
     from ..export.extract.settings import NamedQuery
 
     queries = [
@@ -123,7 +124,7 @@ def _settings(arguments: argparse.Namespace) -> ExtractSettings:
     options = connection_options(arguments)
     location = (options.host, options.port, options.database, options.http_path)
     settings = ExtractSettings(
-        flavour=options.flavour,
+        flavour=flavour_of(options),
         origin=repr((*location, options.catalog, options.schema)),
         format=arguments.format,
         spreadsheet=arguments.spreadsheet,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -14,14 +13,14 @@ from ..arrow.from_python import exact_table
 from ..contract.backend import StatementRunner
 from ..contract.query import LoadTarget, Parameters
 from ..errors import ProgrammingError
+from ..sql import Flavour, flavour_of
+from ..sql.inserts import Insert
 from . import tables
 from .load import through_store
 from .sources import Source
 
 FEWEST_VALUES = 10_000  # fewer are quicker as parameters
 
-_WORD = r"[A-Za-z_]\w*"
-_NAMES = {"duckdb": rf'(?:{_WORD}|"(?:[^"]|"")+")', "spark": rf"(?:{_WORD}|`(?:[^`]|``)+`)"}
 # Within a family, or from the first of a pair to the second, a column converts as a value does.
 _FAMILIES: dict[str, Callable[[pa.DataType], bool]] = {
     "number": lambda kind: pa.types.is_floating(kind) or pa.types.is_decimal(kind),
@@ -33,18 +32,6 @@ _FAMILIES: dict[str, Callable[[pa.DataType], bool]] = {
     "timestamp": pa.types.is_timestamp,
 }
 _WIDENINGS = [("integer", "number")]
-# A trigger, or a foreign key to the table itself, tells one statement from many.
-_ROWS_SEE_EACH_OTHER = """
-SELECT 1 FROM duckdb_triggers() WHERE lower(table_name) = lower($1) UNION ALL
-SELECT 1 FROM duckdb_constraints()
-WHERE lower(table_name) = lower($1) AND lower(referenced_table) = lower($1)"""
-
-
-@dataclass(frozen=True)
-class _Insert:
-    table: list[str]
-    columns: list[str]  # empty if the statement names none
-    markers: list[str]
 
 
 def insert_many(
@@ -55,12 +42,12 @@ def insert_many(
     cancel: CancelToken,
 ) -> int | None:
     """Return the number of rows written, or None if they must be sent as parameters."""
-    insert = _parse(sql, session.options.flavour)
+    insert = _plain_insert(sql, flavour_of(session.options))
     if insert is None or len(rows) * len(insert.markers) < FEWEST_VALUES:
         return None
     if (staging := session.backend.stage()) is None:
         return None
-    values = _by_column(insert.markers, rows)
+    values = _by_column([marker.text for marker in insert.markers], rows)
     if values is None or (data := exact_table(values)) is None:
         return None
     if (names := _target_names(session, insert, data.schema, autocommit)) is None:
@@ -71,19 +58,13 @@ def insert_many(
     return through_store(session, staging, target, source, cancel)
 
 
-def _parse(sql: object, flavour: str) -> _Insert | None:
-    name, marker = _NAMES[flavour], rf"(?:\?|:{_WORD})"
-    pattern = (
-        rf"\s*INSERT\s+INTO\s+({name}(?:\.{name}){{0,2}})\s*"
-        rf"(?:\(\s*({name}(?:\s*,\s*{name})*)\s*\)\s*)?"
-        rf"\bVALUES\s*\(\s*({marker}(?:\s*,\s*{marker})*)\s*\)\s*(?:;\s*)?"
-    )
-    if not isinstance(sql, str) or not (match := re.fullmatch(pattern, sql, re.I | re.ASCII)):
+def _plain_insert(sql: object, flavour: Flavour) -> Insert | None:
+    """Return the statement's parts if it only puts parameters into a table's columns."""
+    if not isinstance(sql, str) or "\0" in sql or not (insert := flavour.parse_insert(sql)):
         return None
-    if "\0" in sql:
-        return None
-    columns = [tables.parse_name(column)[0] for column in re.findall(name, match[2] or "")]
-    return _Insert(tables.parse_name(match[1]), columns, re.findall(marker, match[3]))
+    is_plain = 1 <= len(insert.table) <= 3 and insert.has_only_markers
+    has_usual_markers = all(re.fullmatch(r"\?|:(?!\d)\w+", m.text) for m in insert.markers)
+    return insert if is_plain and has_usual_markers else None
 
 
 def _by_column(markers: list[str], rows: Sequence[Any]) -> list[Sequence[Any]] | None:
@@ -100,7 +81,7 @@ def _by_column(markers: list[str], rows: Sequence[Any]) -> list[Sequence[Any]] |
 
 
 def _target_names(
-    session: StatementRunner, insert: _Insert, values: pa.Schema, autocommit: bool
+    session: StatementRunner, insert: Insert, values: pa.Schema, autocommit: bool
 ) -> list[str] | None:
     try:
         columns = {f.name.lower(): f for f in tables.columns_of(session, insert.table, autocommit)}
@@ -111,8 +92,8 @@ def _target_names(
         return None
     if not all(map(_converts_alike, values.types, (columns[name].type for name in names))):
         return None
-    if session.options.flavour == "duckdb":
-        found = tables.run_sql(session, _ROWS_SEE_EACH_OTHER, insert.table[-1:], autocommit)
+    if query := flavour_of(session.options).row_dependency_query:
+        found = tables.run_sql(session, query, insert.table[-1:], autocommit)
         if found.row_count != 0:
             return None
     return [columns[name].name for name in names]

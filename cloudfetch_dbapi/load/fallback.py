@@ -14,32 +14,13 @@ from .._util.cancel import CancelToken
 from ..contract.backend import StatementRunner
 from ..contract.query import LoadTarget
 from ..errors import Error, NotSupportedError
+from ..sql import Flavour, flavour_of
 from .sources import Source
-from .tables import quote, run_sql
+from .tables import run_sql
 from .values.casts import converting
 from .values.targets import python_values
 
 _MOST_PARAMETERS = 256  # Databricks' limit for a statement, the lowest of any server we know
-_TYPES = {
-    pa.bool_(): "BOOLEAN",
-    **dict.fromkeys([pa.int8(), pa.uint8(), pa.int16()], "SMALLINT"),
-    **dict.fromkeys([pa.uint16(), pa.int32()], "INTEGER"),
-    **dict.fromkeys([pa.uint32(), pa.int64()], "BIGINT"),
-    pa.uint64(): "DECIMAL(20, 0)",
-    pa.float32(): "REAL",
-    pa.float64(): "DOUBLE PRECISION",
-    **dict.fromkeys([pa.string(), pa.large_string()], "VARCHAR"),
-    **dict.fromkeys([pa.binary(), pa.large_binary()], "BLOB"),
-    pa.date32(): "DATE",
-}
-_SPARK_NAMES = {
-    "REAL": "FLOAT",
-    "DOUBLE PRECISION": "DOUBLE",
-    "VARCHAR": "STRING",
-    "BLOB": "BINARY",
-    "TIMESTAMP": "TIMESTAMP_NTZ",
-    "TIMESTAMP WITH TIME ZONE": "TIMESTAMP",
-}
 
 
 def insert(
@@ -60,7 +41,7 @@ def insert(
     with writer.new_table(scratch):
         rows = writer.fill(scratch)
     writer.run(f"DROP TABLE IF EXISTS {writer.quote(*target.table)}")
-    name = target.table if session.options.flavour == "spark" else target.table[-1:]
+    name = target.table if flavour_of(session.options).renames_to_full_name else target.table[-1:]
     writer.run(f"ALTER TABLE {writer.quote(*scratch)} RENAME TO {writer.quote(*name)}")
     return rows
 
@@ -74,14 +55,14 @@ class _Writer:
     report: Callable[[int, int], None]
 
     def quote(self, *parts: str) -> str:
-        return quote(self.session.options.flavour, *parts)
+        return flavour_of(self.session.options).quote(*parts)
 
     def run(self, sql: str, values: Sequence[object] = ()) -> None:
         run_sql(self.session, sql, values, self.autocommit)
 
     @contextmanager
     def new_table(self, table: Sequence[str]) -> Iterator[None]:
-        name, flavour = self.quote(*table), self.session.options.flavour
+        name, flavour = self.quote(*table), flavour_of(self.session.options)
         columns = (f"{self.quote(f.name)} {_type(f, flavour)}" for f in self.source.schema)
         self.run(f"CREATE TABLE {name} ({', '.join(columns)})")
         try:
@@ -106,19 +87,14 @@ class _Writer:
         return rows
 
 
-def _type(field: pa.Field, flavour: str) -> str:
-    kind = field.type
-    if pa.types.is_decimal(kind):
-        return f"DECIMAL({kind.precision}, {kind.scale})"
-    if pa.types.is_timestamp(kind):
-        name = "TIMESTAMP WITH TIME ZONE" if kind.tz else "TIMESTAMP"
-    elif not (name := _TYPES.get(kind, "")):
-        raise NotSupportedError(
-            f"column {field.name!r} has the type {kind}, which cannot be declared on a server that "
-            "takes no uploads; create the table yourself, and append to it",
-            sqlstate="0A000",
-        )
-    return _SPARK_NAMES.get(name, name) if flavour == "spark" else name
+def _type(field: pa.Field, flavour: Flavour) -> str:
+    if name := flavour.column_type(field.type):
+        return name
+    raise NotSupportedError(
+        f"column {field.name!r} has the type {field.type}, which cannot be declared on a server "
+        "that takes no uploads; create the table yourself, and append to it",
+        sqlstate="0A000",
+    )
 
 
 def _values(batch: pa.RecordBatch) -> list[Any]:

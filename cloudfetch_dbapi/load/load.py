@@ -15,6 +15,7 @@ from ..contract.backend import Staging, StatementRunner
 from ..contract.query import LOAD_MODES, LoadTarget
 from ..contract.stats import Stats
 from ..errors import DataError, ProgrammingError
+from ..sql import flavour_of
 from . import fallback, tables
 from .fitting import FittedSource
 from .sources import Source, open_source
@@ -39,7 +40,7 @@ def load(
         columns = tables.columns_of(session, target.table, autocommit) if mode == "append" else None
         with open_source(data, csv_options, columns, session.options) as given:
             staging = session.backend.stage()
-            reads_type_names = staging is not None and session.options.flavour == "duckdb"
+            reads_type_names = staging is not None and flavour_of(session.options).reads_type_names
             fitted = FittedSource(given, columns, reads_type_names)
             with _progress(session, given) as report, closing(Spool()) as spool:
                 if staging is None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from ..contract.backend import Statement, StatementRunner
 from ..contract.query import Parameters, Query
 from ..errors import ProgrammingError
+from ..sql import flavour_of
 
 _PART = r"""\s*(?:"((?:[^"]|"")+)"|`((?:[^`]|``)+)`|([^."`\s](?:[^."`]*[^."`\s])?))\s*"""
 
@@ -34,13 +35,8 @@ def _split(text: str) -> list[str]:
     return [bare or a.replace('""', '"') or b.replace("``", "`") for a, b, bare in found]
 
 
-def quote(flavour: str, *parts: str) -> str:
-    mark = "`" if flavour == "spark" else '"'
-    return ".".join(mark + part.replace(mark, mark * 2) + mark for part in parts)
-
-
 def columns_of(session: StatementRunner, table: Sequence[str], autocommit: bool) -> pa.Schema:
-    sql = f"SELECT * FROM {quote(session.options.flavour, *table)} LIMIT 0"
+    sql = f"SELECT * FROM {flavour_of(session.options).quote(*table)} LIMIT 0"
     return run_sql(session, sql, (), autocommit).schema
 
 

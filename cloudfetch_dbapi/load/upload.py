@@ -23,6 +23,7 @@ from ..net.links import LinkKeeper
 from ..net.pace import Pace
 from ..net.transfer import check_status, with_retries
 from ..options import Options
+from ..sql import flavour_of
 from .spool import Spool
 
 _LARGEST_CHUNK = 8_000_000  # a chunk is one request, so small ones keep every stream busy
@@ -50,8 +51,7 @@ class Upload:
         self._staging, self._schema, self._http, self._cancel = staging, schema, http, cancel
         self._chunk_size = chunk_size(options)
         self._budget = options.memory_limit // 2
-        # Spark's executors check the chunks, and have only Python's own library.
-        self._algorithm = "crc32" if options.flavour == "spark" else "xxh3_64"
+        self._algorithm = flavour_of(options).upload_checksum
         self._encoders = Workers("encode", min(os.cpu_count() or 1, 8))
         # Half of them get their links while the others send.
         self._senders = Workers("upload", 2 * options.max_streams)

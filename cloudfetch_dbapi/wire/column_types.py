@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..arrow import layout
 from ..arrow.sql_types import sql_type, typed_field
 from ..chunks.manifest import schema_from_text
+from ..sql import SPARK
 
 # Older pyarrow can read the type of year-month intervals from a schema, but cannot make it.
 MONTHS = schema_from_text(
@@ -114,7 +115,7 @@ def holds_months(field: pa.Field) -> bool:
 
 
 def _quoted(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else f"`{name.replace('`', '``')}`"
+    return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else SPARK.quote(name)
 
 
 def _digits(text: str) -> tuple[int, int]:

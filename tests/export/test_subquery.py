@@ -3,6 +3,7 @@
 import pytest
 
 from cloudfetch_dbapi.export.extract.settings import NamedQuery
+from cloudfetch_dbapi.sql import SPARK
 
 
 @pytest.mark.parametrize(
@@ -28,4 +29,4 @@ def test_duckdb(warehouse, rest, value):
 @pytest.mark.parametrize("end", ["", "; -- it's the end", " /* a /* b */ ; */;"])
 def test_spark(value, end):
     sql = f"SELECT d, {value} FROM t"
-    assert NamedQuery("q", sql + end).subquery("spark") == f"({sql}\n) AS extracted"
+    assert NamedQuery("q", sql + end).subquery(SPARK) == f"({sql}\n) AS extracted"

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 import cloudfetch_dbapi as cf
-from cloudfetch_dbapi.sql.effects import Effects
+from cloudfetch_dbapi.sql import DUCKDB
 from tests.support import servers
 from tests.support.proxy import RESET, Reply
 
@@ -345,4 +345,6 @@ def test_a_refusal_keeps_its_sqlstate(cut, proxy, reply, sqlstate):
     ],
 )
 def test_the_effects_of_sql(sql, expected):
-    assert [name for name, holds in vars(Effects(sql)).items() if holds] == expected.split()
+    assert [
+        name for name, holds in vars(DUCKDB.effects_of(sql)).items() if holds
+    ] == expected.split()

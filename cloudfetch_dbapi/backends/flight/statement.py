@@ -19,13 +19,13 @@ from ...errors import (
     NotSupportedError,
     outcome_unknown,
 )
-from ...sql.effects import Effects
+from ...sql import GENERIC
+from ...sql.statements import StatementKind
 from ..base import BaseStatement
 from .control import Command, Control
 from .failures import awaiting_outcome
 from .parameters import Row, positional
 from .result import FlightResult
-from .sql import Kind, classify
 
 
 class _ResultStatement(BaseStatement):
@@ -94,20 +94,20 @@ class FlightStatement(_ResultStatement):
         super().__init__(control)
         self._sql, self._rows = positional(query)
         self._query, self._sends_updates, self._on_write = query, sends_updates, on_write
-        self._writes = Effects(self._sql).writes
+        self._writes = GENERIC.effects_of(self._sql).writes
         self._has_written = False
         self._command: Command | None = None
         self._returned: InlinePart | None = None
 
     def run(self) -> None:
         rows, self._rows = self._rows, []
-        kind = classify(self._sql)
+        kind = GENERIC.kind_of(self._sql)
         self._cancel.check()
         if not self._query.autocommit:
             self._control.begin()
         self._command = command = Command(self._control, self._sql, self._cancel)
         try:
-            if kind is Kind.UPDATE or len(rows) > 1:
+            if kind is StatementKind.UPDATE or len(rows) > 1:
                 counts = self._run_for_effect(command, rows, kind)
                 self.row_count = None if None in counts else sum(filter(None, counts))
             else:
@@ -127,9 +127,11 @@ class FlightStatement(_ResultStatement):
         if self._command:
             self._command.close()
 
-    def _run_for_effect(self, command: Command, rows: list[Row], kind: Kind) -> list[int | None]:
+    def _run_for_effect(
+        self, command: Command, rows: list[Row], kind: StatementKind
+    ) -> list[int | None]:
         counts: list[int | None] = []
-        if kind is Kind.UPDATE and self._sends_updates:
+        if kind is StatementKind.UPDATE and self._sends_updates:
             try:
                 for _ in command.bindings(rows, together=True):
                     with self._sending(kind):
@@ -140,35 +142,35 @@ class FlightStatement(_ResultStatement):
                     raise
         return [self._drain(command, kind) for _ in command.bindings(rows, together=False)]
 
-    def _drain(self, command: Command, kind: Kind) -> int | None:
+    def _drain(self, command: Command, kind: StatementKind) -> int | None:
         """Run a query to its end, and return the number of rows that it changed, if it tells."""
         with awaiting_outcome(self._writes):
             batches = self._ask(command, kind).batches()
-            if kind is not Kind.UPDATE:
+            if kind is not StatementKind.UPDATE:
                 return sum(map(len, batches))
             replies = [row for batch in batches for row in batch.to_pylist()]
         values = list(replies[0].values()) if len(replies) == 1 else []
         return values[0] if list(map(type, values)) == [int] else None
 
-    def _run_for_rows(self, command: Command, kind: Kind) -> None:
+    def _run_for_rows(self, command: Command, kind: StatementKind) -> None:
         result = self._ask(command, kind)
-        if kind is Kind.SELECT and not result.schema:
+        if kind is StatementKind.SELECT and not result.schema:
             with suppress(DatabaseError):  # ROAPI describes a result by its first batch
                 result.set_schema(command.planned_schema())
         self.schema, self.row_count = result.schema, result.row_count
-        if not result.has_links and (kind is Kind.RETURNING or not self.schema):
+        if not result.has_links and (kind is StatementKind.RETURNING or not self.schema):
             with awaiting_outcome(self._writes):
                 self._returned = InlinePart(batches=list(result.batches()))
             self.row_count = sum(map(len, self._returned.batches)) if self.schema else None
         if self._query.keep and self.schema:
             self.id = result.keep()
 
-    def _ask(self, command: Command, kind: Kind) -> FlightResult:
+    def _ask(self, command: Command, kind: StatementKind) -> FlightResult:
         with self._sending(kind):
             return self._start(FlightResult(command.query(), self._control.channels))
 
     @contextmanager
-    def _sending(self, kind: Kind) -> Iterator[None]:
+    def _sending(self, kind: StatementKind) -> Iterator[None]:
         """Wrap a call that runs the statement, and note a write unless it certainly failed."""
         has_failed = False
         try:
@@ -178,6 +180,6 @@ class FlightStatement(_ResultStatement):
             has_failed = error.sqlstate != OUTCOME_UNKNOWN
             raise
         finally:
-            if not has_failed and kind in (Kind.UPDATE, Kind.RETURNING):
+            if not has_failed and kind in (StatementKind.UPDATE, StatementKind.RETURNING):
                 self._has_written = True
                 self._on_write()

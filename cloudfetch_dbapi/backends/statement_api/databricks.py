@@ -19,7 +19,7 @@ from ...contract.backend import Share, Statement
 from ...contract.parts import Part
 from ...contract.query import Query
 from ...errors import NotSupportedError
-from ...sql.spark_sql import is_read
+from ...sql import SPARK
 from .binding import Bound, bind
 from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome
 from .columns import conform
@@ -122,7 +122,7 @@ class DatabricksStatement:
         self._timeout = timeout
         self._query = None if isinstance(source, str) else source
         self._requests = bind(self._query) if self._query else []
-        self._is_read = self._query is None or is_read(self._query.sql)
+        self._is_read = self._query is None or SPARK.is_read(self._query.sql)
         self._kept = self._query is None or self._query.keep
         self._result = DatabricksResult({}, self._get_chunk)
         self._closed = _RequestToken(self._check_cancel)

@@ -30,7 +30,7 @@ from ...errors import (
     outcome_unknown,
 )
 from ...options import Options
-from ...sql.effects import Effects
+from ...sql import FLAVOURS, GENERIC, Flavour, flavour_of
 from ...wire.parameters import encode_parameters
 from .client import ApiClient, Json, awaiting_outcome
 from .databricks_session import session_path
@@ -59,7 +59,8 @@ class ExtendedBackend:
         self._has_transactions: bool = opened["cloudfetch"]["transactions"]
         self._in_transaction = False
         self._writes = Writes()
-        self._check_engine(opened["cloudfetch"]["engine"], options.flavour)
+        self._flavour = flavour_of(options)
+        self._check_engine(opened["cloudfetch"]["engine"])
 
     def statement(self, query: Query) -> Statement:
         return self._statement(query, {}, None)
@@ -99,12 +100,13 @@ class ExtendedBackend:
             on_transaction=self._note_transaction,
             watch=nullcontext if self._has_transactions else partial(self._writes.watching, query),
             has_transactions=self._has_transactions,
+            flavour=self._flavour,
         )
 
-    def _check_engine(self, engine: str, flavour: str) -> None:
-        if engine != flavour:
+    def _check_engine(self, engine: str) -> None:
+        if engine != self._flavour.name:
             self.close()
-            scheme = "cloudfetch" if engine == "duckdb" else f"cloudfetch_{engine}"
+            scheme = FLAVOURS[engine].scheme if engine in FLAVOURS else f"cloudfetch_{engine}"
             raise InterfaceError(f"this endpoint runs {engine}, so its URL starts with {scheme}://")
 
     def _request(self, query: Query) -> Json:
@@ -158,6 +160,7 @@ class ExtendedStatement:
         on_transaction: Callable[[bool], None] = lambda is_open: None,
         watch: Callable[[], AbstractContextManager[None]] = nullcontext,
         has_transactions: bool = False,
+        flavour: Flavour = GENERIC,
     ) -> None:
         self.id = uuid.uuid4().hex if statement_id is None else statement_id
         self.schema = pa.schema([])
@@ -165,7 +168,7 @@ class ExtendedStatement:
         self._api, self._session_id, self._timeout = api, session_id, timeout
         self._request, self._on_transaction = request, on_transaction
         self._watch = watch
-        self._effects = Effects(request["statement"] if request else "")
+        self._effects = flavour.effects_of(request["statement"] if request else "")
         self._autocommit = request is None or request["cloudfetch"]["autocommit"]
         self._is_undoable = has_transactions and not self._autocommit and self._effects.is_undoable
         self._path = f"/statements/{quote(self.id, safe='')}"

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from ...arrow.sql_types import sql_type
 from ...cursor import Cursor
 from ...errors import DataError, InternalError, ProgrammingError
-from ...load.tables import quote
+from ...sql import Flavour
 from ..formats import Batches
 from .periods import Grain
 from .settings import NamedQuery, Partitioning
@@ -29,12 +29,14 @@ _EPOCH = date(1970, 1, 1)
 class DatedRows:
     """Selects the rows of a query by its partition column, and splits them by period."""
 
-    def __init__(self, cursor: Cursor, query: NamedQuery, by: Partitioning, flavour: str) -> None:
+    def __init__(
+        self, cursor: Cursor, query: NamedQuery, by: Partitioning, flavour: Flavour
+    ) -> None:
         self._cursor, self._from, self._grain = cursor, query.subquery(flavour), by.grain
         self.schema = cursor.execute(f"SELECT * FROM {self._from} LIMIT 0").arrow_reader().schema
         self._index = _find_column(self.schema, by.column)
         self._field = self.schema.field(self._index)
-        self._column = quote(flavour, self._field.name)
+        self._column = flavour.quote(self._field.name)
 
     def oldest(self) -> str | None:
         """Return the label of the oldest row's partition, or None if no row has a date."""

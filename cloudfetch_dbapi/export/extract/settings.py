@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
-from ...load.tables import parse_name, quote
-from ...sql import spark_sql
+from ...load.tables import parse_name
+from ...sql import Flavour
 from .. import formats
 from .periods import Grain, Retention
 
@@ -23,37 +23,19 @@ class NamedQuery:
     sql: str
 
     @classmethod
-    def of_table(cls, table: str, flavour: str) -> NamedQuery:
+    def of_table(cls, table: str, flavour: Flavour) -> NamedQuery:
         """Return the query for all the rows of a table."""
         parts = parse_name(table)
-        return cls(".".join(parts), f"SELECT * FROM {quote(flavour, *parts)}")
+        return cls(".".join(parts), f"SELECT * FROM {flavour.quote(*parts)}")
 
     @property
     def file_name(self) -> str:
         """The name as a safe file name: not hidden, and with unsafe characters percent-encoded."""
         return _UNSAFE_IN_A_NAME.sub(_encoded, self.name)
 
-    def subquery(self, flavour: str) -> str:
+    def subquery(self, flavour: Flavour) -> str:
         """Return the query as an item of a FROM clause, without the semicolons that may end it."""
-        trim = _trim_spark_sql if flavour == "spark" else _trim_duckdb_sql
-        return f"({trim(self.sql)}\n) AS extracted"
-
-
-def _trim_spark_sql(sql: str) -> str:
-    return sql[
-        : max((token.end() for token in spark_sql.tokens(sql) if token[0] != ";"), default=0)
-    ]
-
-
-def _trim_duckdb_sql(sql: str) -> str:
-    import duckdb
-
-    data = sql.encode()  # the tokenizer counts bytes
-    for start, kind in reversed(duckdb.tokenize(sql)):
-        if kind != duckdb.token_type.comment and not data.startswith(b";", start):
-            break
-        data = data[:start]
-    return data.decode()
+        return f"({flavour.without_terminator(self.sql)}\n) AS extracted"
 
 
 def _encoded(match: re.Match[str]) -> str:
@@ -80,7 +62,7 @@ class Partitioning:
 class ExtractSettings:
     """The settings that apply to every query of an extract."""
 
-    flavour: str
+    flavour: Flavour
     origin: str  # identifies the database, without any secret
     format: str
     spreadsheet: bool

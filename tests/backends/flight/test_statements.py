@@ -11,8 +11,11 @@ from pyarrow import flight
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi import DatabaseError, DataError, NotSupportedError, ProgrammingError
-from cloudfetch_dbapi.backends.flight.sql import Kind, classify, to_positional
+from cloudfetch_dbapi.backends.flight.parameters import positional
+from cloudfetch_dbapi.contract.query import Query
 from cloudfetch_dbapi.kit import with_sql_types
+from cloudfetch_dbapi.sql import GENERIC
+from cloudfetch_dbapi.sql.statements import StatementKind
 from cloudfetch_dbapi.types import describe
 
 MOMENT = datetime(2024, 2, 29, 1, 2, 3, 4)
@@ -26,25 +29,29 @@ def stored(server):
 @pytest.mark.parametrize(
     ("sql", "kind"),
     [
-        ("select 'insert'", Kind.SELECT),
-        ("(SELECT 1) UNION (SELECT 2)", Kind.SELECT),
-        ("-- select\n/* select */ Insert into t select 1", Kind.UPDATE),
-        ("WITH a(x) AS (SELECT 1), update AS (SELECT 2) SELECT replace(x) FROM a", Kind.SELECT),
-        ("WITH a AS (SELECT ')') DELETE FROM t", Kind.UPDATE),
-        ("UPDATE t SET a = 'returning', \"returning\" = $$ returning $$", Kind.UPDATE),
-        ("DELETE FROM t returning *", Kind.RETURNING),
-        ("\ufeffCREATE TABLE t AS SELECT 1", Kind.UPDATE),
-        ("SHOW TABLES", Kind.OTHER),
-        ("", Kind.OTHER),
+        ("select 'insert'", StatementKind.SELECT),
+        ("(SELECT 1) UNION (SELECT 2)", StatementKind.SELECT),
+        ("-- select\n/* select */ Insert into t select 1", StatementKind.UPDATE),
+        (
+            "WITH a(x) AS (SELECT 1), update AS (SELECT 2) SELECT replace(x) FROM a",
+            StatementKind.SELECT,
+        ),
+        ("WITH a AS (SELECT ')') DELETE FROM t", StatementKind.UPDATE),
+        ("UPDATE t SET a = 'returning', \"returning\" = $$ returning $$", StatementKind.UPDATE),
+        ("DELETE FROM t returning *", StatementKind.RETURNING),
+        ("\ufeffCREATE TABLE t AS SELECT 1", StatementKind.UPDATE),
+        ("SHOW TABLES", StatementKind.OTHER),
+        ("", StatementKind.OTHER),
     ],
 )
 def test_queries_are_told_from_updates(sql, kind):
-    assert classify(sql) is kind
+    assert GENERIC.kind_of(sql) is kind
 
 
 def test_only_markers_are_rewritten():
     kept = """':a', ":a", `:a`, x::a, l[b:a], $q$:a$q$, E'\\':a', :c -- :a\n/* :a */"""
-    assert to_positional(f"{kept} :b+:a=(:b)", {"a", "b"}) == (f"{kept} ?+?=(?)", ["b", "a", "b"])
+    query = Query(f"{kept} :b+:a=(:b)", [{"a": 1, "b": 2}], True)
+    assert positional(query) == (f"{kept} ?+?=(?)", [[2, 1, 2]])
 
 
 def test_values_come_back_as_they_went(cursor):
