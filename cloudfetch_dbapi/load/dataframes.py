@@ -1,4 +1,4 @@
-"""pandas and polars frames as Arrow batches, converted a slice at a time."""
+"""Conversion of pandas and polars DataFrames to Arrow batches, a slice at a time."""
 
 from __future__ import annotations
 
@@ -28,12 +28,15 @@ _Column = tuple[pa.Field, pa.Array | pa.ChunkedArray]
 
 
 def rows_in(size: int, sample_rows: int, sample_size: float) -> int:
-    """Return about how many rows take `size` bytes."""
+    """Estimate how many rows fit in `size` bytes, from the size of a sample."""
     return max(1, min(_MOST_ROWS, int(size * sample_rows / max(1, sample_size))))
 
 
 def from_polars(frame: polars.DataFrame, size: int, table: pa.Schema | None) -> Converted:
-    """`table` has the columns of the table, if it exists."""
+    """Convert a polars DataFrame to batches of about `size` bytes.
+
+    `table` is the schema of the target table, or None if the table is new.
+    """
     for name, kind in frame.schema.items():
         if kind.is_object():  # its Arrow form is the objects' addresses
             raise DataError(f"column {name!r} holds Python objects; convert it to a polars type")
@@ -67,9 +70,10 @@ def _polars_column(column: polars.Series, table: pa.Schema | None) -> _Column:
 
 
 def from_pandas(frame: pandas.DataFrame, size: int, table: pa.Schema | None) -> Converted:
-    """`table` has the columns of the table, if it exists.
+    """Convert a pandas DataFrame to batches of about `size` bytes.
 
-    An index level is a column if it has a name that no column has.
+    `table` is the schema of the target table, or None if the table is new. An index level becomes a
+    column if it has a name that no column has.
     """
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = [frame.index.get_level_values(name).to_series() for name in levels]

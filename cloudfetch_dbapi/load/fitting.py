@@ -1,4 +1,4 @@
-"""Fitting a source's columns to the table, and its batches to one schema."""
+"""Matching a source's columns to the table's, and converting its batches to one schema."""
 
 from __future__ import annotations
 
@@ -17,15 +17,16 @@ from .values.casts import LossyConversion, check_intervals, converting, exact
 from .values.targets import prepare
 from .values.widening import declarable, plain, wider
 
-# Types that travel as text or bytes, so that only their name tells them from those.
+# Types that travel as text or bytes, and that only their SQL name tells apart from those.
 _DISGUISED = re.compile(r"\b(UUID|JSON|VARIANT|BIT|BIGNUM|GEOMETRY|TIME WITH TIME ZONE)\b")
 
 
 class FittedSource:
-    """A source's batches as they are sent. `schema` widens when a batch needs that.
+    """A source's batches, converted to the types in which they are sent.
 
-    `columns` are those of the table, or None for a new one. `reads_type_names` tells whether the
-    server gives a column the SQL type that its field names.
+    `schema` changes when a batch has values that need a wider type. `columns` is the schema of the
+    target table, or None if the table is new. `reads_type_names` tells whether the server uses the
+    SQL type names in the fields' metadata.
     """
 
     def __init__(self, source: Source, columns: pa.Schema | None, reads_type_names: bool) -> None:
@@ -39,7 +40,7 @@ class FittedSource:
         self.schema = self._current_schema()
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        """Yield each batch in the schema as it is by then."""
+        """Yield each batch in the current schema, after widening that if the batch needs it."""
         names = self._source.schema.names
         for batch in self._source.batches:
             if batch.schema.names != names:
@@ -54,7 +55,7 @@ class FittedSource:
             yield self._batch(arrays)
 
     def widen(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Give an earlier batch the present schema."""
+        """Convert a batch that was yielded earlier to the current schema."""
         return self._batch(batch.columns)
 
     def _current_schema(self) -> pa.Schema:
@@ -83,7 +84,8 @@ class _Column:
     def __init__(self, given: pa.Field, target: pa.Field | None, source: Source) -> None:
         self._name = given.name if target is None else target.name
         self._target = target
-        # The engine writes JSON much faster, but it would see the fields that widening adds.
+        # The engine converts values to JSON much faster than we do. But it would also write the
+        # struct fields that widening adds, so it gets the job only if the types cannot change.
         if target is not None and sql_type(target) == "JSON" and source.is_uniform:
             self._target = pa.field(target.name, pa.null())
         self._has_values = False
@@ -99,6 +101,7 @@ class _Column:
         )
 
     def sent_field(self) -> pa.Field:
+        """Return the field as it is sent. For a new table, SQL must be able to declare it."""
         with converting(self._name):
             is_new = self._target is None
             return self.field.with_type(declarable(self.field.type)) if is_new else self.field
@@ -114,7 +117,7 @@ class _Column:
             except LossyConversion:
                 if self._has_values:
                     raise
-                self.field = field  # the type of NULLs says nothing: pandas makes them floats
+                self.field = field  # earlier rows were all NULL, which pandas types as floats
             self._has_values = True
             return array
 
@@ -145,6 +148,7 @@ class _Column:
 
 
 def _disguise(field: pa.Field) -> str | None:
+    """Return the field's SQL type if only that name tells it apart from text or bytes."""
     name = sql_type(field)
     return name if name and _DISGUISED.search(name) else None
 

@@ -1,4 +1,4 @@
-"""Cutting `executemany`'s parameter sets into requests."""
+"""Splitting of `executemany`'s parameter sets into batches that each fit in one request."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _MOST_CHARACTERS = MAX_REQUEST_BYTES // 16
 
 
 def in_batches(parameter_sets: Iterable[Parameters]) -> Iterator[list[Parameters]]:
+    """Yield lists of parameter sets that stay within a request's limits on values and bytes."""
     batch: list[Parameters] = []
     values = characters = 0
     for parameters in parameter_sets:

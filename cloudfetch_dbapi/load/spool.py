@@ -1,4 +1,4 @@
-"""A load's chunks in a temporary file, for when they must be read again as wider types."""
+"""A temporary file of a load's chunks, for when they must be sent again with wider types."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from ..errors import IO_FAILED, OperationalError
 
 
 class Spool:
-    """Most loads never read it back, so a full disk is an error only for those that do."""
+    """An ordered copy of a load's chunks on disk.
+
+    Most loads never read it back, so a failed write is raised only by `append` and on reading.
+    """
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
@@ -39,6 +42,7 @@ class Spool:
                 self.close()
 
     def append(self, batch: pa.RecordBatch) -> None:
+        """Encode a batch, and keep it as the next chunk."""
         self.put(len(self._spans), codec.encode(batch.schema, [batch]).data.to_pybytes())
         self._check()
 
@@ -50,6 +54,7 @@ class Spool:
             yield from codec.decode(pa.py_buffer(self._file.read(size)))
 
     def close(self) -> None:
+        """Close the file, which deletes it."""
         if self._file is not None:
             with suppress(OSError):  # closing tries again to write what did not fit
                 self._file.close()

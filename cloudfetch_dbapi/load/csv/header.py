@@ -1,4 +1,4 @@
-"""Whether the first line of a CSV file is its header."""
+"""Checks that the first line of a CSV file is its header, and not data or a title."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ _VALUE = re.compile(r"-?\d[\d.,:/ -]*")
 
 
 def blank_columns(head: pa.Table) -> list[str]:
-    """Return the columns with no name and no values, as a delimiter at each line's end makes."""
+    """Return the columns with no name and no values, which a trailing delimiter produces."""
     names = [head.column_names[index] for index in _unnamed(head) if index]
     return [name for name in names if head[name].null_count == len(head)]
 
 
 def check_header(path: Path, head: pa.Table) -> None:
+    """Raise `DataError` if the column names of `head`, a file's first rows, look wrong."""
     names, blank = head.column_names, blank_columns(head)
     # pandas writes its index with no name, so the first name may be missing.
     unnamed = [i for i in _unnamed(head) if names[i] not in blank and (i or len(names) == 1)]
@@ -40,7 +41,7 @@ def check_header(path: Path, head: pa.Table) -> None:
 
 
 def check_replaced_header(path: Path, head: pa.Table) -> None:
-    """Refuse to drop a first line of data, which the user's own names would hide."""
+    """Raise `DataError` if the user's own column names would replace a first line of data."""
     if value := next(filter(_VALUE.fullmatch, head.column_names), None):
         raise DataError(
             f"the first line of {path} does not look like a header: it holds {value!r}; set the "

@@ -1,4 +1,4 @@
-"""Conversions between Arrow types that keep every value, at any depth, or raise `LossyConversion`.
+"""Lossless casts between Arrow types. They keep every value or raise `LossyConversion`.
 
 Arrow's own safe cast is not enough: it narrows a float, drops a time of day and leaves out a
 struct's fields.
@@ -17,7 +17,7 @@ from ...errors import DataError
 
 
 class LossyConversion(ValueError):
-    """A value would be changed or lost."""
+    """A conversion would change or lose a value. `converting` makes it a `DataError`."""
 
 
 @contextmanager
@@ -30,25 +30,29 @@ def converting(column: str) -> Iterator[None]:
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Tell whether a type is `string` or `large_string`."""
     return kind in (pa.string(), pa.large_string())
 
 
 def is_bytes(kind: pa.DataType) -> bool:
+    """Tell whether a type is binary, of a fixed or a variable size."""
     return kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
 
 
 def is_number(kind: pa.DataType) -> bool:
+    """Tell whether a type is an integer, a float or a decimal."""
     return bool(
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     )
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Tell whether a type is any kind of list. A map does not count."""
     return layout.is_list(kind) and not pa.types.is_map(kind)
 
 
 def refuse(array: pa.Array, is_changed: pa.Array, holds: object) -> None:
-    """Raise `LossyConversion` for the first value that `is_changed` marks."""
+    """Raise for the first value that `is_changed` marks. `holds` says what the column holds."""
     if is_changed.true_count:
         value = str(array.filter(is_changed)[0])[:80]
         raise LossyConversion(
@@ -57,7 +61,7 @@ def refuse(array: pa.Array, is_changed: pa.Array, holds: object) -> None:
 
 
 def exact(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Return the same values as another type. Fields that a struct lacks are NULL."""
+    """Cast an array without changing any value. Fields that a struct lacks become NULL."""
     given = array.type
     if given == kind:
         return array
@@ -165,6 +169,7 @@ def check_intervals(array: pa.Array) -> None:
 
 
 def offsets_of(lengths: pa.Array) -> pa.Array:
+    """Return the offsets of a list array whose rows have these lengths."""
     ends = pc.cumulative_sum(lengths.fill_null(0).cast(pa.int64())).cast(pa.int32())
     starts = pa.concat_arrays([pa.array([0], pa.int32()), ends])
     is_valid = pa.concat_arrays([lengths.is_valid(), pa.array([True])])
@@ -172,7 +177,7 @@ def offsets_of(lengths: pa.Array) -> pa.Array:
 
 
 def with_items(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Return a list array whose items have been through `change`."""
+    """Return a list array with `change` applied to its items."""
     items = array.flatten()
     changed = change(items)
     if changed is items and not isinstance(array, pa.ListViewArray | pa.LargeListViewArray):
@@ -191,6 +196,7 @@ def map_parts(array: pa.MapArray) -> tuple[pa.Array, pa.Array, pa.Array]:
 
 
 def map_array(offsets: pa.Array, keys: pa.Array, items: pa.Array) -> pa.Array:
+    """Build a map array from the parts that `map_parts` returns."""
     if keys.null_count:
         raise LossyConversion("the key of a map cannot be NULL")
     if pa.types.is_null(keys.type):  # there are none, and Arrow wants a type for them
@@ -199,4 +205,5 @@ def map_array(offsets: pa.Array, keys: pa.Array, items: pa.Array) -> pa.Array:
 
 
 def struct_array(names: Sequence[str], children: Sequence[pa.Array], is_null: pa.Array) -> pa.Array:
+    """Build a struct array, whose rows are NULL where `is_null` is true."""
     return pa.StructArray.from_arrays(children, names=list(names), mask=is_null)

@@ -1,4 +1,4 @@
-"""The Arrow type in which a column is sent: one that engines read, and that holds every batch."""
+"""The choice of the Arrow type for a column: one that engines read and that fits every batch."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ EMPTY_MAP = pa.map_(pa.string(), pa.null())  # the type of dicts that are all em
 
 
 def plain(kind: pa.DataType, column: str) -> pa.DataType:
-    """Return the type that every engine reads for this one."""
+    """Return an equivalent type that every engine reads, with no dictionary, view or the like."""
     if isinstance(kind, pa.BaseExtensionType):
         if kind.extension_name in _EXTENSIONS:
             return kind
@@ -41,7 +41,7 @@ def plain(kind: pa.DataType, column: str) -> pa.DataType:
 
 
 def declarable(kind: pa.DataType) -> pa.DataType:
-    """Return the type for a new table, in which the type NULL could never take a value."""
+    """Return the type for a new table's column. The NULL type becomes text, to hold values."""
     if pa.types.is_struct(kind) and len({f.name.lower() for f in kind}) < kind.num_fields:
         raise LossyConversion(f"SQL cannot tell apart the fields of {kind}")
     return pa.string() if pa.types.is_null(kind) else _with_children(kind, declarable)
@@ -70,10 +70,10 @@ def _no_sql_type(column: str, kind: pa.DataType) -> NotSupportedError:
 
 
 def wider(first: pa.DataType, second: pa.DataType, target: pa.DataType | None) -> pa.DataType:
-    """Return a type for the values of both, which `casts.exact` then checks one by one.
+    """Return a type for the values of both types. `casts.exact` must still check each value.
 
-    `target` is the type in the table, or None for a new table. Where the engine converts the
-    values to it, a wider type could give another result, such as the text 1.0 for the number 1.
+    `target` is the type in the table, or None for a new table. Numbers are widened only for a new
+    table: otherwise the engine could convert them differently, such as 1 to the text 1.0.
     """
     if first == second or pa.types.is_null(second):
         return first
