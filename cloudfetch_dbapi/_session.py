@@ -106,6 +106,7 @@ class Execution:
         self._resources = ExitStack()
         self._cancel = CancelToken()
         self._changed: int | None = None
+        self._began = time.monotonic()
         session.executions.add(self)
 
     @property
@@ -122,18 +123,19 @@ class Execution:
 
     def run(self, kind: str, sql: str = "") -> None:
         """Run the statement. `kind` is for the log, and `sql` is its text if the user wrote it."""
-        session, began = self._session, time.monotonic()
+        session = self._session
         try:
             with session.lock, session.doubt.running(sql), restoring_interruptions():
                 self.statement.run()
         except BaseException as error:
             if is_interruption(error):
                 self._cancel_briefly()
-            self._log(kind, began, error)
+            self._log(kind, error)
             raise
         if self.statement.schema:
             self.result = result = ResultSet(self.statement, session.options, session.http)
             self._resources.callback(result.close)
+            self._resources.callback(self._log_release, result)
             if session.options.progress and result.stats.delivery != "inline":
                 self._show_progress(result)
             if reason := self._cancel.reason:
@@ -143,7 +145,7 @@ class Execution:
                 with suppress(Error):  # the write has succeeded, and must not seem to have failed
                     self._changed = result.rows(1)[0][0]
                     result.seek(0)
-        self._log(kind, began, None)
+        self._log(kind, None)
 
     def cancel(self) -> None:
         """Make every fetch raise, and ask the server to stop the statement."""
@@ -173,11 +175,9 @@ class Execution:
         if self.result:
             self.result.stop(reason)
 
-    def _log(self, kind: str, began: float, error: BaseException | None) -> None:
+    def _log(self, kind: str, error: BaseException | None) -> None:
         if not statement_logger.isEnabledFor(logging.INFO):
             return
-        # A kept Flight result's id is no mere name: it holds the tickets and links.
-        name = re.fullmatch(r"[\w-]{1,64}", str(self.statement.id or ""))
         if error is None:
             rows = self.row_count
             state = "succeeded" if rows is not None or not self.result else "is readable"
@@ -185,9 +185,20 @@ class Execution:
         else:
             was_cancelled = is_interruption(error) or getattr(error, "sqlstate", "") == CANCELLED
             state, detail = "cancelled" if was_cancelled else "failed", error_summary(error)
-        seconds = time.monotonic() - began
+        seconds = time.monotonic() - self._began
         message = "statement %s (%s) %s after %.3f s: %s"
-        statement_logger.info(message, name[0] if name else "-", kind, state, seconds, detail)
+        statement_logger.info(message, self._logged_id, kind, state, seconds, detail)
+
+    def _log_release(self, result: ResultSet) -> None:
+        seconds = time.monotonic() - self._began
+        message = "statement %s was released after %.3f s, at row %d"
+        statement_logger.debug(message, self._logged_id, seconds, result.position)
+
+    @property
+    def _logged_id(self) -> str:
+        # A kept Flight result's id is no mere name: it holds the tickets and links.
+        name = re.fullmatch(r"[\w-]{1,64}", str(self.statement.id or ""))
+        return name[0] if name else "-"
 
     def _show_progress(self, result: ResultSet) -> None:
         from ._util.progress import ProgressBar

@@ -99,6 +99,7 @@ def test_databricks_whose_refusals_quote_the_request(log):
     log.expect("login", rf"the token function took {SECONDS}")
     log.expect("control", rf"POST /statements failed after {SECONDS}: .* answered HTTP 429")
     log.expect("statement", rf"statement s1 \(execute\) succeeded after {SECONDS}: 30 rows")
+    log.expect("statement", rf"statement s1 was released after {SECONDS}, at row 30")
     log.expect_no_secret(TOKEN, "stale-token", "key-0")
 
 

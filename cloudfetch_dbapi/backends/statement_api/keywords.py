@@ -40,10 +40,12 @@ def has_small_result(sql: str) -> bool:
 
 
 def begins_transaction(sql: str) -> bool:
+    """Return whether a statement opens a transaction."""
     return bool(_BEGIN.match(_opening(sql)))
 
 
 def ends_transaction(sql: str) -> bool:
+    """Return whether a statement commits or rolls back a transaction."""
     return bool(_END.match(_opening(sql)))
 
 
