@@ -1,4 +1,4 @@
-"""A large `executemany` of a plain INSERT as a load, where that gives the same table."""
+"""Running a large `executemany` of a plain INSERT as a load, if the result is the same."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .sources import Source
 
 FEWEST_VALUES = 10_000  # fewer are quicker as parameters
 
-# Within a family, or from the first of a pair to the second, a column converts as a value does.
+# A loaded column is converted just as a bound value is, within a family or along a widening.
 _FAMILIES: dict[str, Callable[[pa.DataType], bool]] = {
     "number": lambda kind: pa.types.is_floating(kind) or pa.types.is_decimal(kind),
     "integer": pa.types.is_integer,
@@ -41,7 +41,7 @@ def insert_many(
     autocommit: bool,
     cancel: CancelToken,
 ) -> int | None:
-    """Return the number of rows written, or None if they must be sent as parameters."""
+    """Load the rows and return their number, or return None if they must go as parameters."""
     insert = _plain_insert(sql, flavour_of(session.options))
     if insert is None or len(rows) * len(insert.markers) < FEWEST_VALUES:
         return None
@@ -68,6 +68,7 @@ def _plain_insert(sql: object, flavour: Flavour) -> Insert | None:
 
 
 def _by_column(markers: list[str], rows: Sequence[Any]) -> list[Sequence[Any]] | None:
+    """Return the values for each marker, or None if a row does not match the markers."""
     kinds = set(map(type, rows))
     if set(markers) == {"?"}:
         fits = kinds <= {tuple, list} and set(map(len, rows)) == {len(markers)}
@@ -83,6 +84,7 @@ def _by_column(markers: list[str], rows: Sequence[Any]) -> list[Sequence[Any]] |
 def _target_names(
     session: StatementRunner, insert: Insert, values: pa.Schema, autocommit: bool
 ) -> list[str] | None:
+    """Return the table's column for each marker, or None if a load could give another result."""
     try:
         columns = {f.name.lower(): f for f in tables.columns_of(session, insert.table, autocommit)}
     except ProgrammingError:  # the INSERT itself says what is wrong, if anything is

@@ -1,4 +1,4 @@
-"""A load as INSERTs, for a server that takes no uploads. docs/load.md says what is lost."""
+"""A load as INSERT statements, for a server that takes no uploads. See docs/load.md."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ def insert(
     cancel: CancelToken,
     report: Callable[[int, int], None],
 ) -> int:
+    """Create or replace the table if the mode says so, insert the rows, and return their count."""
     writer = _Writer(session, target.autocommit, source, cancel, report)
     if target.mode == "append":
         return writer.fill(target.table)
@@ -48,6 +49,8 @@ def insert(
 
 @dataclass(frozen=True)
 class _Writer:
+    """Runs the statements of one load."""
+
     session: StatementRunner
     autocommit: bool
     source: Source
@@ -55,13 +58,16 @@ class _Writer:
     report: Callable[[int, int], None]
 
     def quote(self, *parts: str) -> str:
+        """Quote a name for the server's SQL dialect."""
         return flavour_of(self.session.options).quote(*parts)
 
     def run(self, sql: str, values: Sequence[object] = ()) -> None:
+        """Run one statement to its end."""
         run_sql(self.session, sql, values, self.autocommit)
 
     @contextmanager
     def new_table(self, table: Sequence[str]) -> Iterator[None]:
+        """Create a table for the source, and drop it again if the block raises."""
         name, flavour = self.quote(*table), flavour_of(self.session.options)
         columns = (f"{self.quote(f.name)} {_type(f, flavour)}" for f in self.source.schema)
         self.run(f"CREATE TABLE {name} ({', '.join(columns)})")
@@ -73,6 +79,7 @@ class _Writer:
             raise
 
     def fill(self, table: Sequence[str]) -> int:
+        """Insert all the source's rows into a table, and return their number."""
         names = [self.quote(name) for name in self.source.schema.names]
         head = f"INSERT INTO {self.quote(*table)} ({', '.join(names)}) VALUES "
         markers = f"({', '.join('?' * len(names))})"

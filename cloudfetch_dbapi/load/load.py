@@ -1,4 +1,4 @@
-"""`Connection.load`: read the data, upload it in chunks, and have one statement take them in."""
+"""`Connection.load`: read the data, upload it in chunks, and load those in one statement."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from ..contract.query import LOAD_MODES, LoadTarget
 from ..contract.stats import Stats
 from ..errors import DataError, ProgrammingError
 from ..sql import flavour_of
+from ..sql.table_names import parse_name
 from . import fallback, tables
 from .fitting import FittedSource
 from .sources import Source, open_source
 from .spool import Spool
 from .upload import Upload
 
-Report = Callable[[int, int], None]  # is told the rows and bytes sent so far
+Report = Callable[[int, int], None]  # called with the rows and bytes sent so far
 
 
 def load(
@@ -33,9 +34,10 @@ def load(
     csv_options: Mapping[str, Any] | None,
     autocommit: bool,
 ) -> int:
+    """Load data into a table, and return the number of rows. See `Connection.load`."""
     if mode not in LOAD_MODES:
         raise ProgrammingError(f"the mode must be 'append', 'create' or 'replace', not {mode!r}")
-    target = LoadTarget(tables.parse_name(table), mode, autocommit)
+    target = LoadTarget(parse_name(table), mode, autocommit)
     with session.cancellable() as cancel:
         columns = tables.columns_of(session, target.table, autocommit) if mode == "append" else None
         with open_source(data, csv_options, columns, session.options) as given:
@@ -60,7 +62,7 @@ def through_store(
     cancel: CancelToken,
     report: Report = lambda rows, size: None,
 ) -> int:
-    """Load a source whose batches all have its schema."""
+    """Upload and load a source whose batches all have its schema. Return the row count."""
     with _discarded_on_error(staging):
         upload = Upload(staging, source.schema, session.options, session.http, cancel)
         return _take_in(session, staging, target, source.schema, upload.run(source.batches, report))
@@ -75,9 +77,9 @@ def _upload_fitted(
     cancel: CancelToken,
     report: Report,
 ) -> int:
-    """Upload the batches as they come. If one widens a type, start again from the spool.
+    """Upload the batches as they come. If one needs a wider type, start again from the spool.
 
-    All the chunks of a load have one schema, and the source cannot be read twice.
+    All the chunks of a load must have one schema, and the source cannot be read twice.
     """
     schema, batches = fitted.schema, iter(fitted)
     wider: list[pa.RecordBatch] = []
@@ -118,6 +120,7 @@ def _take_in(
     schema: pa.Schema,
     chunks: Sequence[StoredChunk],
 ) -> int:
+    """Run the statement that loads the uploaded chunks, and return their number of rows."""
     session.run(staging.statement(target, schema, chunks), "load")
     return sum(chunk.row_count for chunk in chunks)
 

@@ -1,4 +1,4 @@
-"""Cutting batches into chunks, and putting those in the store, many at a time."""
+"""The upload of a load: batches are cut into chunks, encoded, and sent in parallel."""
 
 from __future__ import annotations
 
@@ -32,11 +32,15 @@ _TICK = 0.1  # seconds between looks at the cancel token and the progress
 
 
 def chunk_size(options: Options) -> int:
+    """Return the size in bytes, before compression, of the chunks that a load uploads."""
     return max(1, min(options.chunk_size or _LARGEST_CHUNK, options.memory_limit // 32))
 
 
 class Upload:
-    """Chunks in flight take up to half of `memory_limit`. The rest is for reading the source."""
+    """One upload of batches to the store, with threads that encode and threads that send.
+
+    Chunks in flight take up to half of `memory_limit`. The rest is for reading the source.
+    """
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class Upload:
         self._budget = options.memory_limit // 2
         self._algorithm = flavour_of(options).upload_checksum
         self._encoders = Workers("encode", min(os.cpu_count() or 1, 8))
-        # Half of them get their links while the others send.
+        # Twice the streams, so that some threads fetch their links while the others send.
         self._senders = Workers("upload", 2 * options.max_streams)
         self._changed = threading.Condition()  # guards all that follows
         self._pace = Pace(options.max_streams)
@@ -65,7 +69,10 @@ class Upload:
     def run(
         self, batches: Iterable[pa.RecordBatch], report: Callable[[int, int], None]
     ) -> list[StoredChunk]:
-        """Return the chunks in order. `report` is told the rows and bytes sent so far."""
+        """Upload the batches, and return their chunks in order.
+
+        `report` is called often with the numbers of rows and bytes sent so far.
+        """
         try:
             for index, (group, size) in enumerate(_groups(batches, self._chunk_size)):
                 with self._changed:
@@ -94,6 +101,7 @@ class Upload:
             self._changed.wait(_TICK)
 
     def _guarded(self, step: Callable[..., None], *args: object) -> None:
+        """Run a step on a worker thread, and pass its failure on to the thread in `run`."""
         try:
             self._cancel.check()
             step(*args)
@@ -105,7 +113,7 @@ class Upload:
     def _encode(self, index: int, batches: list[pa.RecordBatch]) -> None:
         rows, encoded = sum(map(len, batches)), codec.encode(self._schema, batches)
         batches.clear()
-        # A copy, because the codec's buffer keeps the room of the uncompressed chunk.
+        # Copied, because the codec's buffer still occupies the uncompressed size.
         data = encoded.data.to_pybytes()
         if self._spool is not None:
             self._spool.put(index, data)

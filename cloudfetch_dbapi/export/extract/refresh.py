@@ -1,4 +1,4 @@
-"""Bringing the files of one table or query up to date."""
+"""The refresh of one table or query: which of its files are written, kept and removed."""
 
 from __future__ import annotations
 
@@ -23,18 +23,20 @@ from .state import UNDATED, WHOLE, UnfinishedRun
 
 @dataclass
 class JobStats:
-    """What has been done so far. Another thread may read it."""
+    """The counts of what a refresh has done so far. Another thread may read them."""
 
     rows: int = 0
     written: int = 0
     removed: int = 0
-    kept: int = 0  # partitions that are kept, though the source no longer goes back to them
-    changed: list[str] = field(default_factory=list)  # not removed, as somebody changed them
-    resumed: str | None = None  # when the run began that this one carries on
+    kept: int = 0  # partitions that are kept although they are older than the query's oldest row
+    changed: list[str] = field(default_factory=list)  # modified by someone, so not removed
+    resumed: str | None = None  # the start time of the interrupted run that this one resumes
 
 
 @dataclass
 class Refresh:
+    """One run that brings the files of a table or query up to date."""
+
     query: NamedQuery
     settings: ExtractSettings
     output: Output
@@ -42,6 +44,7 @@ class Refresh:
     cancel: CancelToken
 
     def run(self, cursor: Cursor) -> None:
+        """Query the rows and write the files, resuming an interrupted run if there is one."""
         if by := self.settings.partitioning:
             self._partitioned(DatedRows(cursor, self.query, by, self.settings.flavour), by)
         else:
@@ -74,7 +77,10 @@ class Refresh:
             self._remove([label for label in self.output.periods if first_day(label) < kept_from])
 
     def _begin(self, columns: list[list[str]]) -> str | None:
-        """If a run of this very request was interrupted, return the last label that it wrote."""
+        """Start or resume a run. When resuming, return the last label that was written.
+
+        A run is resumed only if its SQL, database, limits and columns were the same as now.
+        """
         settings, by = self.settings, self.settings.partitioning
         limits = by and (by.since, by.until, by.newest, by.retention)
         asked = repr((self.query.sql, settings.origin, settings.spreadsheet, limits, columns))
@@ -88,6 +94,7 @@ class Refresh:
         return None
 
     def _start(self, by: Partitioning, last: str | None) -> date | None:
+        """Return the first day to refresh, or None for all. `last` is from `_begin`."""
         start = by.since and by.grain.first_day(by.since)
         if last:
             start = first_day(last)
@@ -111,7 +118,8 @@ class Refresh:
             if (not start or day >= start) and (not stop or day < stop)
         ]
         if due and not by.since:
-            # What the source has purged is history, which only a retention or --since removes.
+            # Partitions older than the oldest row are history that the database has purged. They
+            # are kept, and only --retain or --since removes them.
             oldest = rows.oldest()
             self.stats.kept = bisect_left(due, oldest) if oldest else len(due)
             del due[: self.stats.kept]

@@ -1,4 +1,4 @@
-"""Several tables and queries at a time, each on a connection of its own."""
+"""Running an extract: several tables and queries at a time, each on its own connection."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _STOP_TIMEOUT = 5.0
 
 @dataclass
 class Job:
+    """The progress and the outcome of one table or query."""
+
     query: NamedQuery
     stats: JobStats = field(default_factory=JobStats)
     connection: Connection | None = None  # while it runs
@@ -29,6 +31,8 @@ class Job:
 
 
 class Extract:
+    """One run of an extract, with a job for each of its queries."""
+
     def __init__(
         self,
         connect: Callable[[], Connection],
@@ -42,11 +46,14 @@ class Extract:
         self._cancel = CancelToken()
 
     def run(self, at_once: int, watch: Callable[[list[Job]], None]) -> None:
-        """Run every job, even if some fail. `watch` is called often, with those that just ended."""
-        # This connection shows a bad URL once, and keeps an embedded database open between jobs.
+        """Run every job, `at_once` at a time, even if some fail.
+
+        `watch` is called several times a second, with the jobs that have ended since its last call.
+        """
+        # This connection reports a bad URL only once, and keeps an embedded database open.
         with closing(self._connect()), locked(self._folder):
             outputs = list(self._run_all(at_once, watch))
-            # Only now: until here, a kill leaves the next run to skip what is done.
+            # Runs are marked finished only now, so that after a kill the finished jobs are skipped.
             for output in outputs:
                 output.state.unfinished = None
                 output.save()

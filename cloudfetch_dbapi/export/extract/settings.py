@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
-from ...load.tables import parse_name
 from ...sql import Flavour
+from ...sql.table_names import parse_name
 from .. import formats
 from .periods import Grain, Retention
 
