@@ -25,20 +25,20 @@ def wide_database(rows=4_000_000):
     return _database(f"wide_{rows}", "wide", lambda: wide_query(rows))
 
 
-def lineitem_database():
-    """Return a file with the TPC-H table `lineitem`, at scale 1."""
-    return _database("lineitem_1", "lineitem", lambda: f"FROM '{lineitem_parquet()}'")
+def lineitem_database(scale=1):
+    """Return a file with the TPC-H table `lineitem`: 6M rows at scale 1."""
+    return _database(f"lineitem_{scale:g}", "lineitem", lambda: f"FROM '{lineitem_parquet(scale)}'")
 
 
-def lineitem_parquet():
-    path = TOOLS / "data" / "lineitem.parquet"
+def lineitem_parquet(scale=1):
+    path = TOOLS / "data" / f"lineitem_{scale:g}.parquet"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             generator = Path(sys.executable).with_name("tpchgen-cli")
-            flags = ["-s", "1", "--tables", "lineitem", "--output-dir", scratch]
+            flags = ["-s", str(scale), "--tables", "lineitem", "--output-dir", scratch]
             subprocess.run([generator, "parquet", *flags], check=True)
-            Path(scratch, path.name).replace(path)
+            Path(scratch, "lineitem.parquet").replace(path)
     return path
 
 
