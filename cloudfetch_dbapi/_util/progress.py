@@ -9,8 +9,6 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ..contract.stats import Stats
-
 _REDRAW_INTERVAL = 0.1
 
 
@@ -21,10 +19,17 @@ class _Counted(Protocol):
     def row_count(self) -> int | None: ...
 
 
+class _Traffic(Protocol):
+    """A running count of the bytes that have been transferred."""
+
+    @property
+    def bytes(self) -> int: ...
+
+
 class ProgressBar:
     """A progress bar on stderr. The thread that fetches draws it, so it needs none of its own."""
 
-    def __init__(self, source: _Counted, stats: Stats) -> None:
+    def __init__(self, source: _Counted, stats: _Traffic) -> None:
         self._source, self._stats = source, stats
         self._progress = Progress(
             BarColumn(),

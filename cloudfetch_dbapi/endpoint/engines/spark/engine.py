@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Mapping
 
 from pyspark import cloudpickle
-
-import cloudfetch_dbapi
 
 from ..protocol import time_zone_of
 from .clusters import Application, Cluster, ConnectServer
@@ -29,7 +28,7 @@ class SparkEngine:
 
     def __init__(self, master: str, settings: Mapping[str, str]) -> None:
         # Executors lack this package, so a task carries the code that it uses.
-        cloudpickle.register_pickle_by_value(cloudfetch_dbapi)
+        cloudpickle.register_pickle_by_value(sys.modules["cloudfetch_dbapi"])
         # It would log the SQL of each statement that fails.
         logging.getLogger("SQLQueryContextLogger").disabled = True
         kind = ConnectServer if master.startswith("sc://") else Application
