@@ -178,10 +178,9 @@ class ApiClient:
             method, url, headers, data, peer="endpoint", cancel=cancel, timeout=timeout
         ) as response:
             text = response.read()
-        reply = _decode(text)
-        if response.status == 200 and reply is not None:
+        if response.status == 200 and (reply := _decode(text)) is not None:
             return reply
-        status, reply = response.status, reply or {}
+        status, reply = response.status, _without_token(_decode(text) or {}, headers)
         error = self._refusal(status, reply, response.getheader("Retry-After"))
         # Only our endpoint adds `sql_state`, and it takes every form of request that we send.
         if (
@@ -233,6 +232,14 @@ def sqlstate_in(message: str) -> str | None:
     """Databricks often gives the code in its message alone."""
     match = re.search(r"\bSQLSTATE: ([0-9A-Z]{5})\b", message)
     return match[1] if match else None
+
+
+def _without_token(refusal: Json, headers: Mapping[str, str]) -> Json:
+    """Mask the request's token, as a server or a gateway may quote what it refuses."""
+    token = headers.get("Authorization", "").removeprefix("Bearer ")
+    if len(token) < 8:  # it would be found in ordinary words
+        return refusal
+    return {k: v.replace(token, "***") if isinstance(v, str) else v for k, v in refusal.items()}
 
 
 def _check_repeatable(

@@ -6,25 +6,27 @@ and a cancel has to wait for that reply.
 
 from __future__ import annotations
 
+import contextvars
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
 from functools import partial
-from urllib.parse import quote
 
 import pyarrow as pa
 
-from ..._util.cancel import CancelToken, closed_error
+from ..._util.cancel import SIGNAL_TICK, CancelToken, closed_error
+from ..._util.workers import Workers
 from ...contract.backend import Share, Statement
 from ...contract.parts import Part
 from ...contract.query import Query
-from ...errors import NotSupportedError
+from ...errors import CONNECTION_LOST, Error, NotSupportedError, outcome_unknown
 from ...sql import SPARK
 from .binding import Bound, bind
 from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome
 from .columns import conform
 from .databricks_result import DatabricksResult, holds_result
-from .databricks_session import DatabricksSession
+from .databricks_session import DatabricksSession, statement_path
 from .keywords import has_small_result, is_query
 from .replies import check_statement_id, check_status, has_ended, understood
 from .transactions import ExplicitTransactions
@@ -136,15 +138,14 @@ class DatabricksStatement:
         with self._cancel.child(self._timeout) as deadline, understood(), deadline.explaining():
             self._deadline = deadline
             if self._query is None:
-                self._accept(self._finish(self._get_status()))
+                self._accept(self._outcome(self._poll(self._get_status())))
             elif len(self._query.parameter_sets) == 1:
                 # A short report comes with the reply, which spares a request to the store. Rows
                 # go by links: JSON fails above 25 MiB, and may be readable only once.
                 links = self._kept or not has_small_result(self._query.sql)
                 self._accept(self._execute(self._requests[0], links=links))
             else:
-                counts = [self._count(request) for request in self._requests]
-                self.row_count = None if None in counts else sum(filter(None, counts))
+                self._execute_many()
         self._deadline = self._cancel  # the timeout does not limit the reading of a finished result
 
     def parts(self, row: int) -> Iterator[Part]:
@@ -160,7 +161,7 @@ class DatabricksStatement:
 
     def cancel(self) -> None:
         self._cancel.set()
-        if self._running:  # one try will do, as `_finish` repeats it
+        if self._running:  # one try will do, as `_poll` repeats it
             self._api.notify("POST", f"{self._path}/cancel", {})
 
     def close(self) -> None:
@@ -170,37 +171,72 @@ class DatabricksStatement:
 
     @property
     def _path(self) -> str:
-        return f"/statements/{quote(str(self.id), safe='')}"
+        return statement_path(str(self.id))
+
+    def _execute_many(self) -> None:
+        counts: list[int | None] = []
+        try:
+            for request in self._requests:
+                counts.append(self._count(request))
+        except Error as error:
+            # The earlier requests are stored, so it would be wrong to send them all again.
+            if counts and error.sqlstate == CONNECTION_LOST and not self._is_read:
+                raise outcome_unknown(error) from None
+            raise
+        self.row_count = None if None in counts else sum(filter(None, counts))
 
     def _execute(self, request: Bound, *, links: bool) -> Json:
         assert self._query is not None
         self._deadline.check()
-        with self._transactions.watching(Query(request.sql, autocommit=self._query.autocommit)):
-            reply = self._submit(request, links)
+        # A quick query takes one request. A write gets its id at once, so it can always be stopped.
+        hold = _HELD if self._is_read and self._deadline.remaining() > _HELD - 0.001 else 0
+        body: Json = {"statement": request.sql}
+        body |= {"wait_timeout": f"{hold}s", "on_wait_timeout": "CONTINUE"}
+        if request.parameters:
+            body["parameters"] = request.parameters
+
+        def wait(reply: Json) -> Json:
             with awaiting_outcome(not self._is_read), understood():
                 self.id = reply["statement_id"]
             self._running, self._needs_release = True, links
-            return self._finish(reply)
+            return self._poll(reply)
 
-    def _submit(self, request: Bound, links: bool) -> Json:
-        # A quick query takes one request. A write gets its id at once, so it can always be stopped.
-        wait = _HELD if self._is_read and self._deadline.remaining() > _HELD - 0.001 else 0
-        body: Json = {"statement": request.sql}
-        body |= {"wait_timeout": f"{wait}s", "on_wait_timeout": "CONTINUE"}
-        if request.parameters:
-            body["parameters"] = request.parameters
-        send = partial(
-            self._api.call,
+        send = self._submit_query if is_query(request.sql) else partial(self._submit, self._closed)
+        with self._transactions.watching(Query(request.sql, autocommit=self._query.autocommit)):
+            return self._outcome(self._session.run(body, links, send, wait))
+
+    def _submit(self, cancel: CancelToken, body: Json) -> Json:
+        return self._api.call(
             "POST",
             "/statements",
-            cancel=self._closed,
+            body,
+            cancel=cancel,
             wait=_HELD,
             repeat_after=(Postponed, Unavailable) if self._is_read else (Postponed,),
             writes=not self._is_read,
         )
-        return self._session.submit(body, links, send)
 
-    def _finish(self, reply: Json) -> Json:
+    def _submit_query(self, body: Json) -> Json:
+        """Submit on another thread, so that a signal does not lose the reply that names the query.
+
+        A write must not do this, as it could then arrive after the caller's next statement.
+        """
+        cancel, worker = _RequestToken(self._check_cancel), Workers("submit", 1)
+        with self._closed.calling(lambda: cancel.set(self._closed.reason)):
+            # In the caller's context, which a token function may read.
+            job = partial(contextvars.copy_context().run, self._submit, cancel, body)
+            reply: futures.Future[Json] = worker.submit(job)
+            try:
+                worker.close()
+                while not reply.done():
+                    futures.wait([reply], SIGNAL_TICK)
+            except BaseException:
+                self._deadline.set()  # which ends the retries
+                self._session.cancel_when_named(reply)
+                raise
+        return reply.result()
+
+    def _poll(self, reply: Json) -> Json:
         """Poll for as long as it takes: a warehouse may need minutes to start."""
         began = time.monotonic()
         with awaiting_outcome(not self._is_read), understood():
@@ -214,6 +250,10 @@ class DatabricksStatement:
                 reply = self._get_status()
                 self._stopping_since = None
         self._running = False
+        return reply
+
+    def _outcome(self, reply: Json) -> Json:
+        """Return the last reply of a statement that has succeeded, or raise."""
         if reply["status"]["state"] == "CLOSED":  # it succeeded, and the server keeps no result
             self._needs_release = False
             if holds_result(reply):

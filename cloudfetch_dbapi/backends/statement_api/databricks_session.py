@@ -9,15 +9,32 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from itertools import product
 from typing import NamedTuple
 from urllib.parse import quote
 
+from ..._util.workers import Workers
 from ...errors import DatabaseError, NotSupportedError, OperationalError
+from ...sql import SPARK
 from .client import ApiClient, Json, was_refused
-from .keywords import needs_session
+from .keywords import has_small_result, needs_session
+from .replies import failure_of
 
 _NO_CONNECTION = "08003"
+_LATE_REPLY_WAIT = 7.0  # seconds; the server holds a query's first reply for up to 5
+
+# A server may also refuse a feature by failing the statement. Only its message then says so.
+_FEATURE_NAMES = {
+    "lz4": r"lz4|compression",
+    "session": r"(?<![.\w])(?<!\.`)session",  # not the schema `system.session`
+    "links": r"external[ _]link|disposition",
+}
+_REFUSAL = (
+    r"\bnot (a |be )?(supported|allowed|permitted|enabled|available|found|used|exist)|disabled"
+    r"|unsupported|unknown|unrecognized|invalid|denied|forbidden|blocked|expired|closed"
+)
+_LOST_SESSION = r"invalid session|session.{0,80}(expired|not found|does not exist|closed)"
 
 _log = logging.getLogger("cloudfetch.databricks")
 
@@ -44,32 +61,59 @@ class DatabricksSession:
         # Whether the server takes each of `_Features`. One that has not been tried has no entry.
         self._takes: dict[str, bool] = {} if session_id else {"session": False}
         self._takes_delete: bool | None = None
+        self._late_cancels = Workers("cancel", 4)
 
     @property
     def id(self) -> str | None:
         """The session's id, or None if the server does not let statements use one."""
         return self._id if self._takes.get("session", True) else None
 
-    def submit(self, request: Json, links: bool, send: Callable[[Json], Json]) -> Json:
+    def run(
+        self, request: Json, links: bool, send: Callable[[Json], Json], wait: Callable[[Json], Json]
+    ) -> Json:
         """Send a statement in ever plainer forms, until the server takes one.
 
-        A refused request has not run. A feature is given up only when a request without it is
-        taken, so a statement that is refused for a fault of its own changes nothing.
+        `send` gives the server's first reply, and `wait` turns that into the last, which is
+        returned. A feature is given up only when a request without it is taken and does not fail,
+        so a statement with a fault of its own changes nothing.
         """
-        forms = list(self._forms(request["statement"], links))
-        for form in forms:
+        sql = request["statement"]
+        forms = list(self._forms(sql, links))
+        wanted = forms[0]
+        while True:
+            form = forms.pop(0)
             try:
-                reply = send(request | self._fields(form))
+                first = send(request | self._fields(form))
             except DatabaseError as error:
                 if not was_refused(error):
                     raise
-                if form == forms[-1]:
-                    self._check_alive(error)
-                    raise
-            else:
-                self._remember(forms[0], form)
-                break
-        return reply
+                if forms:
+                    continue
+                self._check_alive(error)
+                raise
+            failure = None
+            try:
+                reply = wait(first)
+                failure = failure_of(reply["status"])
+            finally:
+                if failure is None:  # also if the wait was cut short, as the statement may have run
+                    self._remember(wanted, form)
+            if failure is None:
+                return reply
+            feature = _refused_feature(failure, form, sql, at_once=reply is first)
+            forms = [other for other in forms if feature and not getattr(other, feature)]
+            if not forms:
+                if _reports_lost_session(failure, sql):
+                    self._check_alive(failure)
+                return reply
+
+    def cancel_when_named(self, reply: Future[Json]) -> None:
+        """Cancel a query whose caller has left, as soon as the server's first reply names it."""
+
+        def cancel() -> None:
+            self._api.notify("POST", statement_path(reply.result()["statement_id"]) + "/cancel", {})
+
+        self._late_cancels.submit(cancel)
 
     def release(self, path: str) -> None:
         """Free a statement's result. One that is not freed expires in an hour."""
@@ -82,6 +126,7 @@ class DatabricksSession:
 
     def close(self, roll_back: bool) -> None:
         """Delete the session, after a ROLLBACK if `roll_back` is set."""
+        self._late_cancels.close(wait=_LATE_REPLY_WAIT)
         if roll_back and self.id:  # in case the server does not let the session be deleted
             plain = self._fields(_Features(links=False, session=True, lz4=False))
             self._api.notify("POST", "/statements", plain | {"statement": "ROLLBACK"})
@@ -132,6 +177,36 @@ class DatabricksSession:
         if self._takes.get("session") and re.search("session", str(refusal), re.IGNORECASE):
             message = f"the session has ended, so open a new connection ({refusal})"
             raise OperationalError(message, sqlstate=_NO_CONNECTION) from None
+
+
+def _refused_feature(
+    failure: DatabaseError, form: _Features, sql: str, *, at_once: bool
+) -> str | None:
+    """Return the feature that a failed statement's message refuses, if it may be sent again.
+
+    A script may have done part of its work, and links may be refused after a write is stored.
+    Neither has happened if the statement failed `at_once`.
+    """
+    message = str(failure).lower()
+    if not re.search(_REFUSAL, message):
+        return None
+    if SPARK.is_read(sql) or (at_once and failure.sqlstate in (None, "0A000")):
+        suspects = list(_FEATURE_NAMES)
+    else:
+        suspects = ["session"] if has_small_result(sql) else []
+    used = (feature for feature in suspects if getattr(form, feature))
+    return next((feature for feature in used if re.search(_FEATURE_NAMES[feature], message)), None)
+
+
+def _reports_lost_session(failure: DatabaseError, sql: str) -> bool:
+    """Tell whether a statement failed for its session, and not for a name such as `sessions`."""
+    blames_sql = (failure.sqlstate or "").startswith("42") or "session" in sql.lower()
+    return not blames_sql and bool(re.search(_LOST_SESSION, str(failure).lower()))
+
+
+def statement_path(statement_id: str) -> str:
+    """Return the API's path for a statement."""
+    return f"/statements/{quote(statement_id, safe='')}"
 
 
 def session_path(session_id: str, warehouse_id: str) -> str:

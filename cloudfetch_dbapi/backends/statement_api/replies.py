@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..._util.cancel import cancelled_error
 from ...chunks import codec
 from ...contract.parts import InlinePart, Link
-from ...errors import IO_FAILED, OperationalError, from_sqlstate
+from ...errors import IO_FAILED, DatabaseError, OperationalError, from_sqlstate
 from ...wire.parameters import read_timestamp
 from .client import Json, sqlstate_in
 
@@ -50,16 +50,23 @@ def has_ended(status: Json) -> bool:
     return status["state"] in ("SUCCEEDED", "FAILED", "CANCELED", "CLOSED")
 
 
+def failure_of(status: Json) -> DatabaseError | None:
+    """Return the error of a statement that has failed, or None in any other state."""
+    if status["state"] != "FAILED":
+        return None
+    error = status.get("error") or {}
+    message = error.get("message", "the statement failed").strip()
+    sqlstate = status.get("sql_state") or sqlstate_in(message)
+    if sqlstate is None and error.get("error_code") in _PASSING:
+        return OperationalError(message)
+    return from_sqlstate(message, sqlstate)
+
+
 def check_status(status: Json) -> bool:
     """Return whether the statement has succeeded, or raise if it ended in any other way."""
     state = status["state"]
-    if state == "FAILED":
-        error = status.get("error") or {}
-        message = error.get("message", "the statement failed").strip()
-        sqlstate = status.get("sql_state") or sqlstate_in(message)
-        if sqlstate is None and error.get("error_code") in _PASSING:
-            raise OperationalError(message)
-        raise from_sqlstate(message, sqlstate)
+    if failure := failure_of(status):
+        raise failure
     if state == "CANCELED":
         raise cancelled_error()
     if state == "CLOSED":

@@ -6,7 +6,7 @@ import pytest
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi import NotSupportedError, OperationalError
-from tests.backends.statement_api.warehouse import EVERYTHING, Warehouse, json_reply
+from tests.backends.statement_api.warehouse import EVERYTHING, Warehouse, in_state, json_reply
 from tests.support.databricks import HTTP_PATH
 from tests.support.proxy import RESET, Reply
 
@@ -38,11 +38,14 @@ def test_the_stand_in_is_strict(warehouse, fields):
     assert warehouse.bad_field(request | fields) in fields
 
 
+@pytest.mark.parametrize("states", [[], ["FAILED"], ["PENDING", "FAILED"]])
 @pytest.mark.parametrize("has_links", [True, False])
 @pytest.mark.parametrize("allowed", [c for n in range(5) for c in combinations(FEATURES, n)])
-def test_it_uses_what_is_allowed_and_remembers_what_is_not(warehouse, caplog, allowed, has_links):
+def test_it_uses_what_is_allowed_and_remembers_what_is_not(
+    warehouse, caplog, allowed, has_links, states
+):
     warehouse.allow(*allowed)
-    warehouse.has_links = has_links
+    warehouse.has_links, warehouse.refusal_states = has_links, states
     rows = warehouse.serve_links(2) if has_links else [(1,)]
     has_session = {"sessions", "session_id"} <= set(allowed)
     with warehouse.connect(catalog="main", schema="sales") as connection:
@@ -127,6 +130,63 @@ def test_a_session_that_has_been_used_is_never_dropped_in_silence(warehouse):
             cursor.execute(WRITE)
     assert caught.value.sqlstate == "08003"
     assert statements(warehouse) == ["USE sales"]
+
+
+def failed(message, **status):
+    return in_state("FAILED", error={"error_code": "BAD_REQUEST", "message": message}, **status)
+
+
+@pytest.mark.parametrize("states", [["FAILED"], ["PENDING", "FAILED"]])
+def test_a_write_that_fails_for_its_session_goes_without(warehouse, states):
+    warehouse.allow("sessions")
+    warehouse.refusal_states = states
+    with warehouse.connect(autocommit=True) as connection:
+        connection.cursor().execute(WRITE)
+    assert statements(warehouse) == [WRITE]
+
+
+@pytest.mark.parametrize(
+    ("sql", "failure"),
+    [
+        ("CALL pay()", failed("External links are disabled")),
+        ("CALL pay()", failed("Session variables are not supported", sql_state="0A000")),
+        ("SELECT f()", failed("f is unknown in [`system`.`session`, system.session]")),
+        ("SELECT 1", failed("Timed out while making an external link")),
+    ],
+)
+def test_a_statement_that_may_have_run_is_not_sent_again(warehouse, sql, failure):
+    warehouse.allow(*EVERYTHING)
+    warehouse.states = [in_state("RUNNING"), failure]
+    with warehouse.connect() as connection, pytest.raises(cloudfetch_dbapi.DatabaseError):
+        connection.cursor().execute(sql)
+    assert statements(warehouse) == [sql]
+
+
+def test_a_query_that_fails_in_every_form_costs_no_feature(warehouse):
+    warehouse.allow(*EVERYTHING)
+    failure = json_reply(failed("Unknown column session_id", sql_state="42703"))
+    warehouse.fault = lambda request: failure if request.sql == "SELECT session_id" else None
+    with warehouse.connect() as connection:
+        for _ in range(2):
+            with pytest.raises(cloudfetch_dbapi.ProgrammingError):
+                connection.cursor().execute("SELECT session_id")
+            connection.cursor().execute("SELECT 1")
+            assert {"session_id", "result_compression"} <= warehouse.ran[-1].keys()
+
+
+@pytest.mark.parametrize(
+    ("sql", "message", "sqlstate"),
+    [(WRITE, "Session 1 has expired", "08003"), ("FROM sessions", "sessions not found", None)],
+)
+def test_a_failed_statement_can_tell_that_its_session_has_ended(warehouse, sql, message, sqlstate):
+    warehouse.allow(*EVERYTHING)
+    with warehouse.connect() as connection:
+        cursor = connection.cursor().execute("USE sales")
+        warehouse.states = [failed(message)]
+        with pytest.raises(cloudfetch_dbapi.DatabaseError, match=message) as caught:
+            cursor.execute(sql)
+    assert caught.value.sqlstate == sqlstate
+    assert statements(warehouse) == ["USE sales", sql]
 
 
 STATEFUL = [

@@ -326,3 +326,12 @@ def test_without_the_extra(monkeypatch):
 def test_a_superset_user_cannot_borrow_the_login_of_its_host(name):
     with pytest.raises(InterfaceError, match="login of Superset's host"):
         guard.check_url(sa.engine.make_url(f"cloudfetch_spark://127.0.0.1?{name}=default"))
+
+
+@pytest.mark.parametrize("status", [400, 401, 503])
+def test_a_token_that_the_server_quotes_is_masked(warehouse, status):
+    with warehouse.connect(token=lambda: TOKEN, retry_timeout=3) as connection:
+        quoted = {"error_code": "X", "message": f"Bearer {TOKEN} is no good"}
+        warehouse.fault = lambda request: json_reply(quoted, status, **{"Retry-After": "60"})
+        with pytest.raises(OperationalError, match=r"Bearer \*\*\* is no good"):
+            connection.cursor().execute("SELECT 1")

@@ -1,5 +1,6 @@
 """Running a statement on a server with no extensions: once, and to a known end."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,8 @@ from cloudfetch_dbapi import InterfaceError, NotSupportedError, OperationalError
 from tests.backends.statement_api.warehouse import as_json, in_state, json_reply
 from tests.support import eventually
 from tests.support.databricks import standard_only
-from tests.support.proxy import RESET, Reply
+from tests.support.proxy import RESET, STALL, Reply
+from tests.support.signals import EXCEPTIONS, interrupted
 
 WRITE = "INSERT INTO t VALUES (1)"
 STARTING = json_reply({"error_code": "TEMPORARILY_UNAVAILABLE", "message": "starting"}, 503)
@@ -102,6 +104,32 @@ def test_a_cancel_that_comes_before_the_id_is_sent_after_it(warehouse, cursor):
     with pytest.raises(OperationalError, match="cancelled"):
         cursor.execute("SELECT 1")
     assert cancels(warehouse)
+
+
+@pytest.mark.parametrize("kind", EXCEPTIONS)
+def test_a_query_that_is_interrupted_before_it_has_an_id_is_cancelled(warehouse, cursor, kind):
+    warehouse.states, may_reply = [in_state("RUNNING")], threading.Event()
+
+    def hold(request):
+        may_reply.wait(30)
+
+    warehouse.fault = hold
+    with interrupted(kind, when=lambda: warehouse.submitted):
+        cursor.execute("SELECT 1")
+    cursor.close()
+    may_reply.set()
+    cursor.connection.close()
+    assert cancels(warehouse)
+
+
+def test_closing_the_connection_ends_the_wait_for_an_id(warehouse, cursor):
+    warehouse.fault = lambda request: STALL
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(cursor.execute, "SELECT 1")
+        eventually(lambda: warehouse.submitted)
+        cursor.connection.close()
+        with pytest.raises(InterfaceError, match="closed"):
+            running.result(timeout=10)
 
 
 def test_a_timeout_stops_a_query_on_a_real_engine(served, proxy):

@@ -10,7 +10,7 @@ import cloudfetch_dbapi
 from cloudfetch_dbapi import NotSupportedError, OperationalError, ProgrammingError
 from cloudfetch_dbapi.sql import SPARK
 from tests.backends.statement_api.warehouse import in_state
-from tests.support.proxy import RESET
+from tests.support.proxy import RESET, Reply
 
 WRITE = "INSERT INTO t VALUES (1)"
 
@@ -175,3 +175,12 @@ def test_a_write_that_is_in_doubt_or_half_done_counts(warehouse, cursor):
             cursor.executemany("DELETE FROM t WHERE a = ?", [[1], [2]])
         with pytest.raises(NotSupportedError):
             cursor.connection.rollback()
+
+
+def test_a_server_that_goes_away_within_executemany_has_stored_some_rows(warehouse):
+    away = Reply(503, b"", {"Retry-After": "60"})
+    with warehouse.connect(retry_timeout=5, autocommit=True) as connection:
+        warehouse.fault = lambda request: away if warehouse.ran else None
+        with pytest.raises(OperationalError, match="outcome is unknown") as caught:
+            connection.cursor().executemany("DELETE FROM t WHERE a = ?", [[1], [2]])
+    assert caught.value.sqlstate == "08007"

@@ -104,6 +104,8 @@ class Warehouse(FaultProxy):
         self.allowed = set()
         self.has_links = True
         self.refusal_status = None  # by default 404 for a route, and 400 for a field
+        self.refusal_states = []  # for a bad field in place of a status, ending in FAILED
+        self._refused = []
         self.ran = []
         self.chunk_reply = None
         self.files = {}
@@ -182,7 +184,12 @@ class Warehouse(FaultProxy):
         if not any(re.fullmatch(pattern, route) for pattern in routes):
             return self.error(404, "ENDPOINT_NOT_FOUND", f"No API found for '{route}'")
         if request.sql is not None and (field := self.bad_field(json.loads(request.body))):
-            return self.error(400, "INVALID_PARAMETER_VALUE", f"{field} is not supported")
+            error = {"error_code": "BAD_REQUEST", "message": f"{field} is not supported"}
+            if not self.refusal_states:
+                return self.error(400, "INVALID_PARAMETER_VALUE", error["message"])
+            self._refused = [in_state(state, error=error) for state in self.refusal_states]
+        if self._refused:
+            return json_reply(self._refused.pop(0))
         named = re.match(r"GET /statements/([\w-]+)", route)
         if named and named[1] != self.states[0].get("statement_id"):
             return json_reply({"error_code": "NOT_FOUND", "message": "No such statement."}, 404)
