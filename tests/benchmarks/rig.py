@@ -23,7 +23,11 @@ class Run:
     stats: str = ""
 
     def __str__(self):
-        return f"{self.seconds:8.3f} s" + (f" {self.peak / 1e6:6.0f} MB" if self.peak else "")
+        return _duration(self.seconds) + (f" {self.peak / 1e6:6.0f} MB" if self.peak else "")
+
+
+def _duration(seconds):
+    return f"{seconds * 1000:7.3f} ms" if seconds < 0.1 else f"{seconds:8.3f} s"
 
 
 @dataclass
@@ -67,7 +71,8 @@ def side_by_side(title, jobs, runs, same_data=True):
     for name in jobs:
         times, peaks = zip(*((one[name].seconds, one[name].peak) for one in rounds), strict=True)
         medians[name] = Run(median(times), median(peaks))
-        print(f"  {name:28}{medians[name]!s:21} {min(times):.3f} to {max(times):.3f} s", flush=True)
+        spread = " to ".join(_duration(pick(times)).strip() for pick in (min, max))
+        print(f"  {name:28}{medians[name]!s:21} {spread}", flush=True)
     return medians
 
 

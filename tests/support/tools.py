@@ -11,6 +11,8 @@ import pytest
 
 from . import ROOT, TOOLS
 
+RELEASE = "647075a"  # 0.1.0
+
 
 def unavailable(reason):
     """Skip on a developer's machine, and fail in CI."""
@@ -58,3 +60,10 @@ def environment(name, *requirements, project=True, base=sys.executable):
             subprocess.run([*install, *wanted], check=True)
             stamp.write_text(state)
     return python
+
+
+def released_python():
+    """Return the Python of an environment that has the release, from this repository's history."""
+    commit = subprocess.check_output(["git", "rev-parse", RELEASE], cwd=ROOT, text=True).strip()
+    package = f"cloudfetch[flight] @ git+{ROOT.as_uri()}@{commit}"
+    return environment("released", package, project=False)

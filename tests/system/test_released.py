@@ -8,15 +8,13 @@ from pathlib import Path
 import pytest
 
 import cloudfetch_dbapi
-from tests.support import ROOT
 from tests.support.databricks import standard_only
 from tests.support.flight import FlightServer
 from tests.support.servers import serve
-from tests.support.tools import environment
+from tests.support.tools import released_python
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
 
-RELEASE = "647075a"
 SMALL_CHUNKS = ["--chunk-size", "1MB", "--inline-threshold", "100kB"]
 PICKLE = """
 import os, pickle, sys, cloudfetch_dbapi
@@ -28,10 +26,7 @@ os._exit(0)  # with its extensions hidden, our endpoint keeps a result only as l
 
 @pytest.fixture(scope="module")
 def released():
-    """The Python of an environment that has the release, from this repository's history."""
-    commit = run("git", "rev-parse", RELEASE, cwd=ROOT).strip()
-    package = f"cloudfetch[flight] @ git+{ROOT.as_uri()}@{commit}"
-    return environment("released", package, project=False)
+    return released_python()
 
 
 def run(*command, cwd):
