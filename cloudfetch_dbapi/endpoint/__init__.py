@@ -2,7 +2,8 @@
 
 `service` assembles it. Each layer imports only from those below it:
 
-    http/                the server, its routes and its replies
+    http/                the HTTP server
+    api/                 the Statement API's routes and replies
     tenancy/             tenants, their configuration and their limits
     statements/          sessions, running statements and their results
     engines/             the databases that run SQL

@@ -11,7 +11,7 @@ from shutil import rmtree
 
 from ..errors import Error, InterfaceError
 from ..options import is_loopback
-from .http.routes import make_app
+from .http.app import make_app
 from .http.server import HttpServer, ListenAddress
 from .settings import Settings
 from .stores import open_store

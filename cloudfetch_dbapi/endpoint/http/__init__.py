@@ -1,1 +1,1 @@
-"""The HTTP layer: the server, its routes, and the JSON replies of the Statement API."""
+"""The HTTP layer: the server, and the application that brings its requests to the API."""

@@ -3,63 +3,24 @@
 from __future__ import annotations
 
 import hmac
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine
 from dataclasses import asdict
-
-from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from typing import Any
 
 from ..request_errors import NotFound, RequestError, Unauthenticated
 from ..statements.results import ResultFormat, StatementResult, StatementState
 from ..statements.submission import Json, checked_id, field, parse_submission, parse_wait
-from ..stores.folder import FolderStore
-from ..stores.protocol import Store
-from ..tenancy.tenant import Tenant
-from .calls import ApiCall, api_call, by_name, by_token, wait_until
-from .folder_routes import folder_routes
-from .replies import PREFIX
+from .calls import ApiCall
+
+Handler = Callable[[ApiCall], Coroutine[Any, Any, Json]]
 
 _QUICK_REQUEST = 20_000  # bytes; a larger one is parsed off the event loop
-
-
-def make_app(tenants: Sequence[Tenant], store: Store) -> Starlette:
-    """Build the ASGI application that serves these tenants."""
-    routes = [
-        Route(PREFIX + path, api_call(handler, by_token(tenants)), methods=[method])
-        for method, path, handler in [
-            ("POST", "/statements", submit),
-            ("POST", "/statements/", submit),
-            ("GET", "/statements/{id}", status),
-            ("GET", "/statements/{id}/result/links", links),
-            ("GET", "/statements/{id}/result/chunks/{index:int}", chunk),
-            ("POST", "/statements/{id}/cancel", cancel),
-            ("DELETE", "/statements/{id}", release),
-            ("POST", "/sessions", open_session),
-            ("POST", "/sessions/", open_session),
-            ("POST", "/sessions/{id}/cancel", cancel_session),
-            ("DELETE", "/sessions/{id}", close_session),
-            ("POST", "/loads/{id}/chunks/{index:int}", upload_link),
-            ("DELETE", "/loads/{id}", discard_load),
-            ("POST", "/statements/{id}/keep", keep),
-        ]
-    ]
-    shares = PREFIX + "/shares/{tenant}/{id}/chunks/{index:int}"
-    routes.append(Route(shares, api_call(shared_chunk, by_name(tenants)), methods=["GET"]))
-    served = folder_routes(store) if isinstance(store, FolderStore) else []
-    return Starlette(routes=[*routes, *served, Route("/health", health)])
-
-
-async def health(request: Request) -> Response:
-    return JSONResponse({"status": "ok"})
 
 
 async def open_session(call: ApiCall) -> Json:
     catalog, schema = (field(call.body, name, str, "") or None for name in ("catalog", "schema"))
     confs = {key: str(value) for key, value in field(call.body, "session_confs", dict, {}).items()}
-    session_id = await run_in_threadpool(call.tenant.open_session, catalog, schema, confs)
+    session_id = await call.run_blocking(call.tenant.open_session, catalog, schema, confs)
     engine = call.tenant.engine
     announcement = {"version": 1, "engine": engine.name, "transactions": engine.has_transactions}
     return {"session_id": session_id} | ({"cloudfetch": announcement} if call.extended else {})
@@ -71,23 +32,22 @@ async def cancel_session(call: ApiCall) -> Json:
 
 
 async def close_session(call: ApiCall) -> Json:
-    await run_in_threadpool(call.tenant.close_session, call.id)
+    await call.run_blocking(call.tenant.close_session, call.id)
     return {}
 
 
 async def submit(call: ApiCall) -> Json:
     """Start a statement or a load, and wait a while for something to report."""
-    size = int(call.request.headers.get("content-length", _QUICK_REQUEST))
-    if size < _QUICK_REQUEST and call.body.get("session_id"):
+    if len(call.data) < _QUICK_REQUEST and call.body.get("session_id"):
         submission = parse_submission(call.body)
         result = call.tenant.submit(submission)
     else:
-        submission = await run_in_threadpool(parse_submission, call.body)
-        result = await run_in_threadpool(call.tenant.submit, submission)
+        submission = await call.run_blocking(parse_submission, call.body)
+        result = await call.run_blocking(call.tenant.submit, submission)
     if not (submission.wait or submission.extended):
         return {"statement_id": result.id, "status": {"state": StatementState.PENDING.value}}
     if submission.cancel_after_wait and submission.wait:
-        await wait_until(lambda: result.has_ended, result, submission.wait)
+        await call.wait_until(lambda: result.has_ended, result, submission.wait)
         result.cancel()
     return await _statement_reply(call, result, submission.wait)
 
@@ -109,20 +69,20 @@ async def links(call: ApiCall) -> Json:
         result.note_links(min(first(), len(result.chunks)))
         return result.has_ended or first() < len(result.chunks)
 
-    await wait_until(ready, result, _wait(call))
-    return await run_in_threadpool(call.replies.page, result, first)
+    await call.wait_until(ready, result, _wait(call))
+    return await call.run_blocking(call.replies.page, result, first)
 
 
 async def chunk(call: ApiCall) -> Json:
     """Return one chunk, as a link or inline."""
-    result, index = await call.result(), call.request.path_params["index"]
+    result, index = await call.result(), call.path_params["index"]
     if result.error:
         raise type(result.error)(*result.error.args, sqlstate=result.error.sqlstate)
     if not (result.has_ended or call.extended):
         raise RequestError("the statement has not finished: poll it until it has")
     if index >= len(result.chunks) + (result.inline is not None):
         raise NotFound(f"the result has no chunk {index}")
-    return await run_in_threadpool(call.replies.chunk, result, index)
+    return await call.run_blocking(call.replies.chunk, result, index)
 
 
 async def cancel(call: ApiCall) -> Json:
@@ -138,16 +98,16 @@ async def release(call: ApiCall) -> Json:
 
 async def upload_link(call: ApiCall) -> Json:
     """Sign a link to which the client uploads one chunk of a load."""
-    index, size = call.request.path_params["index"], field(call.body, "byte_count", int, -1)
+    index, size = call.path_params["index"], field(call.body, "byte_count", int, -1)
     if size < 0:
         raise RequestError("`byte_count` must be the size of the chunk")
-    link = await run_in_threadpool(call.tenant.storage.stage, checked_id(call.id), index, size)
+    link = await call.run_blocking(call.tenant.storage.stage, checked_id(call.id), index, size)
     return call.replies.upload_link(link)
 
 
 async def discard_load(call: ApiCall) -> Json:
     """Delete the uploaded chunks of a load that will not run."""
-    await run_in_threadpool(call.tenant.storage.unstage, checked_id(call.id))
+    await call.run_blocking(call.tenant.storage.unstage, checked_id(call.id))
     return {}
 
 
@@ -157,11 +117,11 @@ async def keep(call: ApiCall) -> Json:
     if result.format is not ResultFormat.ARROW_STREAM:
         raise RequestError("only a result in the format ARROW_STREAM can be kept")
     result.drain()
-    await wait_until(lambda: result.has_ended, result, parse_wait(call.body.get("wait", 0)))
+    await call.wait_until(lambda: result.has_ended, result, parse_wait(call.body.get("wait", 0)))
     reply = call.replies.status(result)
     if reply["status"]["state"] != StatementState.SUCCEEDED:
         return reply
-    manifest = await run_in_threadpool(call.tenant.storage.keep, result)
+    manifest = await call.run_blocking(call.tenant.storage.keep, result)
     return reply | {
         "tenant": call.tenant.name,
         "grant": manifest.grant,
@@ -172,31 +132,51 @@ async def keep(call: ApiCall) -> Json:
 
 async def shared_chunk(call: ApiCall) -> Json:
     """Return a chunk of a kept result to the holder of its grant, who needs no token."""
-    result, index = await call.result(), call.request.path_params["index"]
-    offered = call.request.headers.get("authorization", "").encode()
-    manifest = result.manifest
+    result, index = await call.result(), call.path_params["index"]
+    offered, manifest = call.authorization, result.manifest
     if not (manifest and hmac.compare_digest(offered, f"Bearer {manifest.grant}".encode())):
         raise Unauthenticated("the grant is missing, or is not for this result")
     if index >= len(result.chunks):
         raise NotFound(f"the result has no chunk {index}")
-    return await run_in_threadpool(call.replies.chunk, result, index)
+    return await call.run_blocking(call.replies.chunk, result, index)
+
+
+# Each has a method, a path below the API's prefix, and a handler. The most used come first.
+ROUTES: list[tuple[str, str, Handler]] = [
+    ("POST", "/statements", submit),
+    ("POST", "/statements/", submit),
+    ("GET", "/statements/{id}", status),
+    ("GET", "/statements/{id}/result/links", links),
+    ("GET", "/statements/{id}/result/chunks/{index:int}", chunk),
+    ("POST", "/statements/{id}/cancel", cancel),
+    ("DELETE", "/statements/{id}", release),
+    ("POST", "/sessions", open_session),
+    ("POST", "/sessions/", open_session),
+    ("POST", "/sessions/{id}/cancel", cancel_session),
+    ("DELETE", "/sessions/{id}", close_session),
+    ("POST", "/loads/{id}/chunks/{index:int}", upload_link),
+    ("DELETE", "/loads/{id}", discard_load),
+    ("POST", "/statements/{id}/keep", keep),
+]
+# The one route that takes a result's grant in place of the tenant's token.
+SHARE_ROUTE = ("GET", "/shares/{tenant}/{id}/chunks/{index:int}", shared_chunk)
 
 
 async def _statement_reply(call: ApiCall, result: StatementResult, wait: float) -> Json:
     replies = call.replies
-    await wait_until(lambda: replies.is_answerable(result), result, wait)
+    await call.wait_until(lambda: replies.is_answerable(result), result, wait)
     if result.has_ended and not result.chunks:
         return replies.statement(result)
     # Signing links can mean a call for credentials.
-    return await run_in_threadpool(replies.statement, result)
+    return await call.run_blocking(replies.statement, result)
 
 
 def _wait(call: ApiCall) -> float:
-    return parse_wait(call.request.query_params.get("wait", "0"))
+    return parse_wait(call.query_params.get("wait", "0"))
 
 
 def _number(call: ApiCall, name: str) -> int:
-    text = call.request.query_params.get(name, "0")
+    text = call.query_params.get(name, "0")
     if not text.isdecimal() or len(text) > 20:
         raise RequestError(f"`{name}` must be a whole number")
     return int(text)

@@ -47,21 +47,21 @@ class ReplyBuilder:
 
     def __init__(self, store: Store, link_life: float, base_url: str, extended: bool) -> None:
         self._store, self._link_life = store, link_life
-        self._base_url, self._extended = base_url, extended
+        self._base_url, self.extended = base_url, extended
 
     def is_answerable(self, result: StatementResult) -> bool:
         """Return whether a request that waits on the statement should be answered now."""
-        return result.has_ended or (self._extended and bool(result.chunks) and not result.kept)
+        return result.has_ended or (self.extended and bool(result.chunks) and not result.kept)
 
     def statement(self, result: StatementResult) -> Json:
         """Describe a statement: its status and, once there are any, its first rows or links."""
         with result.lock:
             reply: Json = {"statement_id": result.id, "status": _status(result)}
-            if self._extended:
+            if self.extended:
                 reply["cloudfetch"] = _extension(result)
             if result.error or not self.is_answerable(result):
                 return reply
-            reply["manifest"] = _manifest(result, self._extended)
+            reply["manifest"] = _manifest(result, self.extended)
             inline, count = result.inline, len(result.chunks)
         if inline is not None:
             reply["result"] = self._inline(result, inline)
@@ -69,7 +69,7 @@ class ReplyBuilder:
             reply["result"] = self.chunk(result, 0)
         elif count:
             # Databricks' kernel client can drop chunks unless the first reply has every link.
-            count = min(count, LINKS_PER_PAGE) if self._extended else count
+            count = min(count, LINKS_PER_PAGE) if self.extended else count
             reply["result"] = {"external_links": self._links(result, range(count))}
         else:
             reply["result"] = {}
@@ -111,7 +111,7 @@ class ReplyBuilder:
         if result.format is ResultFormat.JSON_ARRAY:
             return item | {"data_array": bytes(data)}
         item |= {"byte_count": len(data), "attachment": base64.b64encode(data).decode()}
-        return item | ({"checksum": checksum(data)} if self._extended else {})
+        return item | ({"checksum": checksum(data)} if self.extended else {})
 
     def _links(self, result: StatementResult, indexes: range) -> list[Json]:
         if not indexes:
@@ -132,7 +132,7 @@ class ReplyBuilder:
             "external_link": self._absolute(url),
             "expiration": expiration,
         }
-        if self._extended:
+        if self.extended:
             link |= {"decoded_size": chunk.decoded_size, "checksum": chunk.checksum}
         if index + 1 < len(result.chunks):
             path = f"{PREFIX}/statements/{result.id}/result/chunks/{index + 1}"

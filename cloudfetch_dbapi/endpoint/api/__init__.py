@@ -1,0 +1,1 @@
+"""The Statement API, apart from how a call arrives: its routes and its replies."""

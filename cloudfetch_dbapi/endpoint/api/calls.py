@@ -1,0 +1,81 @@
+"""A call of the API as its handler sees it, whether it came over HTTP or from this process."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...errors import Error, sqlstate_of
+from ..request_errors import Busy, RequestError
+from ..statements.results import StatementResult
+from ..statements.submission import Json
+from ..tenancy.tenant import Tenant
+from .replies import ReplyBuilder
+
+T = TypeVar("T")
+
+
+@dataclass
+class ApiCall(ABC):
+    """One call, with its tenant and its arguments.
+
+    A handler waits only through `run_blocking` and `wait_until`. So the same handler runs on the
+    HTTP server's event loop, and on a plain thread for an embedded connection.
+    """
+
+    tenant: Tenant
+    path_params: Mapping[str, Any]
+    query_params: Mapping[str, str]
+    data: bytes | bytearray  # the body, as JSON
+    replies: ReplyBuilder
+    authorization: bytes = b""
+
+    def __post_init__(self) -> None:
+        try:
+            self.body: Json = json.loads(self.data or b"{}")
+        except (ValueError, RecursionError) as error:
+            raise RequestError(f"the request is not valid JSON: {error}") from None
+        if not isinstance(self.body, dict):
+            raise RequestError("the request must be a JSON object")
+
+    @property
+    def id(self) -> str:
+        return str(self.path_params["id"])
+
+    @property
+    def extended(self) -> bool:
+        """Whether the client has announced our extensions to the Statement API."""
+        return self.replies.extended
+
+    async def result(self) -> StatementResult:
+        """Find the result that the path names, in memory or else in the store."""
+        return self.tenant.find(self.id) or await self.run_blocking(self.tenant.restore, self.id)
+
+    @abstractmethod
+    async def run_blocking(self, function: Callable[..., T], *args: object) -> T:
+        """Call a function that may block, without holding up other calls."""
+
+    @abstractmethod
+    async def wait_until(
+        self, ready: Callable[[], bool], result: StatementResult, seconds: float
+    ) -> None:
+        """Wait until `ready()`, the result's release or a timeout."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The answer to a call."""
+
+    body: Json
+    status: int = 200
+    retry_after: str | None = None
+
+    @classmethod
+    def refusing(cls, error: Error) -> Reply:
+        """Make the reply that reports an error."""
+        kind = type(error) if isinstance(error, RequestError) else RequestError
+        body = {"error_code": kind.code, "message": str(error), "sql_state": sqlstate_of(error)}
+        return cls(body, kind.status, "1" if kind is Busy else None)
