@@ -34,7 +34,7 @@ def apply_databricks_config(options: Options) -> Options:
         raise InterfaceError(f"{error}; run: pip install 'cloudfetch[databricks]'") from error
     profile = options.profile or os.environ.get("DATABRICKS_CONFIG_PROFILE") or None
     agreed = _agreed_workspace(options, profile)
-    with _translated():
+    with _translated(options):
         config = Config(
             host=agreed and f"{agreed.scheme}://{agreed}".removesuffix(f":{_PORTS[agreed.scheme]}"),
             profile=profile,
@@ -49,7 +49,7 @@ def apply_databricks_config(options: Options) -> Options:
         port=workspace.port,
         tls=workspace.scheme == "https",
         http_path=options.http_path or _http_path(config),
-        token_function=partial(_bearer_token, config),
+        token_function=partial(_bearer_token, config, options),
         profile=None,
         auth_type=None,
     )
@@ -107,8 +107,8 @@ def _http_path(config: Any) -> str:
     return f"/sql/1.0/warehouses/{config.warehouse_id}{query}"
 
 
-def _bearer_token(config: Any) -> str:
-    with _translated():
+def _bearer_token(config: Any, options: Options) -> str:
+    with _translated(options):
         header: str = config.authenticate().get("Authorization", "")
     scheme, _, token = header.partition(" ")
     if scheme.lower() != "bearer":
@@ -117,7 +117,7 @@ def _bearer_token(config: Any) -> str:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translated(options: Options) -> Iterator[None]:
     """Raise the SDK's errors as `LoginError`, with no secret in the message."""
     try:
         yield
@@ -125,4 +125,9 @@ def _translated() -> Iterator[None]:
         # The SDK masks the secrets in its own messages. Those of a parser quote the file.
         is_plain = isinstance(error, ValueError | OSError) and not isinstance(error, UnicodeError)
         reason = re.sub(r"\s+", " ", str(error)) if is_plain else type(error).__name__
+        if options.proxy or options.ca_file:
+            reason += (
+                " (it does not use the options proxy and ca_file: set HTTPS_PROXY and "
+                "REQUESTS_CA_BUNDLE for it)"
+            )
         raise LoginError(f"databricks-sdk could not log in: {reason}") from None

@@ -73,6 +73,7 @@ class ConnectionCheck:
     ) -> None:
         self._read_options, self._connect, self._resources = read_options, connect, resources
         self._options: Options | None = None  # until the URL has been read
+        self._lacks_links = False
 
     def steps(self) -> list[Step]:
         """Return the steps in the order in which they must run."""
@@ -85,6 +86,11 @@ class ConnectionCheck:
 
     def advice(self, step: Step, error: Exception) -> str:
         """Return what the user should do about a step's failure."""
+        if self._lacks_links and step.name == "large query" and isinstance(error, DatabaseError):
+            return (
+                "The workspace refuses external links, so a result cannot pass 25 MiB. Ask "
+                "Databricks' support to enable EXTERNAL_LINKS for the Statement Execution API."
+            )
         return _advice(step.name, error, self._options)
 
     def without_secrets(self, text: str) -> str:
@@ -102,11 +108,20 @@ class ConnectionCheck:
             return "opened an embedded DuckDB, which needs no login"
         if options.backend not in (None, "flight"):
             return f"opened the backend {options.backend}, which may log in only with a query"
-        return f"connected to {options.host}, {'with' if options.uses_tls else 'without'} TLS"
+        server = f"{options.host}, {'with' if options.uses_tls else 'without'} TLS"
+        if options.backend is None and connection.session_id is None:
+            return (
+                f"reached {server}; it gives no session, so the next step tests the login, and "
+                "USE, SET and transactions will not work"
+            )
+        return f"connected to {server}"
 
     def _small_query(self) -> str:
         with self._connection.cursor() as cursor:
             _expect(cursor.execute("SELECT 1 AS n").fetchall(), [(1,)])
+            # The published API gives even one row by a link, unless links are refused.
+            is_databricks = bool(self._options and self._options.http_path)
+            self._lacks_links = is_databricks and cursor.stats.delivery == "inline"
         return "SELECT 1 returned 1"
 
     def _large_query(self) -> str:
@@ -183,9 +198,16 @@ def _advice(step: str, error: Exception, options: Options | None) -> str:
             "storage, which this machine must reach too: check the firewall for the host above, "
             "and the options proxy, ca_file and allow_http_links."
         )
+    if is_databricks and step in ("login", "small query"):
+        return (
+            "Check that the host is the workspace's, that http_path is the one in the SQL "
+            "warehouse's connection details, and that any catalog and schema exist."
+        )
     if step == "login":
-        path = "http_path is that of a SQL warehouse" if is_databricks else "its scheme fits it"
-        return f"Check that the URL names the right server and that {path}."
+        return (
+            "Check that the URL names the right server and that its scheme fits it. For "
+            "Databricks, add ?http_path=/sql/1.0/warehouses/ID."
+        )
     return "See the server's own log. If nothing there explains it, report this output as a bug."
 
 

@@ -1,11 +1,13 @@
 """`cloudfetch check`."""
 
+import json
 import re
 
 import pyarrow as pa
 import pytest
 
 from cloudfetch_dbapi import OperationalError, backends, kit
+from tests.backends.statement_api.warehouse import ROUTES, Warehouse, json_reply
 from tests.support import flight_servers
 from tests.support.cli import run, succeed
 from tests.support.data import plain_duckdb
@@ -29,7 +31,8 @@ def outcomes(ran):
 
 def failed(url, *words):
     ran = run("check", "--url", url, *words)
-    assert ran.code == 1 and ran.err.startswith("cloudfetch: the check failed at: ")
+    assert ran.code == 1
+    assert ran.err.splitlines()[-1].startswith("cloudfetch: the check failed at: ")
     assert "What to do: " in ran.out and "The connection works" not in ran.out
     return ran
 
@@ -53,10 +56,45 @@ def test_a_served_endpoint(served):
     assert outcomes(succeed("check", "--url", served.url)) == ALL_OK
 
 
-def test_the_published_statement_api(served, proxy):
-    proxy.rule = standard_only
-    ran = succeed("check", "--url", f"{served.url}?proxy={proxy.url}&http_path={HTTP_PATH}")
-    assert outcomes(ran) == ALL_OK and "by links" in ran.out
+@pytest.fixture
+def warehouse():
+    with Warehouse() as warehouse:
+        yield warehouse
+
+
+@pytest.fixture
+def strict_url(served, proxy, warehouse):
+    """Our endpoint behind the stand-in's refusals, so that it offers only the published API."""
+
+    def rule(request):
+        route = f"{request.method} {request.url.partition('/api/2.0/sql')[2]}"
+        if not (request.is_store or ROUTES.fullmatch(route)):
+            return Reply(404)
+        if request.sql and (field := warehouse.bad_field(json.loads(request.body))):
+            return json_reply({"message": f"{field} is not supported"}, 400)
+        return standard_only(request)
+
+    proxy.rule = rule
+    return f"{served.url}?proxy={proxy.url}&http_path={HTTP_PATH}"
+
+
+def test_the_published_statement_api(strict_url):
+    ran = succeed("check", "--url", strict_url)
+    assert outcomes(ran) == ALL_OK and "by links" in ran.out and "no session" in ran.out
+
+
+def test_a_workspace_with_links_disabled(strict_url, warehouse):
+    warehouse.has_links = False
+    ran = failed(strict_url)
+    assert outcomes(ran) == ALL_OK | {"large query": "FAILED"}
+    assert "enable EXTERNAL_LINKS" in ran.out and "refuses external links" in ran.err
+
+
+@pytest.mark.parametrize("query", ["", f"?http_path={HTTP_PATH}"])
+def test_a_missing_or_wrong_warehouse(warehouse, query):
+    warehouse.fault = lambda request: json_reply({"message": "No such warehouse."}, 404)
+    ran = failed(f"cloudfetch_spark://127.0.0.1:{warehouse.server_port}{query}")
+    assert "http_path" in ran.out.partition("What to do")[2]
 
 
 def test_a_wrong_token(served):

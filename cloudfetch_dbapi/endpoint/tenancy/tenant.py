@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..._util.workers import Workers
-from ...errors import CANCELLED, CONNECTION_LOST, OUT_OF_RESOURCES
+from ...errors import CANCELLED, CONNECTION_LOST, OUT_OF_RESOURCES, ROLLED_BACK
 from ..engines.protocol import Engine
 from ..request_errors import Busy, NotFound, RequestError
 from ..settings import Limits, Settings
@@ -143,8 +143,7 @@ class Tenant:
     def _session(self, session_id: str) -> ServerSession:
         if (session := self._sessions.get(session_id)) is None:
             raise NotFound(
-                "the session has ended, as it was idle or the endpoint restarted; "
-                "any open transaction was rolled back",
+                "the session has ended, as it was idle or the endpoint restarted" + ROLLED_BACK,
                 sqlstate=CONNECTION_LOST,
             )
         return session

@@ -308,6 +308,11 @@ def test_a_profile_that_cannot_be_used(profiles, url, kind, message):
     assert SECRET not in str(caught.value)
 
 
+def test_a_failed_login_says_that_the_sdk_has_its_own_proxy_settings(profiles, proxy):
+    with pytest.raises(OperationalError, match="set HTTPS_PROXY"):
+        connect("cloudfetch_spark://?profile=wrong", proxy=proxy.url)
+
+
 def test_a_malformed_file_is_not_quoted(profiles):
     profiles.write_text(f"token = {TOKEN}\n")
     for options in [{"profile": "robot"}, {"auth_type": "pat"}]:
