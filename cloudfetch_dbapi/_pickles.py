@@ -7,7 +7,7 @@ objects themselves, so the modules that it named are still found here.
 from __future__ import annotations
 
 import sys
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from pkgutil import resolve_name
 from types import ModuleType
@@ -53,7 +53,7 @@ def dump(share: Share, options: Options) -> dict[str, Any]:
         return state | {"kind": None, "share": share}
     data = dict(vars(share))
     if kind == "granted":
-        data["chunk"] = asdict(data["chunk"])
+        data["chunk"] = data["chunk"].to_entry()
     return state | {"kind": kind, "share": data}
 
 

@@ -1,4 +1,4 @@
-"""The encoding of a chunk: one Arrow IPC stream, either uncompressed or in LZ4 frames."""
+"""The encoding of a chunk: one Arrow IPC stream, in LZ4 frames, in zstd or uncompressed."""
 
 from __future__ import annotations
 
@@ -13,9 +13,13 @@ import xxhash
 
 MAX_DECODED_SIZE = 2**31
 
-_LZ4_MAGIC = b"\x04\x22\x4d\x18"
+NONE, LZ4, ZSTD = CODECS = ("none", "lz4", "zstd")
+
+_MAGIC_NUMBERS = {b"\x04\x22\x4d\x18": LZ4, b"\x28\xb5\x2f\xfd": ZSTD}
+_ZSTD_LEVEL = 1  # level 3 takes two to four times as long, to save a few percent
 _BLOCK_CHECKSUMS, _CONTENT_CHECKSUM = 0x10, 0x04  # bits of the byte after the magic number
 _USUAL_RATIO, _LARGEST_STEP = 4, 2**28  # so that most frames decompress in one step
+_ZSTD_STEP = 2**22
 _ARROW_END = b"\xff" + bytes(4)
 _DIGESTS: dict[str, Callable[[pa.Buffer], str]] = {
     "xxh3_64": xxhash.xxh3_64_hexdigest,
@@ -29,23 +33,37 @@ class DamagedChunk(Exception):
 
 @dataclass(frozen=True)
 class Encoded:
-    """A chunk's stored bytes, and the size of the Arrow stream in them."""
+    """A chunk's stored bytes, the size of the Arrow stream in them, and their codec."""
 
     data: pa.Buffer
     decoded_size: int
+    codec: str
 
 
 def encode(
     schema: pa.Schema, batches: Sequence[pa.RecordBatch], *, compress: bool = True
 ) -> Encoded:
-    """Return batches as the bytes of one chunk."""
+    """Return batches as the bytes of one chunk, in a form that every client reads."""
+    return encode_stream(serialize(schema, batches), LZ4 if compress else NONE)
+
+
+def serialize(schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> pa.Buffer:
+    """Return batches as an Arrow IPC stream."""
     # Measuring first is nearly free, and a growing buffer would copy the chunk several times.
     measure = pa.MockOutputStream()
     _write(measure, schema, batches)
     stream = pa.allocate_buffer(measure.size())
     _write(pa.FixedSizeBufferWriter(stream), schema, batches)
+    return stream
+
+
+def encode_stream(stream: pa.Buffer, codec: str) -> Encoded:
+    """Return an Arrow IPC stream as the bytes of one chunk."""
+    if codec == NONE:
+        return Encoded(stream, stream.size, codec)
+    data = pa.Codec(codec, _ZSTD_LEVEL if codec == ZSTD else None).compress(stream)
     # The codec shrinks its buffer, and without `slice` a memoryview would have the old length.
-    return Encoded(pa.Codec("lz4").compress(stream).slice() if compress else stream, stream.size)
+    return Encoded(data.slice(), stream.size, codec)
 
 
 def _write(sink: pa.NativeFile, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> None:
@@ -59,8 +77,9 @@ def checksum(data: pa.Buffer | bytes, algorithm: str = "xxh3_64") -> str:
     return f"{algorithm}:{_DIGESTS[algorithm](data)}"
 
 
-def _is_compressed(data: pa.Buffer) -> bool:
-    return bool(data[:4].to_pybytes() == _LZ4_MAGIC)
+def codec_of(data: pa.Buffer | bytes) -> str:
+    """Return the codec of a chunk, which its first bytes show."""
+    return _MAGIC_NUMBERS.get(bytes(data[:4]), NONE)
 
 
 def decode(
@@ -91,8 +110,10 @@ def _verify(data: pa.Buffer, expected: str | None) -> None:
 
 
 def _open(data: pa.Buffer, decoded_size: int | None) -> pa.NativeFile:
-    if not _is_compressed(data):
+    if (codec := codec_of(data)) == NONE:
         return pa.BufferReader(data)
+    if codec == ZSTD:
+        return pa.BufferReader(_decompress_zstd(data, decoded_size))
     if not decoded_size:
         return pa.BufferReader(_decompress_frames(data))
     # Decompressing in one call is twice as fast as streaming. But if `decoded_size` is too large,
@@ -101,6 +122,19 @@ def _open(data: pa.Buffer, decoded_size: int | None) -> pa.NativeFile:
         with suppress(OSError):  # the size is too small, or there are several frames
             return pa.BufferReader(pa.Codec("lz4").decompress(data, decoded_size))
     return pa.CompressedInputStream(pa.BufferReader(data), "lz4")
+
+
+def _decompress_zstd(data: pa.Buffer, decoded_size: int | None) -> pa.Buffer | bytes:
+    if decoded_size:
+        with suppress(OSError):  # unlike LZ4, it refuses any size but the true one
+            return pa.Codec(ZSTD).decompress(data, decoded_size)
+    stream = pa.CompressedInputStream(pa.BufferReader(data), ZSTD)
+    pieces, size = [], 0
+    while piece := stream.read_buffer(_ZSTD_STEP):
+        pieces.append(piece)
+        size += piece.size
+        _check_size(size)
+    return b"".join(pieces)
 
 
 def _decompress_frames(data: pa.Buffer) -> bytes:

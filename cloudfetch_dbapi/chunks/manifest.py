@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import NotSupportedError, OperationalError
+from .codec import LZ4
 
 FORMAT_VERSION = 1
 STAGED_PREFIX = "staged-"
@@ -18,13 +19,18 @@ STAGED_PREFIX = "staged-"
 
 @dataclass(frozen=True)
 class StoredChunk:
-    """The manifest's entry for one chunk file."""
+    """The description of one chunk file."""
 
     name: str  # the file's name within the result's folder
     row_count: int
     stored_size: int
     decoded_size: int
     checksum: str
+    codec: str = LZ4  # it is in no manifest, as a kept result is always in LZ4
+
+    def to_entry(self) -> dict[str, Any]:
+        """Return it as a manifest lists it. Release 0.1.0 refuses an entry with any other key."""
+        return {key: value for key, value in asdict(self).items() if key != "codec"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Manifest:
             "schema": schema_to_text(self.schema),
             "expires_at": self.expires_at,
             "grant": self.grant,
-            "chunks": [asdict(chunk) for chunk in self.chunks],
+            "chunks": [chunk.to_entry() for chunk in self.chunks],
         }
         return json.dumps(document).encode()
 

@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from http.client import HTTPException, HTTPResponse, InvalidURL
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ import urllib3
 from .._util.cancel import CancelToken, raised_by_signal_handler
 from ..errors import CONNECTION_LOST, OperationalError
 from ..options import Options
+from .meter import LinkMeter, Transfer
 from .pools import Exchange, open_pool
 from .retry import RetryPolicy, Transient
 from .routes import Origin, origin_of, proxy_for
@@ -39,6 +40,7 @@ class HttpClient:
 
     def __init__(self, options: Options) -> None:
         self.policy = RetryPolicy(options.retry_timeout)
+        self.downloads, self.uploads = LinkMeter(), LinkMeter()  # from and to the store
         self._options = options
         self._lock = threading.Lock()
         self._pools: dict[Origin, urllib3.HTTPConnectionPool] = {}
@@ -64,13 +66,17 @@ class HttpClient:
         """
         origin = origin_of(url)
         headers = {"User-Agent": USER_AGENT, **headers}
-        if isinstance(body, bytes | memoryview) and len(body) > _SEND_SIZE:
+        meter = self.uploads if body else self.downloads
+        timing = meter.timing() if peer == "store" else nullcontext(Transfer())
+        body_size = len(body) if isinstance(body, bytes | memoryview) else 0
+        if isinstance(body, bytes | memoryview) and body_size > _SEND_SIZE:
             headers["Content-Length"] = str(len(body))
             body = _in_pieces(memoryview(body))
         response: Any = None
         reusable = False
         try:
-            with self._exchanging(origin, peer, cancel) as exchange:
+            with self._exchanging(origin, peer, cancel) as exchange, timing as transfer:
+                transfer.size = body_size
                 pool = self._pool(origin)
                 if pool.proxy and origin.scheme == "http":  # forwarded, not tunnelled
                     target, headers = url, headers | dict(pool.proxy_headers)
@@ -89,6 +95,7 @@ class HttpClient:
                 )
                 # urllib3's own `readinto` copies, which costs half as much CPU again.
                 reply: HTTPResponse = response._fp
+                transfer.size = body_size or reply.length or 0
                 yield reply
             reusable = exchange.sent_whole and reply.isclosed() and not reply.length
         finally:

@@ -1,4 +1,4 @@
-"""Chunks whose decoded size the server does not announce."""
+"""Chunks whose decoded size the server does not announce, or announces wrongly."""
 
 import lz4.frame
 import pyarrow as pa
@@ -35,3 +35,22 @@ def test_a_chunk_is_refused_as_it_passes_the_limit(monkeypatch):
     monkeypatch.setattr(codec, "MAX_DECODED_SIZE", 1_000_000)
     with pytest.raises(codec.DamagedChunk, match="limit of 1,000,000"):
         codec.decode(pa.py_buffer(frames(1)))
+
+
+class TestZstd:
+    DATA = codec.encode_stream(pa.py_buffer(STREAM), "zstd").data
+
+    @pytest.mark.parametrize("size", [None, len(STREAM), len(STREAM) - 8, len(STREAM) + 8])
+    def test_it_is_read_whatever_size_is_announced(self, size):
+        assert codec.decode(self.DATA, decoded_size=size) == [BATCH]
+
+    @pytest.mark.parametrize("size", [None, len(STREAM)])
+    @pytest.mark.parametrize("damage", [lambda data: data[:-2], lambda data: data + b"junk" * 4])
+    def test_damage_at_its_end_is_seen(self, damage, size):
+        with pytest.raises(codec.DamagedChunk):
+            codec.decode(pa.py_buffer(damage(self.DATA.to_pybytes())), decoded_size=size)
+
+    def test_it_is_refused_as_it_passes_the_limit(self, monkeypatch):
+        monkeypatch.setattr(codec, "MAX_DECODED_SIZE", 1_000_000)
+        with pytest.raises(codec.DamagedChunk, match="limit of 1,000,000"):
+            codec.decode(self.DATA)
