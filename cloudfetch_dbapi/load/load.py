@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._util.cancel import CancelToken
+from .._util.workers import Workers
 from ..chunks.manifest import StoredChunk
 from ..contract.backend import Staging, StatementRunner
 from ..contract.query import LOAD_MODES, LoadTarget
@@ -65,7 +66,8 @@ def through_store(
     """Upload and load a source whose batches all have its schema. Return the row count."""
     with _discarded_on_error(staging):
         upload = Upload(staging, source.schema, session.options, session.http, cancel)
-        return _take_in(session, staging, target, source.schema, upload.run(source.batches, report))
+        chunks = upload.run(source.batches, report)
+        return _take_in(session, staging, target, source.schema, chunks, cancel)
 
 
 def _upload_fitted(
@@ -95,7 +97,7 @@ def _upload_fitted(
         upload = Upload(staging, schema, session.options, session.http, cancel, spool)
         chunks = upload.run(until_widened(), report)
         if not wider:
-            return _take_in(session, staging, target, schema, chunks)
+            return _take_in(session, staging, target, schema, chunks, cancel)
     staging.discard()
     if spool is None or (fresh := session.backend.stage()) is None:
         raise DataError(f"the data's types change from {schema.types} to {fitted.schema.types}")
@@ -119,9 +121,15 @@ def _take_in(
     target: LoadTarget,
     schema: pa.Schema,
     chunks: Sequence[StoredChunk],
+    cancel: CancelToken,
 ) -> int:
     """Run the statement that loads the uploaded chunks, and return their number of rows."""
-    session.run(staging.statement(target, schema, chunks), "load")
+    cancel.check()
+    statement = staging.statement(target, schema, chunks)
+    # On another thread, as telling the server may be slow or fail, and a callback must do neither.
+    worker = Workers("cancel", 1)
+    with closing(worker), cancel.calling(lambda: worker.submit(statement.cancel)):
+        session.run(statement, "load")
     return sum(chunk.row_count for chunk in chunks)
 
 

@@ -1,12 +1,13 @@
 """A large `executemany` goes through the store only if that changes nothing."""
 
+import threading
 from datetime import date, datetime, timezone
 from decimal import Decimal
 from uuid import UUID
 
 import pytest
 
-from cloudfetch_dbapi import DataError, IntegrityError, ProgrammingError
+from cloudfetch_dbapi import DataError, IntegrityError, OperationalError, ProgrammingError
 from cloudfetch_dbapi._util.cancel import CancelToken
 from cloudfetch_dbapi.load import bulk_insert
 
@@ -112,3 +113,22 @@ def test_only_a_large_call_goes_through_the_store(remote, proxy):
     assert cursor.executemany(INSERT, iter(rows[100:])).rowcount == len(rows) - 100
     assert INSERT not in [request.sql for request in proxy.requests]
     assert cursor.execute("FROM t").fetchall() == rows
+
+
+def test_the_cursor_can_cancel_the_statement_that_ends_the_load(remote, proxy):
+    cursor, was_told = remote(autocommit=True).cursor(), threading.Event()
+    cursor.execute("CREATE TEMP TABLE t (a INT, b INT)")
+
+    def rule(request):
+        if request.sql == "LOAD":
+            cursor.cancel()
+            was_told.wait(10)
+        reply = request.forward()
+        if request.url.endswith("/cancel"):
+            was_told.set()
+        return reply
+
+    proxy.rule = rule
+    with pytest.raises(OperationalError, match="cancelled"):
+        cursor.executemany(INSERT, [(1, 2)] * 10_000)
+    assert cursor.execute("FROM t").fetchall() == []
