@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +17,25 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 FolderValues = dict[str, pa.Scalar]
 
 
-def folder_values(paths: Sequence[Path], columns: pa.Schema | None) -> list[FolderValues]:
-    """Return each file's values. For an existing table, only those of its `columns` count."""
-    found = list(map(_parse, paths))
+def folder_values(
+    paths: Sequence[Path], patterns: Sequence[str], columns: pa.Schema | None
+) -> list[FolderValues]:
+    """Return, for each file, the column values that the names of its folders give.
+
+    `patterns` are the names, with or without wildcards, by which the files were found. For an
+    existing table, only its `columns` count.
+    """
+    if columns is None:
+        root = _root(patterns)
+        paths = [Path(os.path.relpath(path, root)) for path in paths]
+    found = [_parse(Path(os.path.normpath(path))) for path in paths]
+    if columns is None and found[0] and len(patterns) == 1 and os.path.exists(patterns[0]):
+        warnings.warn(
+            f"a single file gives a new table no column for its folders ({', '.join(found[0])}); "
+            "to get them, name the file by a pattern with *",
+            stacklevel=2,
+        )
+        return [{}]
     names = list(dict.fromkeys(name for values in found for name in values))
     if columns is not None:
         names = [name for name in names if name.lower() in map(str.lower, columns.names)]
@@ -42,8 +60,21 @@ def with_values(batch: pa.RecordBatch, values: FolderValues) -> pa.RecordBatch:
     return batch
 
 
+def _root(patterns: Sequence[str]) -> Path:
+    """Return the dataset's own folder. A name with = further up gives a new table no column."""
+    root = Path(os.path.commonpath([_fixed_folder(pattern) for pattern in patterns]))
+    while "=" in root.name and root != Path.cwd():
+        root = root.parent
+    return root
+
+
+def _fixed_folder(pattern: str) -> str:
+    fixed = pattern if os.path.exists(pattern) else re.split(r"[*?[]", pattern)[0]
+    return os.path.abspath(os.path.dirname(fixed))
+
+
 def _parse(path: Path) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in Path(os.path.normpath(path)).parent.parts)
+    pairs = (folder.partition("=") for folder in path.parent.parts)
     return {
         unquote(name): None if text == _NULL else unquote(text)
         for name, sign, text in pairs

@@ -1,4 +1,4 @@
-"""Whatever `load` is given, as a stream of Arrow batches."""
+"""The sources of a load: tables, frames, streams and files, each read as Arrow batches."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ _PANDAS_INDEX = "__index_level_"  # how pandas names the column of an index that
 
 @dataclass(frozen=True)
 class Source:
+    """The data of a load: a schema, and Arrow batches that can be read once."""
+
     schema: pa.Schema
     batches: Iterable[pa.RecordBatch]
     row_count: int | None = None  # for the progress bar
@@ -43,8 +45,9 @@ class Source:
 def open_source(
     data: Any, csv_options: Mapping[str, Any] | None, columns: pa.Schema | None, options: Options
 ) -> Iterator[Source]:
-    """`columns` are those of the table, if it exists."""
-    paths, size = _paths(data), chunk_size(options)
+    """Open anything that `load` takes. `columns` are those of the table, if it exists."""
+    patterns, size = _patterns(data), chunk_size(options)
+    paths = [path for pattern in patterns for path in _expand(pattern)]
     if paths and not _are_parquet(paths, csv_options is not None):
 
         @contextmanager
@@ -53,15 +56,17 @@ def open_source(
             with read_csv_files(files, csv_options or {}, columns, memory) as (schema, batches):
                 yield Source(schema, batches)
 
-        is_left_to_reader = "hive_partitioning" in (csv_options or {})
-        with (
-            open_csv(paths) if is_left_to_reader else _by_folder(paths, columns, open_csv) as source
-        ):
+        if "hive_partitioning" in (csv_options or {}):  # the folders are left to the reader
+            opened: AbstractContextManager[Source] = open_csv(paths)
+        else:
+            opened = _by_folder(paths, hive.folder_values(paths, patterns, columns), open_csv)
+        with opened as source:
             yield source
     elif csv_options:
         raise ProgrammingError("csv_options were given, but the data is not a CSV file")
     elif paths:
-        with _open_parquet(paths, columns, size) as source:
+        folders = hive.folder_values(paths, patterns, columns)
+        with _open_parquet(paths, folders, columns, size) as source:
             yield source
     else:
         yield _in_memory(data, size, columns)
@@ -121,11 +126,11 @@ def _unsupported(data: object) -> ProgrammingError:
 # Files
 
 
-def _paths(data: Any) -> list[Path]:
+def _patterns(data: Any) -> list[str]:
     names = data if isinstance(data, list | tuple) else [data]
     if not all(isinstance(name, str | os.PathLike) for name in names):
         return []
-    return [path for name in names for path in _expand(os.path.expanduser(name))]
+    return [os.path.expanduser(name) for name in names]
 
 
 def _expand(name: str) -> list[Path]:
@@ -166,11 +171,10 @@ def _is_parquet(path: Path, has_csv_options: bool) -> bool:
 @contextmanager
 def _by_folder(
     paths: Sequence[Path],
-    columns: pa.Schema | None,
+    folders: Sequence[hive.FolderValues],
     open_files: Callable[[Sequence[Path]], AbstractContextManager[Source]],
 ) -> Iterator[Source]:
     """Read files with the columns of their Hive-style folders, one folder after another."""
-    folders = hive.folder_values(paths, columns)
     if not folders[0]:
         with open_files(paths) as source:
             yield source
@@ -189,8 +193,12 @@ def _by_folder(
 
 
 @contextmanager
-def _open_parquet(paths: Sequence[Path], columns: pa.Schema | None, size: int) -> Iterator[Source]:
-    folders = hive.folder_values(paths, columns)
+def _open_parquet(
+    paths: Sequence[Path],
+    folders: Sequence[hive.FolderValues],
+    columns: pa.Schema | None,
+    size: int,
+) -> Iterator[Source]:
     schemas, rows = [], 0
     for path, values in zip(paths, folders, strict=True):
         with _reading(path), pq.ParquetFile(path) as file:

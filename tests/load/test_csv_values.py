@@ -277,8 +277,117 @@ def test_another_encoding_read_as_utf_16(connection, tmp_path, text, options):
         "'a;b|c'",
     ],
 )
+@pytest.mark.filterwarnings("ignore:a point is taken")
 def test_our_own_exports(query, connection, tmp_path, value):
     for sql in [f"SELECT {value} v", f"SELECT 'x' k, {value} v"][value.startswith("'a") :]:
         succeed("query", URL, sql, "-o", path := tmp_path / "a.csv.gz")
         connection.load("t", path, "replace")
         assert query(f"SELECT v = {value} FROM t") == [(True,)]
+
+
+@pytest.mark.parametrize("zone", ["Z", "+00:00", " UTC"])
+def test_a_time_in_utc_fits_a_timestamp(load, zone):
+    assert load(f"2024-01-02 10:00:00{zone}", into="TIMESTAMP") == [datetime(2024, 1, 2, 10)]
+
+
+@pytest.mark.parametrize("zone", ["+02", "-00:30", " CET", " Asia/Tokyo"])
+def test_a_time_in_another_zone_does_not_fit_a_timestamp(load, zone):
+    with pytest.raises(DataError):
+        load("2024-01-02 10:00:00Z", f"2024-01-02 10:00:00{zone}", into="TIMESTAMP")
+
+
+def test_bytes_are_read_as_they_are_exported(load):
+    assert load(r"a\x00\xFF", into="BLOB") == [b"a\x00\xff"]
+
+
+def test_a_point_for_thousands_implies_a_decimal_comma(load):
+    assert load("12.000", into="INTEGER", thousands=".") == [12000]
+
+
+@pytest.fixture
+def load_text(connection, query, tmp_path):
+    """Load a file of this content into a new table, and return its rows."""
+
+    def run(content, **options):
+        (path := tmp_path / "a.csv").write_text(content, encoding="utf-8")
+        connection.load("t", path, "replace", csv_options=options)
+        return query("FROM t")
+
+    return run
+
+
+@pytest.mark.parametrize("content", ["v\n52.520\n", "v,k\n52.520,x\n", "v\th\n52.520\t0.5\n"])
+def test_one_sign_of_a_decimal_point_gives_a_warning(load_text, content):
+    with pytest.warns(UserWarning, match='thousands="." if it is 52520'):
+        assert load_text(content)[0][0] == 52.52
+
+
+@pytest.mark.filterwarnings("error")
+def test_two_signs_of_a_decimal_point_settle_it(load_text):
+    assert load_text("v,h\n52.520,0.5\n") == [(52.52, 0.5)]
+
+
+def test_a_padded_number_among_integers_is_refused_between_commas(load_text):
+    with pytest.raises(DataError, match="12000"):
+        load_text("Ort,Einwohner\nAu,950\nUlm,12.000\n")
+
+
+def test_one_column_with_a_comma_in_its_name(load_text):
+    content = "Preis, netto\n2,50\n3,05\n"
+    with pytest.raises(DataError, match='delim=";" and names=."Preis, netto". and decimal_sep'):
+        load_text(content)
+    as_one = {"delim": ";", "names": ["Preis, netto"], "decimal_separator": ","}
+    assert load_text(content, **as_one) == [(2.5,), (3.05,)]
+    with pytest.warns(UserWarning, match="one number or two"):
+        assert load_text("x, y\n2,5\n") == [(2, 5)]
+    assert load_text("x,y\n2,50\n") == load_text("x, y\n2, 50\n") == [(2, 50)]
+
+
+def test_utf_8_is_not_read_as_latin_1(load_text):
+    with pytest.raises(DataError, match='encoding="utf-8"'):
+        load_text("k,v\nKöln,1\n", encoding="latin-1")
+    assert load_text("k,v\nUlm,1\n", encoding="latin-1") == [("Ulm", 1)]
+
+
+def test_long_rows_do_not_make_one_column_of_whole_lines(load_text):
+    with pytest.raises(DataError, match="auto_detect=false"):
+        load_text("k,v\nx,1,2\n", strict_mode=False)
+    layout = {"auto_detect": False, "delim": ",", "columns": {"k": "TEXT", "v": "INT"}}
+    assert load_text("k,v\nx,1,2\n", strict_mode=False, **layout) == [("x", 1)]
+
+
+def test_times_with_and_without_a_zone_give_a_warning(load):
+    with pytest.warns(UserWarning, match="'2024-01-02 11:00:00' .* has no time zone"):
+        load("2024-01-02 10:00:00+02", "2024-01-02 11:00:00")
+
+
+def test_a_double_column_changes_no_whole_number(load):
+    assert load("0.1234567890123456789", 2**53, into="DOUBLE") == [0.12345678901234568, 2**53]
+    with pytest.raises(DataError, match=str(2**53 + 1)):
+        load("0.1234567890123456789", 2**53 + 1, into="DOUBLE")
+
+
+@pytest.mark.parametrize(
+    ("first", "late", "stored"),
+    [
+        ("1", "2", 2),
+        ("1", "1.5", 1.5),
+        ("1", "+5", "+5"),
+        ("1.5", "007", "007"),
+        ("", "5", 5),
+        ("true", "1", "1"),
+        ("10:00:00", "noon", "noon"),
+        ("2024-01-02", "0000-00-00", "0000-00-00"),
+        ("2024-01-02", "2024-01-02 10:00:00", datetime(2024, 1, 2, 10)),
+    ],
+)
+def test_the_last_row_has_a_say_in_the_type(load, first, late, stored):
+    value = load(*[first] * 5000, late)[-1]
+    assert (value, type(value)) == (stored, type(stored))
+
+
+def test_a_late_fraction_in_one_of_several_files_is_kept(connection, query, tmp_path):
+    (tmp_path / "a.csv").write_text("v\n" + "1\n" * 5000 + "1.5\n")
+    (tmp_path / "b.csv").write_text("v\n0.25\n")
+    connection.load("t", tmp_path / "*.csv", "create")
+    assert query("SELECT sum(v) FROM t") == [(5001.75,)]

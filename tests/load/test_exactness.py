@@ -24,7 +24,7 @@ LEAVES = {
     "INTEGER": ([0, -7, 2.0, Decimal("3.00"), True], [2.5, Decimal("0.5"), 2**40, "x", "1.5"]),
     "HUGEINT": ([1, 2**53 + 1, -(2**100), 4.0], [0.5, 2**130]),
     "DOUBLE": ([0.1, 3, 2**60, 1e300, float("inf")], [2**53 + 1, Decimal("0.1" + "0" * 20 + "1")]),
-    "FLOAT": ([0.5, 3, -1.25], [16777217, 1e300, 0.123456789012]),
+    "FLOAT": ([0.5, 3, -1.25], [16777217, 16777217.0, 1e300, 1e-300]),
     "DECIMAL(9, 2)": ([Decimal("1.5"), Decimal("2.250"), 7, 0.25], [Decimal("1.005"), 1.005, 1e9]),
     "BOOLEAN": ([True, False, 1], [2, 0.5]),
     "VARCHAR": (["", "é", "007"], [b"\xff"]),
@@ -168,6 +168,11 @@ def test_dicts_keep_their_own_keys(connection, query, sql_type):
         ("JSON[]", [[{"a": 1}], [{"b": date(2024, 1, 2)}]]),
         ("VARCHAR", [1, 2.0, Decimal("1.5"), Decimal("1.250"), True, "x", 10**40, UUID(int=1)]),
         ("HUGEINT", [2**127 - 1, 1]),
+        ("VARCHAR", [{"a": 1, "b": "x"}, {"a": 2, "b": None}]),
+        ("DOUBLE", ["0.1", "1.5e-20", "0e-99", str(2**60), "1" + "0" * 23]),
+        ("DECIMAL(9, 2)", [19.99, 1.1 * 3, -0.1 - 0.2, None]),
+        ("STRUCT(a INT, b DOUBLE, c TEXT)", ["{'a': 1.0, 'b': 2.5, 'c': v1.5}"]),
+        ("TIMESTAMP", ["2024-01-01T10:00:00Z", "2024-01-01 10:00:00 UTC"]),
         ("DOUBLE[]", [[float("nan"), None], np.array([0.5], "float32")]),
         ("FLOAT[2]", [[0.1, 2], np.array([1, 2])]),
         ("DECIMAL(38, 20)", [Decimal("0.1"), 5]),
@@ -203,6 +208,23 @@ def test_a_load_prints_as_bound_values_do(connection, query, sql_type, values):
         ("STRUCT(a DATE)", {"a": NOON}),
         ("MAP(TEXT, INT)", {"a": 0.5}),
         ("DOUBLE", 2**63 - 1),
+        ("FLOAT", 16777217.0),
+        ("FLOAT", 1e-300),
+        ("FLOAT", "1e300"),
+        ("DOUBLE", "-1e400"),
+        ("DOUBLE", " 1e-400"),
+        ("DOUBLE", str(2**53 + 1)),
+        ("FLOAT", "16777217"),
+        ("FLOAT[]", "[0.5, 16777217]"),
+        ("STRUCT(a FLOAT)", "{'a': 1e300}"),
+        ("INTERVAL", "0.0000001 seconds"),
+        ("DECIMAL(9, 2)", 0.3000000000001),
+        ("DECIMAL(20, 0)", 1e15 + 0.5),
+        ("STRUCT(a INT, b DOUBLE)", "{'a': 1.5, 'b': 1}"),
+        ('STRUCT("a""b" DATE)[]', """[{'a"b': '2024-01-01 10:00:00'}]"""),
+        ("MAP(TEXT, DECIMAL(9, 2)[])", "{a=[1.005]}"),
+        ("TIMESTAMP", "2024-01-01 00:00:00 America/New_York"),
+        ("TIMESTAMP", "2024-01-01 00:00:00 CET"),
         ("TIMESTAMP", "2024-01-01 00:00:00+02"),
         ("TIMESTAMP_MS", NOON),
         ("INTERVAL", pa.MonthDayNano([0, 0, 1])),
@@ -248,7 +270,7 @@ def test_a_later_piece_widens_a_new_table(connection, query, types, first, later
         [NOON.date(), NOON],
         [{"a": 1}, {"A": 1}],
         [UUID(int=1), "x"],
-        [[1], {2}],
+        [[1], {"a": 2}],
         [pa.MonthDayNano([0, 0, 1])],
     ],
     ids=str,
@@ -312,3 +334,57 @@ def test_hive_folders_are_columns(connection, query, types, tmp_path, suffix):
     query("CREATE TABLE some_of_them (v INT, DT DATE)")
     connection.load("some_of_them", pattern)
     assert query("FROM some_of_them") == [(0, date(2024, 1, 1)), (1, None)]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_folder_above_the_data_makes_no_column(connection, query, types, tmp_path, suffix):
+    (folder := tmp_path / "run=1" / "lake" / "dt=7").mkdir(parents=True)
+    pq.write_table(pa.table({"v": [1]}), folder / "a.parquet")
+    (folder / "a.csv").write_text("v\n1\n")
+    for pattern in (folder / f"*.{suffix}", folder.parent / "*" / f"a.{suffix}"):
+        connection.load("t", pattern, "replace")
+        assert list(types()) == ["v", "dt"]
+    query("ALTER TABLE t ADD run INT DEFAULT 5")
+    connection.load("t", folder / f"a.{suffix}")
+    assert query("FROM t") == [(1, 7, 5), (1, 7, 1)]
+    with pytest.warns(UserWarning, match=r"single file .* \(dt\)"):
+        connection.load("t", folder / f"a.{suffix}", "replace")
+    assert list(types()) == ["v"]
+
+
+def test_dicts_in_a_text_column_gain_no_keys(connection, query):
+    query("CREATE TABLE t (v TEXT)")
+    for data in (frame([{"a": 1}, {"b": 2}]), [frame([{"a": 1}]), frame([{"b": 2}])]):
+        with pytest.raises(DataError):
+            connection.load("t", data)
+
+
+def test_a_float_column_takes_the_nearest_fraction_and_says_so(connection, query):
+    query("CREATE TABLE t (v FLOAT[2])")
+    with pytest.warns(UserWarning, match="rounds 64-bit floats"):
+        connection.load("t", frame([np.array([1 / 3, 0.1])]))
+    assert query("FROM t") == [([float(np.float32(1 / 3)), float(np.float32(0.1))],)]
+
+
+@pytest.mark.parametrize(
+    ("sql_type", "given", "stored"),
+    [
+        ("TEXT[]", ["a", np.nan], ["a", None]),
+        ("INT[]", [1, np.nan], [1, None]),
+        ("STRUCT(a DATE)", {"a": np.nan}, {"a": None}),
+        (None, ["a", np.nan], ["a", None]),
+        (None, {7}, [7]),
+    ],
+)
+def test_missing_values_and_sets_within_a_frame(connection, query, sql_type, given, stored):
+    if sql_type:
+        query(f"CREATE TABLE t (v {sql_type})")
+    connection.load("t", frame([given]), "append" if sql_type else "create")
+    assert query("FROM t") == [(stored,)]
+
+
+@pytest.mark.parametrize("value", [{1: 0, "1": 0}, [{"a": {True: 0, "true": 0}}], {None: 0}])
+def test_keys_that_json_would_confuse_are_refused(connection, query, value):
+    query("CREATE TABLE t (v JSON)")
+    with pytest.raises(DataError, match="key"):
+        connection.load("t", frame([value]))

@@ -1,4 +1,4 @@
-"""The type of each CSV column, and the values that can be read in two ways.
+"""The choice of each CSV column's type, and checks for values that can be read in two ways.
 
 Such a value is refused, with a message that names the option for each reading.
 """
@@ -32,7 +32,7 @@ _DATE_TYPE = re.compile(r"DATE|TIMESTAMP", re.IGNORECASE)
 
 @dataclass
 class FileColumn:
-    """One column of one file, and all that has a say in how it is read."""
+    """One column of one file, with the options and the table column that decide its type."""
 
     path: Path
     delimiter: str
@@ -40,6 +40,7 @@ class FileColumn:
     options: CsvOptions
     chosen: str | None  # the type that the user's options give it
     target: pa.DataType | None  # the type of the table's column, in an append
+    all_profiles: Sequence[ColumnProfile] = ()  # of the file's columns
 
     @property
     def is_inferred(self) -> bool:
@@ -48,19 +49,37 @@ class FileColumn:
 
     @property
     def must_be_number(self) -> bool:
+        """Tell whether the table or the user's options make it a number."""
         return _is_number(self.target) or bool(_NUMBER_TYPE.match(self.chosen or ""))
 
     @property
     def must_be_date(self) -> bool:
+        """Tell whether the table or the user's options make it a date or a timestamp."""
         return _is_date(self.target) or bool(_DATE_TYPE.match(self.chosen or ""))
 
     @property
     def needs_more_values(self) -> bool:
+        """Tell whether later rows could change the column's type, or be refused."""
         if self.is_inferred:
-            return Notation.TEXT not in self.profile.notations
+            return Notation.TEXT not in self.profile.notations or bool(self.profile.common_form)
         return self.must_be_number or self.must_be_date
 
+    def confirms(self, kind: pa.DataType, is_declared: bool) -> bool:
+        """Tell whether a type that DuckDB took from the first rows holds for the whole file.
+
+        `is_declared` tells whether DuckDB was given the type, and so did not infer it.
+        """
+        profile, form = self.profile, self.profile.common_form
+        if is_declared and not pa.types.is_temporal(kind):  # for dates, it also infers a format
+            return True
+        if pa.types.is_string(kind):
+            return profile.starts_with_text or not profile.notations
+        if form and has_zone(form.kind):
+            return has_zone(kind)
+        return form is not None and form.kind == kind
+
     def refuse(self, value: str, problem: str) -> DataError:
+        """Return the error for a value of this column."""
         name = self.profile.name
         message = f"{value!r} in column {name!r} of {self.path} {problem}"
         if self.is_inferred:
@@ -89,8 +108,11 @@ def choose_type(files: Sequence[FileColumn]) -> str | None:
     for column in files:
         profile.notations |= column.profile.notations
         profile.marked = profile.marked or column.profile.marked
+        profile.inexact = profile.inexact or column.profile.inexact
     if first.target is None:
         return _new_type(profile, first.options)
+    if _is_float(first.target) and profile.inexact and not profile.marked:
+        return "VARCHAR"  # so that the checks of text see every digit
     if not pa.types.is_integer(first.target):
         return _read_as(first.target)
     # Told that it is an integer, DuckDB would round a fraction. But left to guess, it may keep the
@@ -106,8 +128,8 @@ def _new_type(profile: ColumnProfile, options: CsvOptions) -> str | None:
         # DuckDB would make text of dates that do not fit their format, and a number of 25.12.2024
         # where a point groups thousands.
         if option in options or (option == "dateformat" and options.get("thousands")):
-            has_zone = "%z" in options.get(option, "").lower()
-            return "DATE" if option == "dateformat" else "TIMESTAMP" + "TZ" * has_zone
+            is_zoned = "%z" in options.get(option, "").lower()
+            return "DATE" if option == "dateformat" else "TIMESTAMP" + "TZ" * is_zoned
     if profile.has_only(ISO_DATES) and Notation.ISO_NANOSECONDS in profile.notations:
         return None if Notation.ISO_ZONED in profile.notations else "TIMESTAMP_NS"
     if profile.has_only([Notation.NOT_FINITE]):
@@ -148,10 +170,8 @@ def _check_numbers(column: FileColumn) -> None:
         if not value.isascii():  # DuckDB takes only a mark of one byte
             raise column.refuse(value, "may be a number; remove the no-break spaces in it")
         raise column.refuse(value, f"may be a number; set the CSV option {_marks_for(value)}")
-    elif (value := profile.example(Notation.POINT_OR_THOUSANDS)) and not _point_is_decimal(column):
-        raise column.refuse(
-            value, f"can be read in two ways; set the CSV option {_marks_for(value)}"
-        )
+    elif not profile.example(Notation.FRACTION, Notation.PADDED_FRACTION):
+        _check_point(column)
     value = profile.example(Notation.EXPONENT_OR_CODE)
     if (
         value
@@ -162,13 +182,28 @@ def _check_numbers(column: FileColumn) -> None:
         raise column.refuse(value, f"may be a number or a code; for a number, set {advice}")
 
 
-def _point_is_decimal(column: FileColumn) -> bool:
-    """Tell whether 12.000 can only be twelve in this column."""
-    if column.profile.example(Notation.FRACTION, Notation.PADDED_FRACTION):
-        return True
-    # Where a point groups thousands, the comma is the decimal mark and does not part fields.
-    wants_integers = column.target is not None and pa.types.is_integer(column.target)
-    return column.delimiter == "," and not wants_integers
+def _check_point(column: FileColumn) -> None:
+    """Refuse a number such as 12.000, unless the rest of the file suggests that it is twelve.
+
+    With only one sign of that, the load goes on with a warning.
+    """
+    profile = column.profile
+    if not (value := profile.round_thousands or profile.example(Notation.POINT_OR_THOUSANDS)):
+        return
+    error = column.refuse(value, f"can be read in two ways; set the CSV option {_marks_for(value)}")
+    signs = [
+        column.delimiter == ",",  # where a point groups thousands, commas seldom part fields
+        any(p.example(Notation.FRACTION) and p.has_only(NUMBERS) for p in column.all_profiles),
+    ]
+    if column.target is not None and pa.types.is_integer(column.target):
+        raise error
+    # A program that pads 12.5 to 12.500 would not write 950 without a point.
+    is_grouped = profile.round_thousands and profile.example(Notation.INTEGER) not in (None, "0")
+    confidence = sum(signs) - bool(is_grouped)
+    if confidence < 1:
+        raise error
+    if confidence == 1:
+        warnings.warn(f"a point is taken for the decimal mark, but {error}", stacklevel=2)
 
 
 def _marks_for(value: str) -> str:
@@ -196,6 +231,7 @@ def _mismatch_advice(value: str, options: CsvOptions) -> str:
 
 
 def check_dates(column: FileColumn) -> None:
+    """Refuse dates whose order of day, month and year is unclear."""
     profile = column.profile
     if not (column.must_be_date or (column.is_inferred and profile.has_only(LOCAL_DATES))):
         return
@@ -290,11 +326,14 @@ def _check_time_kept(column: FileColumn, kind: pa.DataType) -> None:
     elif kind.unit == "us" and nanoseconds:
         value, part, sql_type = nanoseconds, "nanoseconds", "TIMESTAMPTZ" if zone else "TIMESTAMP"
     else:
-        with_zone = profile.example(Notation.ISO_ZONED, Notation.OTHER_NANOSECONDS)
-        value, part, sql_type = None if zone else with_zone, "time zone", "TIMESTAMP"
+        value, part, sql_type = None if zone else profile.zoned, "time zone", "TIMESTAMP"
     if value:
         advice = option_text(types={profile.name: sql_type})
         raise column.refuse(value, f"would lose its {part}; to allow that, set {advice}")
+    local = profile.example(Notation.ISO_TIMESTAMP, Notation.ISO_DATE)
+    if zone and local and column.is_inferred:
+        problem = "has no time zone, as others have, and is read in that of this machine"
+        warnings.warn(str(column.refuse(local, problem)), stacklevel=2)
 
 
 def check_options_used(
@@ -336,6 +375,11 @@ def check_options_used(
 def _is_number(kind: pa.DataType | None) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     return kind is not None and any(test(kind) for test in tests)
+
+
+def has_zone(kind: pa.DataType) -> bool:
+    """Tell whether a type is a timestamp with a time zone."""
+    return bool(pa.types.is_timestamp(kind) and kind.tz)
 
 
 def _is_float(kind: pa.DataType | None) -> bool:

@@ -1,4 +1,4 @@
-"""The forms in which a CSV column's values are written, such as 12.000, 007 or 01/02/2024."""
+"""A profile of how a CSV column's values are written, such as 12.000, 007 or 01/02/2024."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import re
 from collections.abc import Collection
 from decimal import Decimal
 from enum import Enum
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...arrow.sql_types import MAX_DECIMAL_DIGITS
+from ..values.targets import OTHER_ZONE
 
 _MONTH = r"(0?[1-9]|1[0-2])"
 _MARK = r"[-/. ]"
@@ -19,11 +21,14 @@ _TIME = r"[ T]+\d\d?:\d\d.*"
 _MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _ISO_DATE = rf"\d{{4}}{_MARK}\d\d?{_MARK}\d\d?"
 _NANOSECONDS = r"\d\d:\d\d:\d\d\.\d{6}\d*[1-9]0*"
-_PAST_MIDNIGHT = r".*[ T]([0:.]*:[0:.]*[1-9]|0?[1-9]\d?:).*"
+_PAST_MIDNIGHT = r"[ Tt]([0:.]*:[0:.]*[1-9]|0?[1-9]\d?:)"
 
 
 class Notation(Enum):
-    """A value has the first form whose pattern matches all of it, so the common ones lead."""
+    """A way to write a value, as a regular expression.
+
+    A value has the first notation that matches all of it, so the common ones lead.
+    """
 
     INTEGER = r"[-+]?(0|[1-9]\d{0,37})"
     POINT_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}\.\d{3}"
@@ -31,7 +36,7 @@ class Notation(Enum):
     ISO_DATE = _ISO_DATE
     ISO_NANOSECONDS = rf"{_ISO_DATE}[ T]{_NANOSECONDS}"
     OTHER_NANOSECONDS = rf"({_ISO_DATE}[ T])?{_NANOSECONDS}(\D.*)?"
-    ISO_ZONED = rf"{_ISO_DATE}[ T]+\d[\d:.]*(\s*[-+]\d.*|\s*[b-oq-z].*)"  # not AM or PM
+    ISO_ZONED = rf"{_ISO_DATE}[ T]+\d[\d:.]*\s*([-+]\d|[b-oq-z]|[a-z]{{3}}).*"  # not AM or PM
     ISO_TIMESTAMP = _ISO_DATE + _TIME
     DIGIT_CODE = r"[-+]?\d+"  # with leading zeros, or too long for any SQL integer
     PADDED_FRACTION = r"[-+]?\d+\.\d*"
@@ -50,11 +55,35 @@ class Notation(Enum):
     TEXT = r"(?s:.*)"
 
 
+class CommonForm(NamedTuple):
+    """The way in which programs usually write one type. DuckDB infers that type from it."""
+
+    kind: pa.DataType
+    notation: Notation
+    pattern: str
+
+
+_WHOLE = r"-?(0|[1-9]\d{0,17})"
+_DAY = r"\d{4}-\d\d-\d\d"
+_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
+_COMMON_FORMS = [
+    CommonForm(pa.int64(), Notation.INTEGER, _WHOLE),
+    CommonForm(pa.float64(), Notation.FRACTION, rf"{_WHOLE}(\.\d+)?([eE][-+]\d\d?)?"),
+    CommonForm(pa.bool_(), Notation.TEXT, "(?i:true|false)"),
+    CommonForm(pa.date32(), Notation.ISO_DATE, _DAY),
+    CommonForm(pa.time64("us"), Notation.TEXT, _CLOCK),
+    CommonForm(pa.timestamp("us"), Notation.ISO_TIMESTAMP, rf"{_DAY}[ T]{_CLOCK}"),
+    CommonForm(
+        pa.timestamp("us", "UTC"), Notation.ISO_ZONED, rf"{_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:\d\d)?)"
+    ),
+]
+
+
 class ColumnProfile:
-    """What has been seen of one column of a file: an example of each form, and of each hazard.
+    """A summary of one column of a file: an example of each notation, and of each hazard.
 
     `decimal` and `thousands` are the marks that the user has named, if any. A number that is
-    written with them counts as its plain spelling, so 1.234,5 has the form of 1234.5.
+    written with them counts as its plain spelling, so 1.234,5 has the notation of 1234.5.
     """
 
     def __init__(self, name: str, decimal: str | None, thousands: str | None) -> None:
@@ -62,23 +91,48 @@ class ColumnProfile:
         self.notations: dict[Notation, str] = {}
         self.places = 0  # the most decimal places, without zeros at the end
         self.most_precise: str | None = None  # a number with that many
+        self.round_thousands: str | None = None  # a number such as 12.500, which ends in a zero
         self.timed: str | None = None  # a timestamp that is not at midnight
+        self.zoned: str | None = None  # a time in another zone than UTC
         self.inexact: str | None = None  # a number that a DOUBLE would change
         self.marked: str | None = None  # a number that needs the user's marks
         self.mismatch: str | None = None  # digits with other marks, or with marks out of place
+        self.common_form: CommonForm | None = None  # that of the first rows, while all keep to it
+        self.starts_with_text = False  # whether the first rows have a value with no other notation
         self._has_marks = bool(decimal or thousands)
         self._decimal, self._thousands = decimal or ".", thousands
 
     def example(self, *notations: Notation) -> str | None:
+        """Return a value in the first of these notations that the column has, if any."""
         return next(
             (self.notations[notation] for notation in notations if notation in self.notations), None
         )
 
     def has_only(self, notations: Collection[Notation]) -> bool:
+        """Tell whether the column has values, and all are in these notations."""
         return bool(self.notations) and all(notation in notations for notation in self.notations)
 
+    def start(self, head: pa.ChunkedArray) -> None:
+        """Take in the values of the file's first rows."""
+        values = head.combine_chunks().drop_null()
+        self._classify(values)
+        self.starts_with_text = Notation.TEXT in self.notations
+        if not self._has_marks:
+            forms = (form for form in _COMMON_FORMS if form.notation in self.notations)
+            self.common_form = next((form for form in forms if _all_have(form, values)), None)
+
     def add(self, values: pa.Array) -> None:
-        written = pc.utf8_trim_whitespace(values.unique().drop_null())
+        """Take in more values. That is far quicker while they keep to a common form."""
+        if not len(values := values.drop_null()):
+            return
+        if self.common_form and _all_have(self.common_form, values):
+            self._note(self.common_form.notation, values, values)
+        else:
+            self.common_form = None
+            self._classify(values)
+
+    def _classify(self, values: pa.Array) -> None:
+        written = pc.utf8_trim_whitespace(values.unique())
         written = written.filter(pc.not_equal(written, ""))
         plain = self._without_marks(written) if self._has_marks else written
         for notation in Notation:
@@ -92,14 +146,19 @@ class ColumnProfile:
         self.notations.setdefault(notation, written[0].as_py())
         if notation in FRACTIONS:
             self._note_places(written, plain)
+        if notation is Notation.POINT_OR_THOUSANDS and not self.round_thousands:
+            self.round_thousands = _first(written, pc.ends_with(plain, "0"))
         if notation in (*ISO_DATES, *LOCAL_DATES) and not self.timed:
-            self.timed = _first(written, _matches(plain, _PAST_MIDNIGHT))
+            self.timed = _first_containing(written, plain, _PAST_MIDNIGHT)
+        if notation in (Notation.ISO_ZONED, Notation.OTHER_NANOSECONDS) and not self.zoned:
+            self.zoned = _first_containing(written, plain, OTHER_ZONE)
         if notation in PLAIN_NUMBERS and not self.inexact:
             self.inexact = _first_inexact(written, plain)
 
     def _note_places(self, written: pa.Array, plain: pa.Array) -> None:
-        may_have_more = _matches(plain, rf".*(\.\d{{{self.places}}}\d*[1-9]|e).*")
-        if may_have_more.true_count:
+        more_places = rf"\.\d{{{self.places}}}\d*[1-9]|[eE]"
+        if _any_contains(plain, more_places):
+            may_have_more = pc.match_substring_regex(plain, more_places)
             places = _decimal_places(plain.filter(may_have_more))
             most = pc.max(places)
             if most.as_py() > self.places:
@@ -137,12 +196,36 @@ def _matches(values: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(values, f"^(?:{pattern})$", ignore_case=True)
 
 
+def _any_contains(values: pa.Array, pattern: str) -> bool:
+    """Search all values as one text, each followed by NUL, which is much faster than one by one."""
+    items = pa.concat_arrays([values, pa.array([""], values.type)])
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(items)], items), "\0")
+    return bool(pc.match_substring_regex(text, pattern).true_count)
+
+
+def _all_have(form: CommonForm, values: pa.Array) -> bool:
+    if not _any_contains(values, rf"^({form.pattern}\x00)*$"):
+        return False
+    if form.notation in ISO_DATES:
+        try:
+            values.cast(form.kind)
+        except pa.ArrowInvalid:  # no such day, as with 0000-00-00
+            return False
+    return True
+
+
+def _first_containing(written: pa.Array, plain: pa.Array, pattern: str) -> str | None:
+    if not _any_contains(plain, pattern):
+        return None
+    return _first(written, pc.match_substring_regex(plain, pattern))
+
+
 def _first(values: pa.Array, chosen: pa.Array) -> str | None:
     return values.filter(chosen)[0].as_py() if chosen.true_count else None
 
 
 def _decimal_places(numbers: pa.Array) -> pa.Array:
-    if _matches(numbers, ".*e.*").true_count:
+    if _any_contains(numbers, "[eE]"):
         parts = pc.extract_regex(numbers, r"(?i)(?P<digits>[^e]*)e?\+?(?P<exponent>.*)")
         exponents = pc.replace_substring_regex(parts.field("exponent"), "^$", "0")
         return pc.subtract(_decimal_places(parts.field("digits")), exponents.cast(pa.float64()))
@@ -154,8 +237,9 @@ def _decimal_places(numbers: pa.Array) -> pa.Array:
 
 def _first_inexact(written: pa.Array, plain: pa.Array) -> str | None:
     # A DOUBLE holds any 15 digits, and a number that it prints back the same.
-    is_long = pc.greater(pc.binary_length(plain), 15)
-    at_risk = pc.or_(is_long, pc.match_substring(pc.ascii_lower(plain), "e"))
+    at_risk = pc.greater(pc.binary_length(plain), 15)
+    if _any_contains(plain, "[eE]"):
+        at_risk = pc.or_(at_risk, pc.match_substring(pc.ascii_lower(plain), "e"))
     written, plain = written.filter(at_risk), plain.filter(at_risk)
     differs = pc.not_equal(plain.cast(pa.float64()).cast(pa.string()), plain)
     pairs = zip(written.filter(differs).to_pylist(), plain.filter(differs).to_pylist(), strict=True)

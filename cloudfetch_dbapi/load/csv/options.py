@@ -52,6 +52,8 @@ def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
     for name in ("dateformat", "timestampformat"):
         if given.get(name, "").lower() in ("", "auto"):  # these settle nothing
             given.pop(name, None)
+    if given.get("thousands") == ".":
+        given.setdefault("decimal_separator", ",")
     if given.get("store_rejects"):
         warnings.warn(
             "the CSV option store_rejects drops the lines that do not fit, and the table of "
@@ -75,6 +77,7 @@ def _parse_value(name: str, value: Any) -> Any:
 
 
 def without(options: CsvOptions, *names: str) -> dict[str, Any]:
+    """Return a copy of the options that lacks those of these names."""
     return {name: value for name, value in options.items() if name not in names}
 
 

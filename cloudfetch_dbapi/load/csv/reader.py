@@ -1,6 +1,6 @@
-"""CSV files, by DuckDB's reader.
+"""The reading of CSV files into Arrow batches, with DuckDB's `read_csv`.
 
-Left to guess, that reader drops lines that do not fit and picks one meaning for a value that has
+Left to guess, that function drops lines that do not fit and picks one meaning for a value that has
 two. So it runs with defaults that lose nothing, after a first pass over each file as text.
 """
 
@@ -10,16 +10,20 @@ import glob
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...arrow.sql_types import sql_type
 from ...errors import DataError, ProgrammingError
+from .. import tables
 from . import ambiguities, header
 from .ambiguities import FileColumn
 from .notations import ColumnProfile
@@ -34,6 +38,7 @@ _PROFILE_BYTES = 4 * 2**20  # enough to repay the calls for each column
 _DELIMITERS = ",;\t|"
 _ADDING_COLUMNS = ("filename", "file_row_number", "hive_partitioning", "hive_types")
 _LENIENT = ("null_padding", "ignore_errors", "store_rejects", "strict_mode")
+_NEEDING_ALL_ROWS = ("sample_size", "dateformat", "timestampformat", *_LENIENT)
 _LAYOUT_ADVICE = (
     "set the CSV option skip to the number of lines above the header, such as a title; delim if "
     "the delimiter is another; null_padding=true if rows may be short; or strict_mode=false if "
@@ -61,12 +66,15 @@ _ADVICE = {
 def read_csv_files(
     paths: Sequence[Path], options: CsvOptions, columns: pa.Schema | None, memory: int
 ) -> Iterator[tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]]:
-    """`columns` are those of an existing table, whose types the text is then read as."""
+    """Open CSV files, and yield their schema and their batches.
+
+    `columns` are those of an existing table, whose types the text is then read as.
+    """
     given = parse_csv_options(options)
     keep_empty_rows = given.pop("keep_empty_rows", False)
     threads = max(1, min(os.cpu_count() or 1, memory // _THREAD_MEMORY))
     with _duckdb(threads) as connection:
-        if zones := [kind.tz for kind in (columns or pa.schema([])).types if _has_zone(kind)]:
+        if zones := [field.type.tz for field in columns or [] if ambiguities.has_zone(field.type)]:
             connection.execute("SET TimeZone = ?", zones[:1])
         heads = {path: _read_head(connection, path, given) for path in paths}
         least = threads * (_THREAD_MEMORY + max(map(_batch_memory, heads.values())))
@@ -117,11 +125,15 @@ def _open(
     for column in file_columns:
         by_name.setdefault(column.profile.name, []).append(column)
     types = {name: kind for name in by_name if (kind := ambiguities.choose_type(by_name[name]))}
+    for name, (column, *_) in by_name.items():
+        target = tables.find_column(table, name)
+        if target is not None and sql_type(target) == "BLOB" and not column.chosen:
+            types[name] = "BLOB"  # in a file, bytes are written with escapes such as \xFF
     options = {**DEFAULTS, "union_by_name": len(paths) > 1, **given}
     if types and isinstance(chosen := given.get("types", {}), Mapping):
         options["types"] = {**types, **chosen}
     with _translated(paths):
-        reader = _query(connection, paths, options).to_arrow_reader(_BATCH_ROWS)
+        reader = _typed_reader(connection, paths, options, file_columns)
     # A row of another length, further down, makes DuckDB try a delimiter that splits nothing.
     if whole_lines := set(reader.schema.names) - names:
         for path in paths:
@@ -131,6 +143,29 @@ def _open(
         ambiguities.check_result(column, reader.schema.field(column.profile.name).type)
     ambiguities.check_options_used(file_columns, reader.schema, given)
     return reader
+
+
+def _typed_reader(
+    connection: DuckDBPyConnection,
+    paths: Sequence[Path],
+    options: CsvOptions,
+    file_columns: Sequence[FileColumn],
+) -> pa.RecordBatchReader:
+    """Start reading. DuckDB samples whole files, which is slow, only if the first rows won't do."""
+    if file_columns and file_columns[0].options.keys().isdisjoint(_NEEDING_ALL_ROWS):
+        sampled = {**options, "sample_size": 2 * _BATCH_ROWS}
+        reader = _query(connection, paths, sampled).to_arrow_reader(_BATCH_ROWS)
+        kinds = dict(zip(reader.schema.names, reader.schema.types, strict=True))
+        declared = ambiguities.chosen_types(list(kinds), options)
+        is_declared = dict(zip(kinds, map(bool, declared), strict=True))
+        if all(
+            (name := column.profile.name) in kinds
+            and column.confirms(kinds[name], is_declared[name])
+            for column in file_columns
+        ):
+            return reader
+        reader.close()
+    return _query(connection, paths, options).to_arrow_reader(_BATCH_ROWS)
 
 
 def _profile_file(
@@ -152,21 +187,26 @@ def _profile_file(
         for name, kind in zip(head.column_names, chosen, strict=True)
         if pa.types.is_string(head[name].type)  # not a column that an option adds
     ]
+    profiles = [column.profile for column in file_columns]
     for column in file_columns:
+        column.all_profiles = profiles
         if column.needs_more_values:
-            column.profile.add(head[column.profile.name])
+            column.profile.start(head[column.profile.name])
             ambiguities.check_dates(column)  # DuckDB takes the order from the first rows
     unsettled = [column for column in file_columns if column.needs_more_values]
     if len(head) < _BATCH_ROWS or not unsettled:
         return file_columns
-    rows = max(_BATCH_ROWS, _PROFILE_BYTES * len(head) // max(1, head.nbytes))
+    head_bytes = sum(head[column.profile.name].nbytes for column in unsettled)
+    rows = max(_BATCH_ROWS, _PROFILE_BYTES * len(head) // head_bytes)
     with _translated([path]):
         text = _as_text(connection, path, {**given, "delim": delimiter})
-        with closing(text.to_arrow_reader(rows)) as batches:
+        positions = (head.column_names.index(column.profile.name) + 1 for column in unsettled)
+        wanted = text.select(", ".join(f"#{position}" for position in positions))
+        with closing(wanted.to_arrow_reader(rows)) as batches:
             for batch in batches:
-                for column in unsettled:
+                for column, values in zip(unsettled, batch.columns, strict=True):
                     if column.needs_more_values:
-                        column.profile.add(batch[column.profile.name])
+                        column.profile.add(values)
     return file_columns
 
 
@@ -188,7 +228,32 @@ def _delimiter(
             f"{option_text(delim=other)} or {option_text(delim=found)}",
             sqlstate="22000",
         )
+    if found == "," and head.num_columns == 2 and given.keys().isdisjoint(["names", "columns"]):
+        _check_split_number(connection, path, head, given)
     return str(found)
+
+
+def _check_split_number(
+    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions
+) -> None:
+    """Report two columns that may be one, such as `Preis, netto` above `2,50`."""
+    import duckdb
+
+    places = head[1].cast(pa.string()).drop_null().to_pylist()
+    if not places or not all(map(str.isdecimal, places)):
+        return
+    with suppress(duckdb.Error):  # with quotes around its fields, a line cannot be read whole
+        lines = _as_text(connection, path, {**given, "delim": ";"}).limit(1).to_arrow_table()
+        name, value = lines.column_names[0], str(lines[0][0])
+        if ", " in name and re.fullmatch(r"[-+]?[\d.]+,\d+", value):
+            as_one = option_text(delim=";", names=[name], decimal_separator=",")
+            problem = (
+                f"{value!r} in {path} may be one number or two; set the CSV option {as_one} for "
+                f"one, or {option_text(delim=',')} for two"
+            )
+            if all(len(digits) == 2 for digits in places):  # as in amounts of money
+                raise DataError(problem, sqlstate="22000")
+            warnings.warn(f"the lines are split at the comma, but {problem}", stacklevel=2)
 
 
 def _other_delimiter(
@@ -215,6 +280,8 @@ def _read_head(connection: DuckDBPyConnection, path: Path, given: CsvOptions) ->
         raise DataError(f"{path} is empty: it has not even a header")
     with _translated([path]):
         head = _as_text(connection, path, given).limit(_BATCH_ROWS).to_arrow_table()
+    if str(given.get("encoding")).lower() == "latin-1":
+        _check_not_utf_8(path, head)
     is_renamed = not given.keys().isdisjoint(["names", "columns"])
     if head.num_columns == 1:
         _check_one_column(connection, path, head, given, is_renamed)
@@ -223,6 +290,19 @@ def _read_head(connection: DuckDBPyConnection, path: Path, given: CsvOptions) ->
     elif "header" not in given:
         _check_replaced_header(connection, path, given)
     return head
+
+
+def _check_not_utf_8(path: Path, head: pa.Table) -> None:
+    """Refuse to read UTF-8 as Latin-1, in which any bytes are valid and ä would become Ã¤."""
+    columns = (column.drop_null().to_pylist() for column in head.columns)
+    text = " ".join(map(str, chain(head.column_names, *columns)))
+    with suppress(UnicodeError):
+        if text.encode("latin-1").decode("utf-8") != text:
+            raise DataError(
+                f"{path} is UTF-8, and {option_text(encoding='latin-1')} would garble its letters; "
+                f"set the CSV option {option_text(encoding='utf-8')}",
+                sqlstate="22000",
+            )
 
 
 def _check_replaced_header(connection: DuckDBPyConnection, path: Path, given: CsvOptions) -> None:
@@ -271,6 +351,12 @@ def _check_lengths(
     options = {**DEFAULTS, **kept, "auto_detect": False, "delim": delimiter, "columns": columns}
     with _translated([path]):
         _query(connection, [path], options).count("c0").fetchall()
+    if len(columns) > 1 and "strict_mode" in given:  # the option let every line pass
+        raise DataError(
+            f"the rows of {path} differ in length; set the CSV option "
+            f"{option_text(auto_detect=False, delim=delimiter)}, and columns to their types",
+            sqlstate="22000",
+        )
 
 
 def _as_text(connection: DuckDBPyConnection, path: Path, given: CsvOptions) -> DuckDBPyRelation:
@@ -340,7 +426,3 @@ def _translated(paths: Sequence[Path]) -> Iterator[None]:
 
 def _named(paths: Sequence[Path]) -> str:
     return str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
-
-
-def _has_zone(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) and kind.tz)

@@ -1,4 +1,4 @@
-"""Python objects as an Arrow array, with every value kept.
+"""Conversion of Python objects to an Arrow array, with every value kept.
 
 pyarrow's own conversion picks one type for mixed values and bends the rest to it. Here each Python
 type is converted alone, to the type in the table if there is one, and the parts are then joined.
@@ -6,6 +6,7 @@ type is converted alone, to the type in the table if there is one, and the parts
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
@@ -55,7 +56,10 @@ def _array(values: list[Any], target: pa.Field | None, kinds: set[type] | None =
     if (array := _from_numpy(values, kinds)) is not None:
         return array if target is None else targets.prepare(array, target)
     if not kinds <= PLAIN_TYPES:
-        values = list(map(plain_value, values))
+        values = [list(v) if isinstance(v, set) else plain_value(v) for v in values]
+        kinds = set(map(type, values)) - {_NONE}
+    if float in kinds and not _holds_nan(kinds, target):  # NaN is pandas' mark for a missing value
+        values = [None if type(v) is float and math.isnan(v) else v for v in values]
         kinds = set(map(type, values)) - {_NONE}
     if len(kinds) <= 1 or kinds == {list, tuple}:
         return _of_one_type(values, next(iter(kinds), _NONE), target)
@@ -72,6 +76,13 @@ def _array(values: list[Any], target: pa.Field | None, kinds: set[type] | None =
     order = list(chain.from_iterable(rows.values()))
     positions = sorted(range(len(order)), key=order.__getitem__)
     return targets.joined(parts, target and target.type).take(positions)
+
+
+def _holds_nan(kinds: set[type], target: pa.Field | None) -> bool:
+    """Tell whether values of these Python types end up where NaN is a value."""
+    if target is None:
+        return kinds <= {int, float}
+    return bool(pa.types.is_floating(target.type)) or sql_type(target) in ("JSON", "VARIANT")
 
 
 def _from_numpy(values: list[Any], kinds: set[type]) -> pa.Array | None:
@@ -110,7 +121,12 @@ def _of_one_type(values: list[Any], kind: type, target: pa.Field | None) -> pa.A
             return _structs(values, wanted)
         if pa.types.is_map(wanted):
             return _maps([value and value.items() for value in values], wanted)
-        raise LossyConversion(f"it holds {sql_type(target) or wanted}, but the data has a dict")
+        # The engine prints a struct, so each dict must come out of one with only its own keys.
+        if targets.holds_text(target) and targets.python_values(array := _dicts(values)) == values:
+            return array
+        raise LossyConversion(
+            f"it holds {sql_type(target) or wanted}, but the data has dicts; convert them first"
+        )
     if _goes_as_text(values, kind, target):
         write: Any = targets.number_text if kind is Decimal else str
         values, kind = [None if value is None else write(value) for value in values], str

@@ -6,6 +6,8 @@ are left to the engine, after a check for whatever it would round or drop.
 
 from __future__ import annotations
 
+import math
+import warnings
 from decimal import Decimal
 from typing import Any
 
@@ -13,11 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...arrow.sql_types import sql_type
-from . import casts
+from . import casts, nested_text
 from .casts import LossyConversion, exact, is_bytes, is_list, is_number, is_text, refuse
 from .json_text import to_json
 from .widening import wider
 
+# A time with an offset or the name of a zone, other than UTC's.
+OTHER_ZONE = r"(?i):[\d.]+(\s*(utc|gmt)?[+-][0:]*[1-9]|\s+(?:[a-z_]+/|[a-z]{1,2}[sde]t\b))"
 _FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 # DuckDB escapes these when it casts between text and bytes. Spark's cast is plain UTF-8.
 _ESCAPED_IN_TEXT = r"""[^ -~]|[\\'"]"""
@@ -64,6 +68,8 @@ def _prepare_flat(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return numbers.cast(kind)
     if given == pa.float64() and kind == pa.float32():
         return _single_precision(array)
+    if given == pa.float64() and types.is_decimal(kind):
+        return exact(_without_float_error(array, kind.scale), kind)
     if is_number(given) and is_number(kind):
         return exact(array, kind)
     if types.is_timestamp(kind) and (types.is_timestamp(given) or types.is_date(given)):
@@ -82,12 +88,35 @@ def _prepare_flat(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _single_precision(array: pa.Array) -> pa.Array:
-    """Narrow floats that keep their value, or that still print the same, as 0.1 does."""
+    """Return the nearest 32-bit floats, with a warning if one prints differently.
+
+    Few fractions are exact in a FLOAT, so whoever declares one expects that. A whole number that
+    changes may be an identifier, and is refused, as is a number beyond the type's range.
+    """
     result = array.cast(pa.float32())
     is_inexact = pc.and_(pc.not_equal(result.cast(array.type), array), pc.is_finite(array))
     inexact, printed = array.filter(is_inexact), result.filter(is_inexact).cast(pa.string())
-    refuse(inexact, pc.not_equal(printed.cast(array.type), inexact), "32-bit floats")
+    rounded = inexact.filter(pc.not_equal(printed.cast(array.type), inexact))
+    if len(rounded):
+        vanishes = pc.equal(rounded.cast(pa.float32()), 0)
+        refuse(rounded, pc.or_(pc.equal(rounded, pc.trunc(rounded)), vanishes), "32-bit floats")
+        warnings.warn(
+            "a load rounds 64-bit floats to the 32 bits of a FLOAT column; make the column a "
+            "DOUBLE to keep every digit, or convert the data to float32 first",
+            stacklevel=1,  # so that Python shows it once, and not for each batch
+        )
     return result
+
+
+def _without_float_error(array: pa.Array, scale: int) -> pa.Array:
+    """Round floats that miss `scale` decimal places only past their 15th digit, as 1.1 * 3 does."""
+    if scale > 22:  # a float cannot hold such a power of ten
+        return array
+    factor = 10.0**scale
+    rounded = pc.divide(pc.round(pc.multiply(array, factor)), factor)
+    # In a very large number, the 15th digit is one that the column would keep.
+    tolerance = pc.min_element_wise(pc.multiply(pc.abs(array), 1e-15), 0.001 / factor)
+    return pc.if_else(pc.less_equal(pc.abs(pc.subtract(array, rounded)), tolerance), rounded, array)
 
 
 def _prepare_text(array: pa.Array, target: pa.Field) -> pa.Array:
@@ -103,8 +132,16 @@ def _prepare_text(array: pa.Array, target: pa.Field) -> pa.Array:
         return array.cast(pa.large_binary())
     while is_list(kind):  # text such as [1.5, 2]
         kind = kind.value_type
-    if types.is_integer(kind) or types.is_decimal(kind) or sql_type(target) == "BIGNUM":
+    is_float_list = types.is_floating(kind) and is_list(target.type)
+    if types.is_struct(kind) or types.is_map(kind) or is_float_list:
+        if (members := nested_text.split(array, target.type)) is not None:
+            prepare(members, target)  # only for its checks
+    elif types.is_floating(kind):
+        _refuse_changed_float_text(array, kind)
+    elif types.is_integer(kind) or types.is_decimal(kind) or sql_type(target) == "BIGNUM":
         _refuse_rounded_text(array, getattr(kind, "scale", 0))
+    elif types.is_interval(kind):
+        refuse_matches(r"(?i)\.\d{6}0*[1-9]\d*\s*(s|$)", "microseconds")
     elif types.is_date(kind):
         refuse_matches(r"\d[ T]+(0*[1-9]\d*:|\d+:[0:.]*[1-9])", "dates")
     elif types.is_timestamp(kind) or types.is_time(kind):
@@ -112,8 +149,24 @@ def _prepare_text(array: pa.Array, target: pa.Field) -> pa.Array:
         if types.is_time(kind):
             refuse_matches(r"\d-\d+-\d", "times of day")
         if not getattr(kind, "tz", None):
-            refuse_matches(r":[\d.]+ ?[+-][0:]*[1-9]", "no time zone")
+            refuse_matches(OTHER_ZONE, "no time zone")
     return array
+
+
+def _refuse_changed_float_text(array: pa.Array, kind: pa.DataType) -> None:
+    """Refuse text for a float that is out of its range, or is a whole number that would change."""
+    digits = 16 if kind == pa.float64() else 8
+    whole = pc.match_substring_regex(array, rf"^\s*[-+]?\d{{{digits},}}\s*$")
+    extreme = pc.match_substring_regex(array, r"^\s*[-+]?(\d+\.?|\d*\.\d+)[eE][-+]?0*[1-9]\d+\s*$")
+    texts = pc.utf8_trim_whitespace(array.filter(pc.or_(whole, extreme)))
+    floats = texts.cast(pa.float64()).cast(kind)
+    for text, stored, printed in zip(
+        texts.to_pylist(), floats.to_pylist(), floats.cast(pa.string()).to_pylist(), strict=True
+    ):
+        number = Decimal(text)
+        is_exact = number in (Decimal(stored), Decimal(printed))
+        if not is_exact and ("e" not in text.lower() or stored == 0 or math.isinf(stored)):
+            refuse(pa.array([text]), pa.array([True]), f"{kind.bit_width}-bit floats")
 
 
 def _refuse_rounded_text(array: pa.Array, scale: int) -> None:
@@ -146,6 +199,7 @@ def _as_text(array: pa.Array, target: pa.Field) -> pa.Array:
 
 
 def number_text(value: float | Decimal | None) -> str | None:
+    """Return a number as text, with all its digits."""
     if value is None:
         return None
     return format(value, "f") if isinstance(value, Decimal) else repr(value)
