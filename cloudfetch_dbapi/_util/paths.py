@@ -6,7 +6,10 @@ import os
 import re
 
 # One slash is enough, as pathlib turns s3://bucket into s3:/bucket. One letter is a Windows drive.
-_SCHEME = re.compile(r"\s*([a-z][a-z0-9+._:-]+):[/\\]", re.IGNORECASE)
+# The schemes of object stores need no slash at all, as in s3:bucket/prefix.
+_SCHEME = re.compile(
+    r"\s*([a-z][a-z0-9+._:-]+(?=:[/\\])|s3a?|gcs|gs|az|azure|abfss?):", re.IGNORECASE
+)
 
 
 def local_path(path: str | os.PathLike[str]) -> str:

@@ -68,6 +68,11 @@ def check_local(path: str, purpose: str) -> None:
         raise InterfaceError(f"{purpose}: {error}") from None
 
 
+def expand_home(path: str) -> str:
+    """Expand a leading ~/, as a shell does not in `--output=~/x`, unless a folder ~ is here."""
+    return os.path.expanduser(path) if path.startswith("~/") and not os.path.isdir("~") else path
+
+
 def key_value(text: str) -> tuple[str, str]:
     """Split an argument of the form KEY=VALUE."""
     key, separator, value = text.partition("=")
@@ -124,7 +129,7 @@ def _token(arguments: argparse.Namespace) -> dict[str, str]:
 def read_sql(path: str) -> str:
     """Return the SQL in a UTF-8 file, or on standard input if `path` is `-`."""
     check_local(path, "--file")
-    source = sys.stdin.fileno() if path == "-" else path
+    source = sys.stdin.fileno() if path == "-" else expand_home(path)
     name = "standard input" if path == "-" else path
     try:
         with open(source, encoding="utf-8-sig", closefd=path != "-") as file:

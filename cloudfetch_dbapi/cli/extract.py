@@ -22,6 +22,7 @@ from .arguments import (
     check_local,
     checked,
     connection_options,
+    expand_home,
     open_connection,
     read_sql,
     shows_progress,
@@ -93,7 +94,7 @@ def _folder(output: str) -> Path:
         raise InterfaceError("an extract needs a folder; to write to stdout, use cloudfetch query")
     if not output:
         report("cloudfetch: warning: --output is empty, so the files go to the current folder")
-    return Path(output)
+    return Path(expand_home(output))
 
 
 def _queries(arguments: argparse.Namespace, flavour: Flavour) -> list[NamedQuery]:

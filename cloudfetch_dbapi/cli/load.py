@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -70,6 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
     with open_connection(arguments) as connection, _with_stdin(arguments.files) as files:
         rows = connection.load(arguments.table, files, arguments.mode, csv_options=options)
     report(f"loaded {rows:,} row{'s' * (rows != 1)} into {arguments.table}")
+    if re.match(r"cloudfetch://(/|/:memory:)?($|\?)", arguments.url):  # as from an unset variable
+        report("cloudfetch: warning: the URL names no file or server, so the table is not kept")
 
 
 def _csv_options(pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:

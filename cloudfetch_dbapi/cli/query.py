@@ -21,6 +21,7 @@ from .arguments import (
     add_connection_arguments,
     check_local,
     checked,
+    expand_home,
     open_connection,
     read_sql,
     shows_progress,
@@ -116,7 +117,7 @@ def _opened(output: str) -> Iterator[BinaryIO]:
     check_local(output, "--output")
     if not os.path.basename(output):  # pathlib would make a file of out/
         raise InterfaceError(f"--output needs the name of a file, not {output!r}")
-    path = Path(output)
+    path = Path(expand_home(output))
     if output in ("-", "/dev/stdout"):
         with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
             yield stdout

@@ -112,6 +112,13 @@ def _warn_of_repeats(flag: str, pairs: Sequence[tuple[str, str]]) -> None:
         logger.warning("%s %s is given more than once; the last value counts", flag, key)
 
 
+def _warn_of_unread_variables() -> None:
+    for name in ("READ_ONLY", "ALLOW_FOLDER", "CONF", "STORE_OPTION"):
+        if os.environ.get(f"CLOUDFETCH_{name}"):
+            flag = name.lower().replace("_", "-")
+            logger.warning("CLOUDFETCH_%s is ignored: --%s can only be a flag", name, flag)
+
+
 def serve_config(arguments: argparse.Namespace) -> ServeConfig:
     """Collect the flags that concern tenants and their engines."""
     from ..endpoint.tenancy.config import ServeConfig, TenantConfig
@@ -140,6 +147,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InterfaceError("--tls-key needs --tls-cert")
     if os.environ.get("CLOUDFETCH_TOKEN") == "" and not (arguments.token or arguments.tenants):
         logger.warning("CLOUDFETCH_TOKEN is blank, so clients need no token")
+    _warn_of_unread_variables()
     _warn_of_repeats("--conf", arguments.conf)
     _warn_of_repeats("--store-option", arguments.store_option)
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}

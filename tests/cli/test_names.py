@@ -104,3 +104,19 @@ def test_a_flag_that_has_no_effect_gets_a_warning(words, warning):
     ran = run(*words)
     assert ran.code == 0
     assert warning in ran.err
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(folder):
+    (home := folder / "home").mkdir()
+    (home / "q.sql").write_text("SELECT 1 a")
+    succeed("query", "--file=~/q.sql", "--output=~/x.csv", env={"HOME": str(home)})
+    succeed("extract", "--file=~/q.sql", "--output=~/out", env={"HOME": str(home)})
+    assert (home / "x.csv").exists() and (home / "out" / "q.parquet").exists()
+    assert list(folder.iterdir()) == [home]
+
+
+@pytest.mark.parametrize(("database", "is_kept"), [("", False), ("a.duckdb", True)])
+def test_a_load_into_memory_says_that_nothing_is_kept(folder, database, is_kept):
+    (folder / "a.csv").write_text("a\n1\n")
+    ran = succeed("load", f"--url=cloudfetch:///{database}", "t", "a.csv", "--mode=create")
+    assert ("is not kept" in ran.err) != is_kept

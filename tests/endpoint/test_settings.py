@@ -178,3 +178,8 @@ def test_a_bad_flag_is_refused(flag, value, cause):
     assert flag in error
     assert cause in error
     assert "SECRET" not in error
+
+
+def test_a_variable_that_stands_for_no_flag_warns(caplog):
+    cli.fail("serve", "--tenants", "missing.ini", env={"CLOUDFETCH_READ_ONLY": "true"})
+    assert "CLOUDFETCH_READ_ONLY is ignored: --read-only" in caplog.text

@@ -18,6 +18,7 @@ from cloudfetch_dbapi._util.paths import local_path
         "https://user:secret@127.0.0.1/x.csv",
         "file:///secret",
         "dbfs:/secret",
+        "s3:bucket/secret",
         "jdbc:postgresql://127.0.0.1/secret",
         "cloudfetch_spark://token:secret@127.0.0.1",
         Path("s3://bucket/secret"),
