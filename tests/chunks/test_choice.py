@@ -84,10 +84,9 @@ class TestTheEncoder:
         assert codecs == ["lz4", "none", "zstd", "none"]
 
     def test_a_backlog_builds_up_and_drains(self):
-        encoder = ChunkEncoder(CODECS, 250e6)
+        encoder = ChunkEncoder(CODECS, 600e6)
         codecs = [self.codec(encoder) for _ in range(5)]
-        assert codecs[0] == "none"
-        assert "zstd" in codecs
+        assert (codecs[0], codecs[-1]) == ("none", "lz4")
         self.now += 1
         assert self.codec(encoder) == "none"
 
