@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
@@ -13,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from ...chunks.codec import MAX_DECODED_SIZE
 from ...errors import Error
 from ..stores.folder import FolderStore
+from .server import SEND_FILE
 
 
 class _ChunkResponse(FileResponse):
@@ -22,11 +25,35 @@ class _ChunkResponse(FileResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await super().__call__(scope, receive, send)
+            if not await self._send_directly(scope, send):
+                await super().__call__(scope, receive, send)
         except (RuntimeError, FileNotFoundError):  # how it says that there is no such file
             if os.path.exists(self.path):
                 raise
             await _error(404, "NoSuchKey")(scope, receive, send)
+
+    async def _send_directly(self, scope: Scope, send: Send) -> bool:
+        """Answer with `sendfile`, if the request is for the whole file or for one plain range."""
+        headers = Headers(scope=scope)
+        asked = re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", headers.get("range", "bytes=0-"))
+        if SEND_FILE not in scope or not asked or "if-range" in headers:
+            return False
+        with open(self.path, "rb", buffering=0) as file:
+            stat = os.fstat(file.fileno())
+            start, end = int(asked[1]), min(int(asked[2] or stat.st_size) + 1, stat.st_size)
+            if start >= end:
+                return False
+            self.set_stat_headers(stat)
+            self.headers["content-length"], status = str(end - start), 200
+            if "range" in headers:
+                self.headers["content-range"] = f"bytes {start}-{end - 1}/{stat.st_size}"
+                status = 206
+            await send(
+                {"type": "http.response.start", "status": status, "headers": self.raw_headers}
+            )
+            await scope[SEND_FILE](file, start, end - start)
+        await send({"type": "http.response.body"})
+        return True
 
 
 def folder_routes(store: FolderStore) -> list[Route]:

@@ -6,14 +6,19 @@ import asyncio
 import socket
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, BinaryIO
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from ...errors import InterfaceError
+
+# The key, in a request's scope, of a function that sends part of a file as the response's body.
+SEND_FILE = "cloudfetch.send_file"
 
 _STOP_TIMEOUT = 2.0
 
@@ -29,12 +34,31 @@ class ListenAddress:
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn's HTTP protocol, without its access log."""
+    """uvicorn's HTTP protocol, without its access log, and with `sendfile` unless it uses TLS."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # An access log would hold signatures. uvicorn's own switch silences the whole process.
         self.access_log = False
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        scope: Any = self.scope
+        if self.scheme == "http" and scope["method"] == "GET":
+            scope[SEND_FILE] = partial(_send_file, self.cycle)
+
+
+async def _send_file(cycle: RequestResponseCycle, file: BinaryIO, start: int, size: int) -> None:
+    """Have the kernel send a file's bytes, which saves copying them into Python and out again."""
+    transport, sent = cycle.transport, 0
+    if not transport.is_closing():
+        with suppress(OSError):  # the client has gone
+            sent = await asyncio.get_running_loop().sendfile(transport, file, start, size)
+    if sent == size:
+        cycle.expected_content_length -= sent
+    else:
+        cycle.disconnected = True
+        transport.abort()
 
 
 class HttpServer(uvicorn.Server):

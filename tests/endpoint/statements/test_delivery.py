@@ -5,6 +5,7 @@ import time
 import urllib.error
 import urllib.request
 
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -137,9 +138,24 @@ def test_a_link_opens_its_own_chunk_and_serves_ranges(endpoint, cursor):
     status, body = get(url)
     assert (status, get(url, Range="bytes=10-19")) == (200, (206, body[10:20]))
     assert get(url, Range="bytes=1000-") == (206, body[1000:])
+    assert get(url, Range="bytes=1000-999999999") == (206, body[1000:])
+    assert get(url, Range="bytes=-10") == (206, body[-10:])
     assert get(url, Range=f"bytes={len(body)}-")[0] == 416
     altered = [("000001", "000000"), ("expires=", "expires=9"), ("signature=", "signature=0")]
     assert [get(url.replace(*change))[0] for change in altered] == [403] * 3
+
+
+def test_a_download_that_is_dropped_midway_leaves_no_file_open(endpoint, cursor):
+    cursor.execute("SELECT string_agg(md5(range::VARCHAR), '') FROM range(600000)", keep=True)
+    url = links(endpoint, cursor.statement_id, "chunks/0")[0]["external_link"]
+    cursor.close()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url) as response:
+        assert len(response.read(1000)) == 1000 < 10**7 < response.length
+    server = psutil.Process(endpoint.popen.pid)
+    eventually(lambda: not any(file.path.endswith(".chunk") for file in server.open_files()))
+    assert get(url, Range="bytes=0-9")[0] == 206
+    assert "Traceback" not in endpoint.log
 
 
 def test_the_link_of_a_released_result_finds_nothing(endpoint, cursor):
