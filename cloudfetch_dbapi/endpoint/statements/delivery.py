@@ -66,7 +66,7 @@ class ResultWriter:
             self._submit(lambda: piece)
             return
         chunk_size = self._settings.chunk_size
-        for batch, size in cut(piece, chunk_size):
+        for batch, size in _sized(piece, chunk_size):
             if self._size + size > chunk_size and not self._may_stay_inline(size):
                 self._flush()
             self._batches.append(batch)
@@ -126,6 +126,13 @@ class ResultWriter:
             previous.result()
         self._storage.check_room(chunk.stored_size)
         self._result.add(chunk)
+
+
+def _sized(batch: pa.RecordBatch, most: int) -> Iterable[tuple[pa.RecordBatch, int]]:
+    # Adding up whole buffers is 20 times as quick as `cut`'s exact measure. It overstates a slice,
+    # but an engine slices only large batches, and a limit only the last.
+    size = max(batch.get_total_buffer_size(), len(batch))
+    return [(batch, size)] if len(batch) and size <= most // 4 else cut(batch, most)
 
 
 def changed_rows(sql: str, count: int) -> Rows:

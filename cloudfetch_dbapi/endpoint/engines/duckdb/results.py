@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
+from ....arrow.cutting import cut
 from ....errors import DataError
 from . import columns
 
@@ -88,7 +89,7 @@ def _batch_rows(types: Sequence[DuckDBPyType]) -> int:
 
 
 def _split(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    pieces = max(1, batch.get_total_buffer_size() // _BATCH_BYTES)
-    rows = max(1, -(-batch.num_rows // pieces))
-    for start in range(0, batch.num_rows, rows):
-        yield batch if pieces == 1 else batch.slice(start, rows)
+    if batch.get_total_buffer_size() >= 2 * _BATCH_BYTES:
+        yield from (piece for piece, _ in cut(batch, _BATCH_BYTES))
+    elif len(batch):
+        yield batch

@@ -102,8 +102,9 @@ class TestStreaming:
         table = run.table(f"SELECT i, {extra} FROM range(300000) t(i) ORDER BY i DESC")
         assert table[0].to_pylist() == list(range(299999, -1, -1))
 
-    def test_wide_rows_come_in_small_batches(self, run):
-        batches = list(run.start("SELECT i, repeat('x', 20000) FROM range(3000) t(i)").pieces)
+    @pytest.mark.parametrize("length", ["20000", "if(i BETWEEN 100 AND 180, 500000, 1)"])
+    def test_wide_rows_come_in_small_batches(self, run, length):
+        batches = list(run.start(f"SELECT i, repeat('x', {length}) FROM range(3000) t(i)").pieces)
         assert max(batch.nbytes for batch in batches) < 9 * 2**20
         assert [i for batch in batches for i in batch[0].to_pylist()] == list(range(3000))
 
