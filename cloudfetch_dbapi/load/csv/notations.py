@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...arrow.formatting import characters_in
 from ...arrow.sql_types import MAX_DECIMAL_DIGITS
 from ..values.targets import OTHER_ZONE
 
@@ -119,17 +120,26 @@ class ColumnProfile:
         self.starts_with_text = Notation.TEXT in self.notations
         if not self._has_marks:
             forms = (form for form in _COMMON_FORMS if form.notation in self.notations)
-            self.common_form = next((form for form in forms if _all_have(form, values)), None)
+            text = _joined(values)
+            self.common_form = next((form for form in forms if _all_have(form, values, text)), None)
 
     def add(self, values: pa.Array) -> None:
         """Take in more values. That is far quicker while they keep to a common form."""
         if not len(values := values.drop_null()):
             return
-        if self.common_form and _all_have(self.common_form, values):
-            self._note(self.common_form.notation, values, values)
-        else:
+        form, text = self.common_form, _joined(values)
+        if not form or not _all_have(form, values, text):
             self.common_form = None
             self._classify(values)
+        elif form.notation is Notation.FRACTION and not _contains(text, self._more_places):
+            self.inexact = self.inexact or _first_inexact(values, values)
+        else:
+            self._note(form.notation, values, values)
+
+    @property
+    def _more_places(self) -> str:
+        """Return a pattern that is in any number with more decimal places than those so far."""
+        return rf"\.\d{{{self.places}}}\d*[1-9]|[eE]"
 
     def _classify(self, values: pa.Array) -> None:
         written = pc.utf8_trim_whitespace(values.unique())
@@ -156,9 +166,8 @@ class ColumnProfile:
             self.inexact = _first_inexact(written, plain)
 
     def _note_places(self, written: pa.Array, plain: pa.Array) -> None:
-        more_places = rf"\.\d{{{self.places}}}\d*[1-9]|[eE]"
-        if _any_contains(plain, more_places):
-            may_have_more = pc.match_substring_regex(plain, more_places)
+        may_have_more = pc.match_substring_regex(plain, self._more_places)
+        if may_have_more.true_count:
             places = _decimal_places(plain.filter(may_have_more))
             most = pc.max(places)
             if most.as_py() > self.places:
@@ -196,15 +205,18 @@ def _matches(values: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(values, f"^(?:{pattern})$", ignore_case=True)
 
 
-def _any_contains(values: pa.Array, pattern: str) -> bool:
-    """Search all values as one text, each followed by NUL, which is much faster than one by one."""
+def _joined(values: pa.Array) -> pa.Array:
+    """Return one text of all values, each followed by NUL. It is much faster to search."""
     items = pa.concat_arrays([values, pa.array([""], values.type)])
-    text = pc.binary_join(pa.ListArray.from_arrays([0, len(items)], items), "\0")
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(items)], items), "\0")
+
+
+def _contains(text: pa.Array, pattern: str) -> bool:
     return bool(pc.match_substring_regex(text, pattern).true_count)
 
 
-def _all_have(form: CommonForm, values: pa.Array) -> bool:
-    if not _any_contains(values, rf"^({form.pattern}\x00)*$"):
+def _all_have(form: CommonForm, values: pa.Array, text: pa.Array) -> bool:
+    if not _contains(text, rf"^({form.pattern}\x00)*$"):
         return False
     if form.notation in ISO_DATES:
         try:
@@ -215,7 +227,7 @@ def _all_have(form: CommonForm, values: pa.Array) -> bool:
 
 
 def _first_containing(written: pa.Array, plain: pa.Array, pattern: str) -> str | None:
-    if not _any_contains(plain, pattern):
+    if not _contains(_joined(plain), pattern):
         return None
     return _first(written, pc.match_substring_regex(plain, pattern))
 
@@ -224,8 +236,12 @@ def _first(values: pa.Array, chosen: pa.Array) -> str | None:
     return values.filter(chosen)[0].as_py() if chosen.true_count else None
 
 
+def _has_exponent(numbers: pa.Array) -> bool:
+    return bool(characters_in(numbers.cast(pa.large_string()), "eE"))
+
+
 def _decimal_places(numbers: pa.Array) -> pa.Array:
-    if _any_contains(numbers, "[eE]"):
+    if _has_exponent(numbers):
         parts = pc.extract_regex(numbers, r"(?i)(?P<digits>[^e]*)e?\+?(?P<exponent>.*)")
         exponents = pc.replace_substring_regex(parts.field("exponent"), "^$", "0")
         return pc.subtract(_decimal_places(parts.field("digits")), exponents.cast(pa.float64()))
@@ -238,8 +254,10 @@ def _decimal_places(numbers: pa.Array) -> pa.Array:
 def _first_inexact(written: pa.Array, plain: pa.Array) -> str | None:
     # A DOUBLE holds any 15 digits, and a number that it prints back the same.
     at_risk = pc.greater(pc.binary_length(plain), 15)
-    if _any_contains(plain, "[eE]"):
+    if _has_exponent(plain):
         at_risk = pc.or_(at_risk, pc.match_substring(pc.ascii_lower(plain), "e"))
+    if not at_risk.true_count:
+        return None
     written, plain = written.filter(at_risk), plain.filter(at_risk)
     differs = pc.not_equal(plain.cast(pa.float64()).cast(pa.string()), plain)
     pairs = zip(written.filter(differs).to_pylist(), plain.filter(differs).to_pylist(), strict=True)
