@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .._util.cancel import CancelToken
+from .._util.cancel import CancelToken, restoring_interruptions
 from .._util.workers import Workers
 from ..chunks.manifest import StoredChunk
 from ..contract.backend import Staging, StatementRunner
@@ -45,7 +45,11 @@ def load(
             staging = session.backend.stage()
             reads_type_names = staging is not None and flavour_of(session.options).reads_type_names
             fitted = FittedSource(given, columns, reads_type_names)
-            with _progress(session, given) as report, closing(Spool()) as spool:
+            with (
+                _progress(session, given) as report,
+                closing(Spool()) as spool,
+                restoring_interruptions(),  # here too, as closing a source can drop the cause
+            ):
                 if staging is None:
                     # Reading it all first means that a bad value fails before the first INSERT.
                     source = _read_whole(fitted, iter(fitted), spool, cancel)

@@ -94,8 +94,17 @@ def test_while_a_load_reads_a_file(tmp_path, monkeypatch, kind):
 
     pq.write_table(pa.table({"i": [1]}), tmp_path / "a.parquet")
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", read_slowly)
-    with closing(cf.connect()) as connection, interrupted(kind, when=lambda: reading):
-        connection.load("t", tmp_path / "a.parquet", "create")
+
+    def load():
+        reading.clear()
+        with closing(cf.connect()) as connection, interrupted(kind, when=lambda: reading):
+            connection.load("t", tmp_path / "a.parquet", "create")
+
+    load()
+    try:
+        raise LookupError
+    except LookupError:  # as in a program that loads the file when a first attempt has failed
+        load()
 
 
 def test_an_error_while_the_exception_is_handled_is_its_own(proxied, proxy):

@@ -142,11 +142,18 @@ class Channels:
             )
 
         def attempt(headers: dict[str, str]) -> T:
-            pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-            call = flight.FlightCallOptions(timeout, headers=pairs, read_options=_read_options())
-            return job(self._client(address), call)
+            return job(self._client(address), _call_options(headers, timeout))
 
         return self.with_headers(address, attempt)
+
+    def check_login(self, headers: dict[str, str]) -> None:
+        """Raise Flight's own error if the server refuses the login in `headers`."""
+        try:
+            self._client(self.home).list_actions(_call_options(headers, self.policy.stall))
+        except flight.FlightUnauthenticatedError:
+            raise
+        except (pa.ArrowException, flight.FlightError):
+            pass  # many servers do not list their actions
 
     def translating(self, address: Origin) -> AbstractContextManager[None]:
         """Return a context manager that turns the errors of a call into PEP 249 errors."""
@@ -220,6 +227,11 @@ def _refuse_forked() -> None:
             "gRPC would hang in a process that was forked after its parent had used Flight; "
             "start processes with multiprocessing's 'spawn' or 'forkserver' method"
         )
+
+
+def _call_options(headers: dict[str, str], timeout: float | None) -> flight.FlightCallOptions:
+    pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+    return flight.FlightCallOptions(timeout, headers=pairs, read_options=_read_options())
 
 
 def _read_options() -> Any:

@@ -17,6 +17,7 @@ from ...errors import Error, NotSupportedError, ProgrammingError
 from . import messages
 from .blocking import call_cancellably
 from .channels import Channels
+from .failures import ended_while_sending
 from .messages import Message
 from .parameters import Row, to_batches
 
@@ -228,9 +229,14 @@ class Command:
         def attempt(headers: dict[str, str]) -> T:
             self._headers.update(self._handle, headers)
             timeout = self._channels.options.timeout
-            return call_cancellably(
-                lambda: method(*args), self._cancel, timeout, self._handle.cancel
-            )
+            try:
+                return call_cancellably(
+                    lambda: method(*args), self._cancel, timeout, self._handle.cancel
+                )
+            except adbc.Error as error:
+                if ended_while_sending(error):  # most often, the server has refused the token
+                    self._channels.check_login(headers)
+                raise
 
         with self._lock:
             return self._channels.with_headers(self._channels.home, attempt)

@@ -60,6 +60,11 @@ _HINTS = {
 _NEVER_SENT = "Error while dialing"  # gRPC's words, in ADBC, when it could not connect
 
 
+def ended_while_sending(error: adbc.Error) -> bool:
+    """Return whether a call ended before ADBC had sent it all. ADBC then drops the reason."""
+    return " EOF (Unknown;" in str(error)
+
+
 @contextmanager
 def translated(peer: str, secrets: Iterable[str]) -> Iterator[None]:
     """Turn the libraries' errors into PEP 249 errors that name `peer` and show no secret."""
@@ -69,6 +74,8 @@ def translated(peer: str, secrets: Iterable[str]) -> Iterator[None]:
         sqlstate = error.sqlstate or _ADBC_STATES.get(error.status_code)
         if error.status_code == adbc.AdbcStatusCode.IO and "code = Unauthenticated" in str(error):
             sqlstate = NOT_AUTHORIZED  # ADBC calls any failure to begin or commit an I/O error
+        elif ended_while_sending(error):
+            sqlstate = CONNECTION_LOST
         raise _error(peer, str(error), sqlstate, secrets) from None
     except (pa.ArrowException, flight.FlightError, OSError, DecodeError) as error:
         if raised_by_signal_handler(error):

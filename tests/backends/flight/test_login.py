@@ -2,10 +2,12 @@
 
 import pickle
 
+import adbc_driver_manager as adbc
 import pytest
 import trustme
 
 from cloudfetch_dbapi import DatabaseError, InterfaceError, OperationalError, connect
+from cloudfetch_dbapi.backends.flight import control
 from tests.support.flight import FlightServer, Node, http_store
 
 SQL = "SELECT range AS n FROM range(30)"
@@ -161,6 +163,29 @@ class Rotating:
 
     def rotate(self):
         self.door.token += "x"
+
+
+@pytest.mark.parametrize("is_refused", [True, False])
+def test_a_write_that_ends_while_it_is_sent(started, cursor_on, monkeypatch, is_refused):
+    """When the server's refusal wins the race with the request, ADBC says only "EOF"."""
+    server = started(FlightServer(token=TOKEN, transactions=False))
+    token = Rotating(server)
+    cursor = cursor_on(server.url, token=token)
+
+    def ended(*args):
+        monkeypatch.undo()
+        text = "UNKNOWN: [FlightSQL] EOF (Unknown; ExecuteUpdate)"
+        raise adbc.OperationalError(text, status_code=adbc.AdbcStatusCode.UNKNOWN)
+
+    monkeypatch.setattr(control, "call_cancellably", ended)
+    if is_refused:
+        token.rotate()
+        cursor.execute("CREATE TABLE t (n INT)")
+        assert cursor.execute("SELECT * FROM t").fetchall() == []
+    else:
+        with pytest.raises(OperationalError) as caught:
+            cursor.execute("CREATE TABLE t (n INT)")
+        assert caught.value.sqlstate == "08007"
 
 
 @pytest.mark.parametrize("transactions", [True, False])
