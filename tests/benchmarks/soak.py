@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import cloudfetch_dbapi
-from tests.support import eventually, servers
+from tests.support import eventually, interrupts, servers
 from tests.support.chaos import Chaos
 from tests.support.interrupts import despite_interrupts, random_lines
-from tests.support.parts import cursor_on, driver_threads, numbers, random_source
+from tests.support.parts import count_splits, cursor_on, driver_threads, numbers, random_source
 from tests.support.proxy import FaultProxy
 
 SQL = "SELECT i, i * 2654435761 AS k, i::VARCHAR AS s FROM range(?, ?) t(i)"
@@ -49,23 +49,29 @@ def extract(connection, pick, most_rows=MOST_ROWS, lines=lambda pick: [], totals
 
 
 def under_faults(url, extracts, most_rows):
+    """Run extracts through faults and interrupts, and return how often each rare thing occurred."""
+    interrupts.raised.clear()
     pick, rows, totals = random.Random(1), 0, Counter()
     with FaultProxy() as proxy:
         proxy.rule = chaos = Chaos(1, share=0.1)
         with closing(cloudfetch_dbapi.connect(url, proxy=proxy.url)) as connection:
             for _ in range(extracts):
                 rows += extract(connection, pick, most_rows, random_lines, totals)
-                totals["Range requests"] += sum("Range" in get.headers for get in proxy.gets())
+                totals["split chunks"] += count_splits(proxy)
                 proxy.requests.clear()
     print(
         f"{extracts:,} extracts, {rows:,} rows, all right, through {chaos.faults.total():,} faults:"
     )
+    totals["interrupts"] = interrupts.raised.total()
     print(dict(chaos.faults), dict(totals), flush=True)
+    assert chaos.faults and "queue.py" in interrupts.raised, "too few extracts to meet each case"
+    return totals
 
 
 def uncounted_streams(results):
     """Read results of streams with no total, through interrupts and scrolls past the end."""
     pick, rows = random.Random(1), 0
+    interrupts.raised.clear()
     for _ in range(results):
         count, fetched = pick.randrange(20_000), []
         source = random_source(pick, count, repeatable=pick.random() < 0.5)
@@ -78,7 +84,9 @@ def uncounted_streams(results):
                         cursor.scroll(10**7)
         assert fetched == numbers(0, count)
         rows += count
-    print(f"{results:,} results of streams with no total, {rows:,} rows, all right", flush=True)
+    print(f"{results:,} results of streams with no total, {rows:,} rows, all right,", end=" ")
+    print(f"through {interrupts.raised.total():,} interrupts", flush=True)
+    assert "queue.py" in interrupts.raised, "no interrupt reached the queue"
 
 
 def client(url, seed, seconds):
@@ -114,7 +122,9 @@ def main():
     arguments = parser.parse_args()
     uncounted_streams(arguments.extracts)
     with servers.serve("--chunk-size", "12MB") as endpoint:
-        under_faults(endpoint.url, arguments.extracts // 5, MOST_SPLIT_ROWS)
+        totals = under_faults(endpoint.url, arguments.extracts // 5, MOST_SPLIT_ROWS)
+        assert totals["split chunks"], "no chunk was split into ranges"
+        assert totals["hedged requests"], "no request was hedged"
     with tempfile.TemporaryDirectory() as store:
         flags = ["--store", store, "--inline-threshold", "100kB", "--chunk-size", "300kB"]
         with servers.serve(*flags) as endpoint:

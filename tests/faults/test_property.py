@@ -8,11 +8,18 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.net.pace import Pace
-from tests.support import eventually, servers
+from tests.support import eventually, interrupts, servers
 from tests.support.chaos import Chaos
 from tests.support.data import plain_duckdb
 from tests.support.interrupts import despite_interrupts, random_lines
-from tests.support.parts import cursor_on, driver_threads, numbers, random_source
+from tests.support.parts import (
+    Store,
+    count_splits,
+    cursor_on,
+    driver_threads,
+    numbers,
+    random_source,
+)
 
 # A row's width depends on the case, and with it the number of rows in a chunk.
 SQL = "SELECT i, CASE WHEN i % 7 > 0 THEN repeat('é', i % ?) END FROM range(?) t(i)"
@@ -50,6 +57,7 @@ RESTS = [
 def runner(seed):
     """With two seeds of three, calls are interrupted at random lines."""
     pick = random.Random(seed)
+    interrupts.raised.clear()
 
     def run(call, *args):
         return despite_interrupts(partial(call, *args), random_lines(pick) if seed % 3 else [])
@@ -77,6 +85,7 @@ def check_against(rows, cursor, seed, can_go_back=True):
         assert cursor.rownumber == at
     assert pick.choice(RESTS)(run, cursor) == rows[at:]
     assert cursor.rowcount == count
+    assert interrupts.raised or seed % 3 == 0
 
 
 def random_options(pick, small_limit="20kB"):
@@ -120,6 +129,21 @@ def test_streams_with_an_unknown_total_read_as_a_list_does(seed, repeatable):
         check_against(numbers(0, count), cursor, seed, can_go_back=repeatable)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_split_links_of_unknown_size_among_streams_read_as_a_list_does(proxy, monkeypatch, seed):
+    pick, repeatable = random.Random(seed), seed % 4 > 0
+    proxy.rule = store = Store(proxy.url)
+    monkeypatch.setattr(Pace, "range_size", lambda *args: 3000)
+    if seed % 2:
+        hedge_at_once(monkeypatch)
+    source = random_source(pick, 4000, repeatable, store)
+    options = random_options(pick) | {"max_streams": 64, "proxy": proxy.url}
+    with cursor_on(source, **options) as cursor:
+        check_against(numbers(0, 4000), cursor, seed, can_go_back=repeatable)
+        assert cursor.stats.races > 0 or seed % 2 == 0
+    assert count_splits(proxy) > 0
+
+
 @pytest.fixture(scope="module")
 def large():
     """A kept result whose chunks do not compress, and are large enough to be split into ranges."""
@@ -143,5 +167,6 @@ def test_split_and_hedged_chunks_read_as_a_list_does(large, proxy, monkeypatch, 
             assert run(cursor.fetchmany_arrow, size)["h"].equals(expected[at : at + size])
             run(cursor.scroll, at := pick.randrange(len(expected)), "absolute")
         assert cursor.fetchone() == (expected[at].as_py(),)
-    assert any("Range" in request.headers for request in proxy.gets())
+    assert count_splits(proxy) > 0
+    assert interrupts.raised or seed % 3 == 0
     assert cursor.stats.races > 0 or seed % 2 == 0

@@ -14,7 +14,7 @@ from cloudfetch_dbapi.contract.parts import InlinePart, StreamPart
 from cloudfetch_dbapi.fetch import scheduler
 from cloudfetch_dbapi.fetch.slots import Slot
 from cloudfetch_dbapi.net.pace import Pace
-from tests.support import eventually
+from tests.support import eventually, interrupts
 from tests.support.interrupts import Interrupt, despite_interrupts, interrupt_at
 from tests.support.parts import (
     Source,
@@ -96,19 +96,36 @@ def test_an_interrupt_at_every_line_of_a_fetch_loses_no_row_of_a_stream(fetch, b
     assert line > 0
 
 
+def test_an_interrupt_at_every_line_of_replacing_the_queue_loses_no_row():
+    before = driver_threads()
+    for line in itertools.count():
+        with cursor_on(SHAPES["repeatable streams"](None)) as cursor:
+            cursor.fetchmany_arrow(25)
+            interrupts.raised.clear()
+            despite_interrupts(lambda: cursor.scroll(3, "absolute"), [line])
+            assert cursor.fetchall() == numbers(3, 50), line
+        if not interrupts.raised:
+            break
+    assert line > 50
+    eventually(lambda: driver_threads() <= before)
+
+
 @pytest.mark.parametrize("shape", ["links", "repeatable streams", "one stream, read once"])
 def test_200_interrupts_leave_no_thread_and_lose_no_row(store, proxy, shape):
     before = driver_threads()
-    with cursor_on(SHAPES[shape](store), proxy=proxy.url) as cursor:
-        rows = []
-        for first in range(5):
-            rows += despite_interrupts(lambda: cursor.fetchmany(10), range(first, 400, 5))
-        assert rows + cursor.fetchall() == numbers(0, 50)
+    interrupts.raised.clear()
+    while interrupts.raised.total() < 200:
+        with cursor_on(SHAPES[shape](store), proxy=proxy.url) as cursor:
+            rows = []
+            for first in range(5):
+                rows += despite_interrupts(lambda: cursor.fetchmany(10), range(first, 400, 5))
+            assert rows + cursor.fetchall() == numbers(0, 50)
+    assert {"queue.py", "result.py"} <= interrupts.raised.keys()
     eventually(lambda: driver_threads() <= before)
 
 
 def test_real_signals_lose_no_row_of_a_stream():
-    is_armed, rows, interrupts = False, [], 0
+    is_armed, rows, caught = False, [], 0
 
     def handler(number, frame):
         if is_armed and "cloudfetch_dbapi" in frame.f_code.co_filename:
@@ -124,12 +141,13 @@ def test_real_signals_lose_no_row_of_a_stream():
                     rows += cursor.fetchmany(70) if len(rows) % 2 else [cursor.fetchone()]
                     rows += [cursor.fetchone()] if len(rows) < 300_000 else []
                 except Interrupt:
-                    interrupts += 1
+                    caught += 1
                 is_armed = False
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
-    assert rows == numbers(0, 300_000), f"after {interrupts} interrupts"
+    assert rows == numbers(0, 300_000), f"after {caught} interrupts"
+    assert caught > 0
 
 
 class BadClose(Stream):

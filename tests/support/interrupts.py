@@ -1,6 +1,7 @@
 """Interrupts at a chosen line of the driver's code, as Ctrl-C could cause at any."""
 
 import sys
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import cloudfetch_dbapi
 from cloudfetch_dbapi._util.lifetime import in_collector
 
 _DRIVER = str(Path(cloudfetch_dbapi.__file__).parent)
+
+# The interrupts so far, by the name of the file that each stopped. A test may clear it.
+raised = Counter()
 
 
 class Interrupt(KeyboardInterrupt):
@@ -22,6 +26,7 @@ def interrupt_at(line):
     def on_line(frame, event, arg):
         nonlocal left
         if event == "line" and (left := left - 1) < 0:
+            raised[Path(frame.f_code.co_filename).name] += 1
             raise Interrupt  # Python then turns tracing off
         return on_line
 

@@ -82,14 +82,19 @@ def stream_part(batches, repeatable=False, **place):
     )
 
 
-def random_source(pick, count, repeatable):
-    """Return the numbers below `count` as streams and inline parts, with no total."""
+def random_source(pick, count, repeatable, store=None):
+    """Return the numbers below `count` as streams and inline parts, with no total.
+
+    With a `store`, the first part and some others are links, which give no sizes.
+    """
     cuts = sorted([0, count, *(pick.randint(0, count) for _ in range(pick.randrange(5)))])
     has_offsets, parts = pick.random() < 0.5, []
     for start, stop in pairwise(cuts):
         place = {"row_offset": start, "row_count": stop - start} if has_offsets else {}
         pieces = batches(start, stop, max(count // pick.choice([1, 7, 60]), 1))
-        if pick.random() < 0.25:
+        if store and (start == 0 or pick.random() < 0.5):
+            parts.append(store.part(bare(*pieces), **place))
+        elif pick.random() < 0.25:
             parts.append(InlinePart(batches=pieces, **place))
         else:
             parts.append(stream_part(pieces, repeatable, **place))
@@ -114,6 +119,11 @@ class Store:
         link = Link(f"{self._url}/{len(self._bodies)}.chunk?signature=s3cr3t")
         self._bodies.append(body)
         return LinkPart(renew=lambda: (renew and renew()) or link, **sizes)
+
+
+def count_splits(proxy):
+    """Count the downloads that were split into ranges, and not those that were only resumed."""
+    return sum(get.headers.get("Range", "").startswith("bytes=0-") for get in proxy.gets())
 
 
 @contextmanager
