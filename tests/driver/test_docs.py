@@ -1,9 +1,10 @@
 """The examples in the docs run, and their links lead somewhere.
 
-A block marked `python` is run. One that needs a server or a context of its own is marked `py`.
+A block marked `python` is run. A fragment that needs a context of its own is marked `py`.
 The SQLAlchemy pages are run by tests/dialect/test_docs.py.
 """
 
+import importlib
 import os
 import re
 import subprocess
@@ -14,7 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import cloudfetch_dbapi
+from tests.backends.statement_api.warehouse import TOKEN, Warehouse
 from tests.support import ROOT
+from tests.support.flight import FlightServer
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -42,6 +45,36 @@ def examples(page, language):
 )
 def test_the_examples_run(page):
     exec("\n".join(examples(page, "python")), {"__name__": "example"})
+
+
+def run_examples_with(page, replacements):
+    """Run a page's examples with its placeholders filled in, and return their variables."""
+    blocks = examples(page, "python")
+    for placeholder, value in replacements.items():
+        assert all(placeholder in block for block in blocks)  # or a block would go elsewhere
+        blocks = [block.replace(placeholder, value) for block in blocks]
+    names = {}
+    exec("\n".join(blocks), names)
+    return names
+
+
+def test_the_flight_examples_run():
+    with FlightServer(token="SECRET") as server:
+        server.database.execute("CREATE TABLE sales AS SELECT i AS id FROM range(10) t(i)")
+        names = run_examples_with("docs/flight.md", {"host:32010": f"127.0.0.1:{server.port}"})
+    assert names["table"]["id"].to_pylist() == list(range(10))
+    assert names["schemas"] == ["main"]
+    assert names["tables"] == {"sales": "TABLE"}
+    assert names["columns"].names == ["id"]
+
+
+def test_the_databricks_example_runs_on_the_stand_in():
+    with Warehouse() as warehouse:
+        warehouse.serve_links(chunks=2, rows=10)
+        address = f"127.0.0.1:{warehouse.server_port}"
+        replacements = {"dbc-1234.cloud.databricks.com": address, "dapi...": TOKEN}
+        names = run_examples_with("docs/databricks.md", replacements)
+    assert names["table"]["i"].to_pylist() == list(range(20))
 
 
 @pytest.mark.slow
@@ -108,3 +141,25 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_index_lists_every_page():
+    index = prose(ROOT / "docs/README.md")
+    assert {page.name for page in PAGES if f"]({page.name})" not in index} == {"README.md"}
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "cloudfetch_dbapi.kit",
+        "sqlalchemy_dialect",
+        "sqlalchemy_dialect.duckdb",
+        "sqlalchemy_dialect.flight",
+        "sqlalchemy_dialect.spark",
+    ],
+)
+def test_the_api_page_lists_what_the_other_modules_export(module):
+    lines = prose(ROOT / "docs/api.md").splitlines()
+    [row] = [line for line in lines if line.startswith(f"| `{module}` |")]
+    listed = re.findall(r"`(\w+)`", row.split("|")[2])
+    assert sorted(listed) == sorted(importlib.import_module(module).__all__)
