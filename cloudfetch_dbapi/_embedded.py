@@ -1,5 +1,8 @@
 """The embedded endpoint, which runs inside the client's process.
 
+A connection speaks the same protocol to it as to a served one, but with no socket: calls go to the
+API's handlers, and chunks are read from and written to its folder.
+
 This is the only module through which the driver imports the endpoint.
 """
 
@@ -10,42 +13,98 @@ import os
 import re
 import secrets
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, fields, replace
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
+from ._util.cancel import SIGNAL_TICK, CancelToken
 from ._util.paths import local_path
-from .endpoint.engines.protocol import EngineConfig
+from .backends.statement_api.backend import open_with
+from .backends.statement_api.client import ApiClient, Json
+from .contract.backend import Backend
+from .endpoint.api.calls import Reply
+from .endpoint.api.local import LocalApi
+from .endpoint.engines.protocol import Engine, EngineConfig
 from .endpoint.engines.registry import DEFAULT_ENGINE, open_engine
-from .endpoint.http.server import ListenAddress
 from .endpoint.service import EndpointService
 from .endpoint.settings import Settings
 from .endpoint.tenancy.tenant import TenantSpec
 from .errors import InterfaceError
+from .net.http import HttpClient
+from .net.retry import Transient
 from .options import EMBEDDED_OPTIONS, Options
 
 
-@dataclass
-class _SharedEndpoint:
-    """An embedded endpoint, with a count of the connections that share its database."""
+class EmbeddedEndpoint:
+    """The endpoint of one database, which the connections to that database share."""
 
-    endpoint: EndpointService
-    token: str
-    given: dict[str, Any]
-    users: int = 0
+    def __init__(self, engine: Engine, settings: Settings, given: dict[str, Any]) -> None:
+        self.given = given  # the options that it was started with
+        self.users = 0
+        spec = TenantSpec("default", engine, secrets.token_urlsafe())  # nobody is told the token
+        self._service = EndpointService([spec], settings, None)
+        self._api = LocalApi(self._service.tenants[0])
+        self._port: int | None = None
+
+    def open_backend(self, options: Options, http: HttpClient) -> Backend:
+        """Open a session, with the backend that a served endpoint gets."""
+        return open_with(_LocalClient(self._api, options, http), options)
+
+    def reachable(self, options: Options) -> Options:
+        """Return the options for a partition. The first call opens a port on loopback."""
+        from .endpoint.http.server import ListenAddress
+
+        with _lock:
+            if not self.users:
+                raise InterfaceError("the connection is closed")
+            self._port = self._port or self._service.listen(ListenAddress())
+        return replace(options, host="127.0.0.1", port=self._port, tls=False, proxy=None)
+
+    def close(self) -> None:
+        self._api.close()
+        self._service.close()
+
+
+class _LocalClient(ApiClient):
+    """The client whose control calls go straight to the endpoint's handlers."""
+
+    def __init__(self, api: LocalApi, options: Options, http: HttpClient) -> None:
+        super().__init__(options, http)
+        self._api, self._peer = api, "the embedded endpoint"
+
+    def _send(
+        self, method: str, path: str, data: bytes | None, cancel: CancelToken, timeout: float
+    ) -> Json:
+        answers: SimpleQueue[Reply | None] = SimpleQueue()
+        reply, deadline = None, time.monotonic() + timeout
+        with cancel.calling(partial(answers.put, None)):
+            self._api.send(method, path, data, answers.put)
+            while reply is None:
+                cancel.check()
+                try:
+                    reply = answers.get(timeout=SIGNAL_TICK)
+                except Empty:
+                    if time.monotonic() > deadline:
+                        raise Transient(f"{self._peer} did not answer in time") from None
+        if reply.status != 200:
+            raise self._refusal(reply.status, reply.body, reply.retry_after)
+        return reply.body
 
 
 _OPTION_IN_PATH = re.compile(rf"[&;#, ]({'|'.join(field.name for field in fields(Options))})=")
 
 _lock = threading.Lock()
-_running: dict[str, _SharedEndpoint] = {}
+_running: dict[str, EmbeddedEndpoint] = {}
 _held_by_parent: set[str] = set()
 
 
 @contextmanager
-def embedded_endpoint(options: Options) -> Iterator[Options]:
-    """Start or join the endpoint of a database, and yield the options that reach it."""
+def embedded_endpoint(options: Options) -> Iterator[EmbeddedEndpoint]:
+    """Start or join the endpoint of a database."""
     key = _key(options.database)
     given = {name: getattr(options, name) for name in EMBEDDED_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
@@ -56,14 +115,13 @@ def embedded_endpoint(options: Options) -> Iterator[Options]:
             raise InterfaceError(f"the database is already open with another {differing[0]}")
         shared.users += 1
     try:
-        port, token = shared.endpoint.port, shared.token
-        yield replace(options, host="127.0.0.1", port=port, token=token, tls=False, proxy=None)
+        yield shared
     finally:
         with _lock:
             shared.users -= 1
             # In a forked child the endpoint is the parent's, and no longer listed.
             if not shared.users and _running.get(key) is shared:
-                _running.pop(key).endpoint.close()
+                _running.pop(key).close()
 
 
 def _key(database: str) -> str:
@@ -85,7 +143,7 @@ def _key(database: str) -> str:
     return path
 
 
-def _start(key: str, given: dict[str, Any]) -> _SharedEndpoint:
+def _start(key: str, given: dict[str, Any]) -> EmbeddedEndpoint:
     if key in _held_by_parent:
         raise InterfaceError(
             "the parent of this forked process has the database open, and DuckDB would lose the "
@@ -98,14 +156,8 @@ def _start(key: str, given: dict[str, Any]) -> _SharedEndpoint:
         allowed_folders=None,
     )
     engine = open_engine(DEFAULT_ENGINE, config)
-    token = secrets.token_urlsafe()
     # Nobody else waits for this database, and a notebook's connection may rest for days.
-    chosen = Settings(**settings, session_idle=float("inf"))
-    return _SharedEndpoint(
-        EndpointService([TenantSpec("default", engine, token)], chosen, ListenAddress()),
-        token,
-        given,
-    )
+    return EmbeddedEndpoint(engine, Settings(**settings, session_idle=float("inf")), given)
 
 
 def _forget_after_fork() -> None:

@@ -9,8 +9,9 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 from ._commits import CommitDoubt
 from ._databricks_config import apply_databricks_config
@@ -38,14 +39,19 @@ class ClientSession:
         self._cancel = CancelToken()  # the parent of those that `cancellable` gives
         options = apply_databricks_config(options)
         with ExitStack() as resources:
+            self.options = options
+            # The options with which another process reaches the server.
+            self.partition_options: Callable[[], Options] = lambda: options
+            connect = open_backend
             if options.host is None:
                 from ._embedded import embedded_endpoint
 
-                options = resources.enter_context(embedded_endpoint(options))
-            self.options = options
+                endpoint = resources.enter_context(embedded_endpoint(options))
+                connect = endpoint.open_backend
+                self.partition_options = partial(endpoint.reachable, options)
             self.http = HttpClient(options)
             resources.callback(self.http.close)
-            self.backend = _open_logged(options, self.http)
+            self.backend = _open_logged(partial(connect, options, self.http), options.host)
             resources.callback(self.backend.close)
             self._resources = resources.pop_all()
 
@@ -208,13 +214,13 @@ class Execution:
         self._resources.callback(bar.close)
 
 
-def _open_logged(options: Options, http: HttpClient) -> Backend:
-    began = time.monotonic()
+def _open_logged(connect: Callable[[], Backend], host: str | None) -> Backend:
+    began, host = time.monotonic(), host or "embedded"
     try:
-        backend = open_backend(options, http)
+        backend = connect()
     except Error as error:
         seconds, cause = time.monotonic() - began, error_summary(error)
-        login_logger.info("connecting to %s failed after %.3f s: %s", options.host, seconds, cause)
+        login_logger.info("connecting to %s failed after %.3f s: %s", host, seconds, cause)
         raise
-    login_logger.info("connected to %s in %.3f s", options.host, time.monotonic() - began)
+    login_logger.info("connected to %s in %.3f s", host, time.monotonic() - began)
     return backend

@@ -192,7 +192,7 @@ class Cursor:
         """Keep the whole result, and return it in pieces that other processes can read."""
         self._open_result()
         assert self._execution is not None
-        options = self._connection._open_session().options
+        options = self._connection._open_session().partition_options()
         return [Partition(share, options) for share in self._execution.statement.shares()]
 
     def arrow_reader(self) -> pa.RecordBatchReader:

@@ -14,7 +14,7 @@ os.environ["JAVA_TOOL_OPTIONS"] = (
 )
 
 # With these options, a result of any size arrives by links, in many chunks.
-LINKED = {"inline_threshold": 0, "chunk_size": "80kB"}
+LINKED = {"inline_threshold": 0, "chunk_size": 80_000}
 
 SLOW = (
     "tests/cli/",
@@ -43,12 +43,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-@pytest.fixture(params=["inline", "links"])
+@pytest.fixture(params=["inline", "files", "links"])
 def connection(request):
-    """An embedded database, once with the default delivery and once with links forced."""
-    connection = cloudfetch_dbapi.connect(**(LINKED if request.param == "links" else {}))
-    yield connection
-    connection.close()
+    """A new database: embedded, embedded with chunks forced, and served with links forced."""
+    with ExitStack() as stack:
+        url, options = "cloudfetch://", LINKED if request.param == "files" else {}
+        if request.param == "links":
+            url = stack.enter_context(servers.serve_in_process(**LINKED))
+        yield stack.enter_context(closing(cloudfetch_dbapi.connect(url, **options)))
 
 
 @pytest.fixture

@@ -23,6 +23,10 @@ class Link:
     expires_at: float | None = None  # seconds since the epoch
 
 
+class FileLink(Link):
+    """A link of the embedded endpoint. Its `url` is a path, and its file is used directly."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Part:
     """The place of a part in its result."""

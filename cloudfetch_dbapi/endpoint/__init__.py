@@ -3,7 +3,7 @@
 `service` assembles it. Each layer imports only from those below it:
 
     http/                the HTTP server
-    api/                 the Statement API's routes and replies
+    api/                 the Statement API's routes and replies, also for callers in this process
     tenancy/             tenants, their configuration and their limits
     statements/          sessions, running statements and their results
     engines/             the databases that run SQL

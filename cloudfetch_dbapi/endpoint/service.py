@@ -8,14 +8,16 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from shutil import rmtree
+from typing import TYPE_CHECKING
 
 from ..errors import Error, InterfaceError
 from ..options import is_loopback
-from .http.app import make_app
-from .http.server import HttpServer, ListenAddress
 from .settings import Settings
 from .stores import open_store
 from .tenancy.tenant import Tenant, TenantSpec
+
+if TYPE_CHECKING:
+    from .http.server import ListenAddress
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
@@ -25,27 +27,27 @@ class EndpointService:
 
     It owns the tenants' engines, and closes them even if it fails to start. A background thread
     removes idle sessions and expired results. With no `store_url`, chunks go to a private
-    temporary folder that is deleted on close.
+    temporary folder that is deleted on close. With no `address`, it opens no port until `listen`.
     """
 
     def __init__(
         self,
         specs: Sequence[TenantSpec],
         settings: Settings,
-        address: ListenAddress,
+        address: ListenAddress | None,
         store_url: str | None = None,
         store_options: Mapping[str, str] | None = None,
     ) -> None:
         with ExitStack() as resources:
             for spec in specs:
                 resources.callback(spec.engine.close)
-            if not is_loopback(address.host) and not all(spec.token for spec in specs):
+            if address and not is_loopback(address.host) and not all(spec.token for spec in specs):
                 raise InterfaceError(f"to listen on {address.host} the endpoint needs a token")
             if store_url is None:
                 # Not a TemporaryDirectory, which a forked child would remove as it exits.
                 store_url = tempfile.mkdtemp(prefix="cloudfetch-")
                 resources.callback(rmtree, store_url, ignore_errors=True)
-            store = open_store(store_url, store_options or {})
+            self._store = store = open_store(store_url, store_options or {})
             if settings.link_life > store.longest_link_life:
                 raise InterfaceError(
                     f"the store {store.url} refuses links that last longer than "
@@ -54,11 +56,20 @@ class EndpointService:
             self.tenants = [Tenant(spec, store, settings) for spec in specs]
             for tenant in self.tenants:
                 resources.callback(tenant.close)
-            server = HttpServer(make_app(self.tenants, store), address)
-            resources.callback(server.close)
-            self.port = server.port
+            self._resources = resources
+            self.port = self.listen(address) if address else None
             self._start_sweeper(settings, resources)
             self._resources = resources.pop_all()
+
+    def listen(self, address: ListenAddress) -> int:
+        """Serve HTTP until `close`, and return the port."""
+        # Slow to import, and most embedded connections never need them.
+        from .http.app import make_app
+        from .http.server import HttpServer
+
+        server = HttpServer(make_app(self.tenants, self._store), address)
+        self._resources.callback(server.close)
+        return server.port
 
     def close(self) -> None:
         """Cancel what runs, roll back, and delete every result that is not kept."""

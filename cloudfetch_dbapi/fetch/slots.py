@@ -22,6 +22,7 @@ from ..chunks import codec
 from ..chunks.codec import DamagedChunk
 from ..contract.parts import (
     BatchStream,
+    FileLink,
     InlinePart,
     LinkPart,
     Part,
@@ -35,6 +36,7 @@ from ..net.http import HttpClient
 from ..net.links import LinkKeeper
 from ..net.pace import Pace
 from .download import ChunkDownload, RangeIgnored, Request
+from .files import read_file
 from .log import cause_of, log_failure
 from .validate import validate
 
@@ -174,6 +176,31 @@ class InlineSlot(Slot):
             if output.rows:
                 self.outputs.append(output)
             self._move_to(State.DONE)
+
+
+class FileSlot(Slot):
+    """The slot of a chunk that the embedded endpoint wrote. It is done as soon as it is made.
+
+    Its bytes have not left this machine, so only their sizes and counts are checked.
+    """
+
+    def __init__(self, index: int, part: LinkPart, shared: Shared) -> None:
+        super().__init__(index, part, shared)
+        data = read_file(part)
+        try:
+            if data.size != part.stored_size:
+                raise DamagedChunk(f"it has {data.size:,} bytes, not {part.stored_size:,}")
+            batches = codec.decode(data, decoded_size=part.decoded_size)
+            output = Output([shared.source.conform(batch) for batch in batches])
+            self._check_count(output.rows)
+        except DamagedChunk as error:
+            self._fail(error)
+            return
+        shared.stats.chunks += 1
+        shared.stats.bytes += data.size
+        shared.stats.streams = 1
+        self.outputs.append(output)
+        self._move_to(State.DONE)
 
 
 class LinkSlot(Slot):
@@ -457,5 +484,5 @@ def make_slot(index: int, part: Part, shared: Shared) -> Slot:
     if isinstance(part, InlinePart):
         return InlineSlot(index, part, shared)
     if isinstance(part, LinkPart):
-        return LinkSlot(index, part, shared)
+        return (FileSlot if isinstance(part.link, FileLink) else LinkSlot)(index, part, shared)
     return StreamSlot(index, part, shared)

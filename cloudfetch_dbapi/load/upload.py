@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -17,7 +18,8 @@ from ..arrow.cutting import cut
 from ..chunks import codec
 from ..chunks.manifest import StoredChunk, staged_name
 from ..contract.backend import Staging
-from ..contract.parts import Link
+from ..contract.parts import FileLink, Link
+from ..errors import IO_FAILED, OperationalError
 from ..net.http import HttpClient
 from ..net.links import LinkKeeper
 from ..net.pace import Pace
@@ -149,6 +151,9 @@ class Upload:
             self._changed.notify_all()
 
     def _put(self, data: memoryview, link: Link) -> None:
+        if isinstance(link, FileLink):
+            _write_file(Path(link.url), data)
+            return
         headers = {**link.headers, "Content-Length": str(len(data))}
         stall = self._http.policy.stall
         with self._http.request(
@@ -156,6 +161,15 @@ class Upload:
         ) as response:
             check_status(response, link)
             response.read(4096)
+
+
+def _write_file(path: Path, data: memoryview) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    except OSError as error:
+        message = f"cannot write to the store's folder: {error.strerror}"
+        raise OperationalError(message, sqlstate=IO_FAILED) from None
 
 
 def _groups(

@@ -1,9 +1,11 @@
-"""The DB-API 2.0 compliance suite, with results inline and with every result forced to links."""
+"""The DB-API 2.0 compliance suite, with results inline, in embedded files and by served links."""
 
 import dbapi20
+import pytest
 
 import cloudfetch_dbapi
 from tests.conftest import LINKED
+from tests.support.servers import serve_in_process
 
 
 class TestInline(dbapi20.DatabaseAPI20Test):
@@ -33,6 +35,16 @@ class TestInline(dbapi20.DatabaseAPI20Test):
             assert cursor.execute("SELECT 'whole'").fetchall() == [("whole",)]
 
 
-class TestLinks(TestInline):
+class TestFiles(TestInline):
     connect_kw_args = LINKED
     delivery = "links"
+
+
+class TestLinks(TestInline):
+    delivery = "links"
+
+    @pytest.fixture(autouse=True)
+    def _served(self):
+        with serve_in_process(**LINKED) as url:
+            self.connect_args = (url,)
+            yield

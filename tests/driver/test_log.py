@@ -58,10 +58,9 @@ def test_embedded(log):
     with cloudfetch_dbapi.connect(inline_threshold=0, autocommit=True) as connection:
         run_statements(connection, log)
         connection.load("private_table", pa.table({"private_column": [VALUE]}), "create")
-        token = connection._session.options.token
     log.expect("statement", rf"statement \w{{32}} \(load\) succeeded after {SECONDS}: 1 rows")
     log.expect("statement", r".* failed after .*: DataError, SQLSTATE 22\w{3}")
-    log.expect_no_secret(token)
+    log.expect_no_secret()
 
 
 def test_served_with_faults(log, proxied, proxy):

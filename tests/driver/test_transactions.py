@@ -1,7 +1,8 @@
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from urllib.parse import urlencode
 
 import pytest
 
@@ -9,14 +10,16 @@ import cloudfetch_dbapi as cf
 from tests.conftest import LINKED
 from tests.support import eventually
 from tests.support.big import BIG, COMPLETE, ENDLESS
+from tests.support.servers import serve_in_process
 
 HUGE = "SELECT i, md5(i::VARCHAR) FROM range(10000000000) t(i)"
 
 
-@pytest.fixture
-def url():
-    url = f"cloudfetch:///:memory:{uuid.uuid4().hex}"
-    with cf.connect(url, autocommit=True, **LINKED) as holder:
+@pytest.fixture(params=["embedded", "served"])
+def url(request):
+    embedded = nullcontext(f"cloudfetch:///:memory:{uuid.uuid4().hex}?{urlencode(LINKED)}")
+    database = serve_in_process(**LINKED) if request.param == "served" else embedded
+    with database as url, cf.connect(url, autocommit=True) as holder:
         holder.cursor().execute("CREATE TABLE t (i INT PRIMARY KEY)")
         yield url
 

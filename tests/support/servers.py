@@ -1,4 +1,4 @@
-"""Real servers as child processes, on loopback."""
+"""Real servers on loopback, most of them child processes."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,6 +87,21 @@ def serve(*flags, token=TOKEN, port=0, env=None, python=sys.executable, scheme="
         process.wait_for(lambda: "\n" in process.log.partition("Serving on ")[2])
         line = process.log.partition("Serving on ")[2].splitlines()[0]
         yield Served(process.popen, process.log_file, int(line.rpartition(":")[2]), scheme)
+
+
+@contextmanager
+def serve_in_process(**settings):
+    """Serve a new database over HTTP, and yield its URL. This starts much faster than `serve`."""
+    from cloudfetch_dbapi.endpoint.engines.protocol import EngineConfig
+    from cloudfetch_dbapi.endpoint.engines.registry import open_engine
+    from cloudfetch_dbapi.endpoint.http.server import ListenAddress
+    from cloudfetch_dbapi.endpoint.service import EndpointService
+    from cloudfetch_dbapi.endpoint.settings import Settings
+    from cloudfetch_dbapi.endpoint.tenancy.tenant import TenantSpec
+
+    tenant = TenantSpec("default", open_engine("duckdb", EngineConfig(allowed_folders=None)), TOKEN)
+    with closing(EndpointService([tenant], Settings(**settings), ListenAddress())) as endpoint:
+        yield f"cloudfetch://token:{TOKEN}@127.0.0.1:{endpoint.port}"
 
 
 @dataclass

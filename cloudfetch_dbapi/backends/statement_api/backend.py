@@ -20,7 +20,12 @@ _WAREHOUSE_START = 60.0  # seconds for which Databricks may hold the request for
 
 def open_statement_api(options: Options, http: HttpClient) -> Backend:
     """Connect. The reply to the request for a session says if the server has our extensions."""
-    api, warehouse_id = ApiClient(options, http), _warehouse_id(options.http_path)
+    return open_with(ApiClient(options, http), options)
+
+
+def open_with(api: ApiClient, options: Options) -> Backend:
+    """Connect through a client that has been made already."""
+    warehouse_id = _warehouse_id(options.http_path)
     wanted = {"catalog": options.catalog, "schema": options.schema}
     namespace = {key: name for key, name in wanted.items() if name}
     reply = _open_session(api, {"warehouse_id": warehouse_id} | namespace, bool(options.http_path))

@@ -68,6 +68,7 @@ class ApiClient:
         port = options.port or (443 if options.http_path else DEFAULT_PORT)
         self.origin = Origin(scheme, str(options.host), port)
         self._base = f"{scheme}://{self.origin}/api/2.0/sql"
+        self._peer = f"the endpoint at {self.origin}"
         self._http = http
         self._policy = http.policy
         # Only for a warehouse: our own endpoint sends Retry-After whenever it is busy.
@@ -193,7 +194,7 @@ class ApiClient:
         raise error
 
     def _refusal(self, status: int, reply: Json, retry_after: str | None) -> Exception:
-        message = f"the endpoint at {self.origin} answered HTTP {status}"
+        message = f"{self._peer} answered HTTP {status}"
         said = reply.get("message") or reply.get("error_description") or reply.get("error")
         sqlstate = reply.get("sql_state") or sqlstate_in(str(said))
         if is_transient(status):

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from ..._util.cancel import CancelToken, closed_error
 from ...chunks.codec import require_schema
-from ...chunks.manifest import StoredChunk, schema_from_text, schema_to_text
+from ...chunks.manifest import StoredChunk, schema_to_text
 from ...contract.backend import Share, Staging, Statement
 from ...contract.parts import InlinePart, Link, LinkPart, Part
 from ...contract.query import LoadTarget, Query, check_limits
@@ -41,6 +41,7 @@ from .replies import (
     has_ended,
     read_attachment,
     read_link,
+    read_schema,
     understood,
 )
 from .shares import GrantedShare, InlineShare
@@ -306,7 +307,7 @@ class ExtendedStatement:
         except OperationalError as error:
             # A write with RETURNING has been made by the time that its rows have columns.
             may_be_stored = self._effects.writes and not reply["cloudfetch"]["in_transaction"]
-            if may_be_stored and schema_from_text(reply["cloudfetch"]["arrow_schema"]):
+            if may_be_stored and read_schema(reply["cloudfetch"]):
                 raise outcome_unknown(error) from None
             raise
 
@@ -314,7 +315,7 @@ class ExtendedStatement:
         extension, result = reply["cloudfetch"], reply["result"]
         check_whole(reply["manifest"])
         self._on_transaction(extension["in_transaction"])
-        self.schema = schema_from_text(extension["arrow_schema"])
+        self.schema = read_schema(extension)
         self.row_count = extension.get("row_count")
         if "attachment" in result:
             self._inline = read_attachment(result)

@@ -1,4 +1,8 @@
-"""Reading the Statement API's replies: states, links and inline results."""
+"""Reading the Statement API's replies: states, links and inline results.
+
+The embedded endpoint's replies hold Arrow objects and paths where a server's hold text. JSON
+cannot express those, so no server can make the driver open a local file.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,14 @@ import base64
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import pyarrow as pa
 
 from ..._util.cancel import cancelled_error
 from ...chunks import codec
-from ...contract.parts import InlinePart, Link
+from ...chunks.manifest import schema_from_text
+from ...contract.parts import FileLink, InlinePart, Link
 from ...errors import IO_FAILED, DatabaseError, OperationalError, from_sqlstate
 from ...wire.parameters import read_timestamp
 from .client import Json, sqlstate_in
@@ -88,13 +94,22 @@ def read_link(item: Json) -> Link:
     expires_at = None
     if expiration := item.get("expiration"):
         expires_at = read_timestamp(expiration).timestamp()
-    return Link(item["external_link"], item.get("http_headers") or {}, expires_at)
+    if isinstance(url := item["external_link"], Path):
+        return FileLink(str(url), {}, expires_at)
+    return Link(url, item.get("http_headers") or {}, expires_at)
+
+
+def read_schema(extension: Json) -> pa.Schema:
+    """Return the schema in the extension of a statement's reply."""
+    schema = extension["arrow_schema"]
+    return schema if isinstance(schema, pa.Schema) else schema_from_text(schema)
 
 
 def read_attachment(result: Json) -> InlinePart:
     """Decode and check a result that came inline, as Arrow in base 64."""
     try:
-        data = pa.py_buffer(base64.b64decode(result["attachment"]))
+        if not isinstance(data := result["attachment"], pa.Buffer):
+            data = pa.py_buffer(base64.b64decode(data))
         batches = codec.decode(data, expected_checksum=result.get("checksum"))
     except (codec.DamagedChunk, ValueError) as error:
         message = f"the inline result is damaged: {error}"

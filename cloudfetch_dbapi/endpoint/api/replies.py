@@ -5,14 +5,13 @@ from __future__ import annotations
 import base64
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 
 import pyarrow as pa
 
 from ...chunks.codec import checksum
 from ...chunks.manifest import schema_to_text
-from ...contract.parts import Link
 from ...errors import sqlstate_of
 from ...wire.column_types import write_column
 from ..request_errors import NotFound
@@ -58,7 +57,7 @@ class ReplyBuilder:
         with result.lock:
             reply: Json = {"statement_id": result.id, "status": _status(result)}
             if self.extended:
-                reply["cloudfetch"] = _extension(result)
+                reply["cloudfetch"] = _extension(result, self._schema(result.schema))
             if result.error or not self.is_answerable(result):
                 return reply
             reply["manifest"] = _manifest(result, self.extended)
@@ -88,12 +87,8 @@ class ReplyBuilder:
         with result.lock:
             return {"status": _status(result), "row_count": _row_count(result)}
 
-    def upload_link(self, link: Link) -> Json:
-        return {
-            "external_link": self._absolute(link.url),
-            "http_headers": dict(link.headers),
-            "expiration": _timestamp(time.time() + self._link_life),
-        }
+    def upload_link(self, key: str) -> Json:
+        return self._upload_target(key) | {"expiration": _timestamp(time.time() + self._link_life)}
 
     def page(self, result: StatementResult, find_first: Callable[[], int]) -> Json:
         """Return the status, and the links from the chunk that `find_first` picks."""
@@ -103,6 +98,22 @@ class ReplyBuilder:
             last = first if result.error else min(len(result.chunks), first + LINKS_PER_PAGE)
         return reply | {"external_links": self._links(result, range(first, last))}
 
+    # The forms that data takes on the wire. A client in this process gets others.
+
+    def _schema(self, schema: pa.Schema) -> object:
+        return schema_to_text(schema)
+
+    def _attachment(self, data: pa.Buffer | bytes) -> Json:
+        item = {"attachment": base64.b64encode(data).decode()}
+        return item | ({"checksum": checksum(data)} if self.extended else {})
+
+    def _download_urls(self, keys: Sequence[str]) -> Sequence[object]:
+        return [self._absolute(url) for url in self._store.sign(keys, self._link_life)]
+
+    def _upload_target(self, key: str) -> Json:
+        link = self._store.sign_upload([key], self._link_life)[0]
+        return {"external_link": self._absolute(link.url), "http_headers": dict(link.headers)}
+
     def _absolute(self, url: str) -> str:
         return self._base_url + url if url.startswith("/") else url
 
@@ -110,26 +121,25 @@ class ReplyBuilder:
         item: Json = {"chunk_index": 0, "row_offset": 0, "row_count": result.row_count}
         if result.format is ResultFormat.JSON_ARRAY:
             return item | {"data_array": bytes(data)}
-        item |= {"byte_count": len(data), "attachment": base64.b64encode(data).decode()}
-        return item | ({"checksum": checksum(data)} if self.extended else {})
+        return item | {"byte_count": len(data)} | self._attachment(data)
 
     def _links(self, result: StatementResult, indexes: range) -> list[Json]:
         if not indexes:
             return []
         expiration = _timestamp(time.time() + self._link_life)
         keys = [f"{result.folder}/{result.chunks[index].name}" for index in indexes]
-        urls = self._store.sign(keys, self._link_life)
+        urls = self._download_urls(keys)
         result.note_links(indexes.stop)
         return [
             self._link(result, index, url, expiration)
             for index, url in zip(indexes, urls, strict=True)
         ]
 
-    def _link(self, result: StatementResult, index: int, url: str, expiration: str) -> Json:
+    def _link(self, result: StatementResult, index: int, url: object, expiration: str) -> Json:
         chunk = result.chunks[index]
         link = _chunk_info(result, index) | {
             "byte_count": chunk.stored_size,
-            "external_link": self._absolute(url),
+            "external_link": url,
             "expiration": expiration,
         }
         if self.extended:
@@ -153,9 +163,9 @@ def _row_count(result: StatementResult) -> int | None:
     return result.row_count if result.state is StatementState.SUCCEEDED else None
 
 
-def _extension(result: StatementResult) -> Json:
+def _extension(result: StatementResult, schema: object) -> Json:
     return {
-        "arrow_schema": schema_to_text(result.schema),
+        "arrow_schema": schema,
         "row_count": _row_count(result),
         "in_transaction": result.in_transaction,
         "kept": result.kept,

@@ -101,8 +101,8 @@ async def upload_link(call: ApiCall) -> Json:
     index, size = call.path_params["index"], field(call.body, "byte_count", int, -1)
     if size < 0:
         raise RequestError("`byte_count` must be the size of the chunk")
-    link = await call.run_blocking(call.tenant.storage.stage, checked_id(call.id), index, size)
-    return call.replies.upload_link(link)
+    key = call.tenant.storage.stage(checked_id(call.id), index, size)
+    return await call.run_blocking(call.replies.upload_link, key)
 
 
 async def discard_load(call: ApiCall) -> Json:

@@ -61,16 +61,14 @@ class _HttpCall(ApiCall):
         loop = asyncio.get_running_loop()
         over = asyncio.Event()
 
-        def on_change() -> None:
-            if ready() or result.released:
-                with suppress(RuntimeError):  # the server has stopped
-                    loop.call_soon_threadsafe(over.set)
+        def wake() -> None:
+            with suppress(RuntimeError):  # the server has stopped
+                loop.call_soon_threadsafe(over.set)
 
         timer = loop.call_later(seconds, over.set)
         try:
-            with result.watched(on_change):
-                if not ready():
-                    await over.wait()
+            with result.watched_until(ready, wake):
+                await over.wait()
         finally:
             timer.cancel()
 

@@ -122,6 +122,20 @@ class StatementResult:
             with self.lock:
                 self._watchers.remove(watcher)
 
+    @contextmanager
+    def watched_until(
+        self, ready: Callable[[], bool], wake: Callable[[], object]
+    ) -> Iterator[None]:
+        """Have `wake` called, now or on a change, once `ready()` or the result is released."""
+
+        def check() -> None:
+            if ready() or self.released:
+                wake()
+
+        with self.watched(check):
+            check()
+            yield
+
     def add(self, chunk: StoredChunk) -> None:
         """Publish the next chunk."""
         with self.changing():

@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from ...chunks import codec
 from ...chunks.manifest import STAGED_PREFIX, Manifest, StoredChunk, staged_name
-from ...contract.parts import Link
 from ...errors import OUT_OF_RESOURCES, Error, OperationalError
 from ..engines.protocol import ChunkTarget
 from ..settings import Settings
@@ -104,14 +103,13 @@ class TenantStorage:
                 result.manifest, result.kept = manifest, True
             return manifest
 
-    def stage(self, load_id: str, index: int, size: int) -> Link:
-        """Reserve room for one chunk of a load, and return the link to upload it to."""
+    def stage(self, load_id: str, index: int, size: int) -> str:
+        """Reserve room for one chunk of a load, and return its key in the store."""
         upload = self._uploads.setdefault(load_id, _Upload())
         upload.used_at = time.time()
         self.check_room(size - upload.sizes.get(index, 0))
         upload.sizes[index] = size
-        key = f"{self.folder(load_id)}/{staged_name(index)}"
-        return self.store.sign_upload([key], self._settings.link_life)[0]
+        return f"{self.folder(load_id)}/{staged_name(index)}"
 
     def unstage(self, load_id: str) -> None:
         """Delete a load's uploaded chunks."""

@@ -1,0 +1,145 @@
+"""What is particular to an embedded connection: it needs no socket, and reads chunks as files."""
+
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
+
+import psutil
+import pyarrow as pa
+import pytest
+
+import cloudfetch_dbapi as cf
+from cloudfetch_dbapi.backends.statement_api.replies import read_link
+from cloudfetch_dbapi.contract.parts import FileLink
+from tests.conftest import LINKED
+from tests.support import eventually
+from tests.support.big import BIG, COMPLETE, ENDLESS
+
+MAPPED = "FROM range(3000000)"  # in chunks that are large enough to be mapped
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The folder in which embedded endpoints make their stores."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path
+
+
+def chunks(folder):
+    return sorted(folder.rglob("*.chunk"))
+
+
+def sockets():
+    return {(item.laddr, item.raddr) for item in psutil.Process().net_connections()}
+
+
+def test_only_partitions_open_a_port():
+    before = sockets()
+    with cf.connect(**LINKED) as connection:
+        connection.load("t", pa.table({"i": range(50_000)}), "create")
+        cursor = connection.cursor().execute(BIG, keep=True)
+        assert cursor.fetchall() == connection.attach(cursor.statement_id).fetchall() == COMPLETE
+        assert sockets() <= before
+        cursor.partitions(), cursor.partitions()
+        [(address, _)] = sockets() - before
+        assert address.ip == "127.0.0.1"
+    assert sockets() <= before
+
+
+def test_the_http_server_is_not_imported():
+    script = """
+import sys, cloudfetch_dbapi
+cloudfetch_dbapi.connect(inline_threshold=0).cursor().execute("SELECT 1").fetchall()
+sys.exit(bool({"uvicorn", "starlette"} & set(sys.modules)))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_another_process_reads_its_partitions():
+    with cf.connect(**LINKED) as connection:
+        partitions = connection.cursor().execute(BIG).partitions()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            tables = pool.map(methodcaller("read"), partitions)
+    assert len(tables) > 1
+    assert pa.concat_tables(tables)["i"].to_pylist() == [i for (i,) in COMPLETE]
+
+
+def test_a_partition_is_checked_as_any_download_is(folder):
+    with cf.connect(**LINKED) as connection:
+        partition = connection.cursor().execute(BIG).partitions()[0]
+        data = bytearray(chunks(folder)[0].read_bytes())
+        data[len(data) // 2] ^= 1
+        chunks(folder)[0].write_bytes(data)
+        with pytest.raises(cf.OperationalError, match="checksum"):
+            partition.read()
+
+
+def test_a_table_outlives_its_files_and_holds_no_descriptor(folder):
+    descriptors = psutil.Process().num_fds()
+    with cf.connect() as connection:
+        cursor = connection.cursor().execute(MAPPED)
+        table = cursor.fetchall_arrow()
+        assert (cursor.stats.delivery, cursor.stats.chunks) == ("links", len(chunks(folder)))
+        assert cursor.stats.bytes == sum(chunk.stat().st_size for chunk in chunks(folder))
+    assert not list(folder.iterdir())
+    assert psutil.Process().num_fds() <= descriptors
+    assert table["range"].equals(pa.chunked_array([pa.array(range(3_000_000))]))
+
+
+def test_a_reader_takes_no_more_chunks_than_its_memory_limit(folder):
+    with cf.connect(memory_limit="200kB", **LINKED) as connection:
+        cursor = connection.cursor().execute(BIG, keep=True)
+        assert cursor.fetchone() == (0,)
+        eventually(lambda: cursor.stats.bytes >= 200_000)
+        time.sleep(0.05)
+        assert cursor.stats.bytes < 200_000 + 2 * LINKED["chunk_size"]
+        assert cursor.fetchall() == COMPLETE[1:]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda chunk: chunk.unlink(), "cannot read a chunk"),
+        (lambda chunk: chunk.write_bytes(chunk.read_bytes()[:-8]), "damaged"),
+        (lambda chunk: chunk.write_bytes(b""), "damaged"),
+    ],
+)
+def test_a_spoiled_file_is_an_error_after_the_rows_before_it(folder, spoil, message):
+    with cf.connect(memory_limit=1, **LINKED) as connection:
+        cursor = connection.cursor().execute(BIG, keep=True)
+        spoil(chunks(folder)[5])
+        assert cursor.fetchmany(20_000) == COMPLETE[:20_000]
+        with pytest.raises(cf.OperationalError, match=message):
+            cursor.fetchall()
+
+
+def test_an_expired_result_says_so(folder):
+    with cf.connect(memory_limit=1, result_life=0.3, **LINKED) as connection:
+        cursor = connection.cursor().execute(BIG, keep=True)
+        eventually(lambda: not chunks(folder))
+        with pytest.raises(cf.OperationalError, match="expired"):
+            cursor.fetchall()
+
+
+def test_calls_that_wait_do_not_hold_up_others():
+    url = "cloudfetch:///:memory:waiting"
+    with cf.connect(url) as other, ThreadPoolExecutor(6) as pool:
+        cursors = [cf.connect(url).cursor() for _ in range(6)]
+        running = [pool.submit(cursor.execute, ENDLESS) for cursor in cursors]
+        eventually(lambda: all(cursor.statement_id for cursor in cursors))
+        assert other.cursor().execute("SELECT 1").fetchall() == [(1,)]
+        for cursor in cursors:
+            cursor.cancel()
+        assert {future.exception().sqlstate for future in running} == {"57014"}
+        for cursor in cursors:
+            cursor.connection.close()
+
+
+def test_a_server_cannot_name_a_local_file():
+    for text in ["/data/a.chunk", "file:///data/a.chunk"]:
+        assert not isinstance(read_link({"external_link": text}), FileLink)
