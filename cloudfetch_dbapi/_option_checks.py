@@ -45,6 +45,8 @@ def check_use(values: Mapping[str, Any], backend: str | None, *, embedded: bool)
         ignored, reason = ["allowed_locations"], "it is for cloudfetch+flight://"
     elif backend == "flight":
         ignored, reason = list(_DATABRICKS), "it is for Databricks, and not for Flight SQL"
+        if values.get("codec", "auto") != "auto":
+            _warn("option 'codec' is ignored: a Flight SQL server chooses its own compression")
     else:
         return  # another package's backend may give any option a meaning
     for name in ignored:

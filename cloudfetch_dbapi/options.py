@@ -15,6 +15,7 @@ from ._option_checks import check_use, read_query
 from ._util import units
 from ._util.paths import local_path
 from ._util.tokens import call_for_token, fits_header
+from .chunks.codec import CODECS
 from .errors import InterfaceError
 from .sql import FLAVOURS, Flavour
 
@@ -35,6 +36,12 @@ def _token(value: object) -> str:
     if not fits_header(token := _text(value)):
         raise ValueError("it holds a line break or another character that a header cannot carry")
     return token
+
+
+def _codec(value: object) -> str:
+    if (name := _text(value).strip().lower()) not in ("auto", *CODECS):
+        raise ValueError("expected auto, lz4, zstd or none")
+    return name
 
 
 def _locations(value: object) -> tuple[tuple[str, int | None], ...]:
@@ -99,6 +106,7 @@ class Options:
     retry_timeout: float = _option(units.duration, 30.0)
     memory_limit: int = _option(units.positive_size, 256_000_000)
     max_streams: int = _option(units.count, 64)
+    codec: str = _option(_codec, "auto")
     progress: bool = _option(units.flag, False)
     tls: bool | None = _option(units.flag)
     ca_file: str | None = _option(_path)

@@ -59,7 +59,10 @@ class Statement(PartSource, Protocol):
 
 
 class Staging(Protocol):
-    """A place in the server's store for the chunks of one load."""
+    """A place in the server's store for the chunks of one load.
+
+    The chunks are in LZ4, unless it has an attribute `codecs` that lists those to choose from.
+    """
 
     def upload_link(self, index: int, size: int) -> Link:
         """Return a link to PUT a chunk of `size` bytes to. Any thread may ask, and ask again."""

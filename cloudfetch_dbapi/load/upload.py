@@ -16,6 +16,7 @@ from .._util.log import load_logger
 from .._util.workers import Workers
 from ..arrow.cutting import cut
 from ..chunks import codec
+from ..chunks.choice import ChunkEncoder
 from ..chunks.manifest import StoredChunk, staged_name
 from ..contract.backend import Staging
 from ..contract.parts import FileLink, Link
@@ -29,7 +30,8 @@ from ..sql import flavour_of
 from .spool import Spool
 
 _LARGEST_CHUNK = 8_000_000  # a chunk is one request, so small ones keep every stream busy
-_COPIES = 3  # of a chunk while it is encoded: its batches, their stream and the LZ4 frame
+_COPIES = 3  # of a chunk while it is encoded: its batches, their stream and that compressed
+_UNMEASURED = 20_000_000  # bytes in flight, before compression, until the link's speed is known
 _TICK = 0.1  # seconds between looks at the cancel token and the progress
 
 
@@ -58,12 +60,17 @@ class Upload:
         self._chunk_size = chunk_size(options)
         self._budget = options.memory_limit // 2
         self._algorithm = flavour_of(options).upload_checksum
+        codecs = getattr(staging, "codecs", [codec.LZ4])
+        if spool is not None and len(codecs) > 1:  # which would fill the disk with plain copies
+            codecs = [name for name in codecs if name != codec.NONE]
+        self._encoder = ChunkEncoder(codecs)
         self._encoders = Workers("encode", min(os.cpu_count() or 1, 8))
         # Twice the streams, so that some threads fetch their links while the others send.
         self._senders = Workers("upload", 2 * options.max_streams)
         self._changed = threading.Condition()  # guards all that follows
         self._pace = Pace(options.max_streams)
         self._held: dict[int, int] = {}  # the bytes that each chunk in flight takes
+        self._unsent: dict[int, int] = {}  # and its bytes before compression
         self._stored: dict[int, StoredChunk] = {}
         self._sending = self._rows = self._bytes = 0
         self._failure: BaseException | None = None
@@ -79,7 +86,7 @@ class Upload:
             for index, (group, size) in enumerate(_groups(batches, self._chunk_size)):
                 with self._changed:
                     self._wait_for_room(_COPIES * size, report)
-                    self._held[index] = _COPIES * size
+                    self._held[index], self._unsent[index] = _COPIES * size, size
                 self._encoders.submit(self._guarded, self._encode, index, group)
             with self._changed:
                 self._wait_for_room(self._budget + 1, report)
@@ -98,7 +105,9 @@ class Upload:
                 raise self._failure
             self._cancel.check()
             report(self._rows, self._bytes)
-            if not self._held or sum(self._held.values()) + size <= self._budget:
+            self._encoder.link_speed = self._http.uploads.speed
+            is_early = self._encoder.awaits_speed and sum(self._unsent.values()) >= _UNMEASURED
+            if not self._held or (sum(self._held.values()) + size <= self._budget and not is_early):
                 return
             self._changed.wait(_TICK)
 
@@ -113,18 +122,18 @@ class Upload:
                 self._changed.notify_all()
 
     def _encode(self, index: int, batches: list[pa.RecordBatch]) -> None:
-        rows, encoded = sum(map(len, batches)), codec.encode(self._schema, batches)
+        rows, encoded = sum(map(len, batches)), self._encoder.encode(self._schema, batches)
         batches.clear()
-        # Copied, because the codec's buffer still occupies the uncompressed size.
-        data = encoded.data.to_pybytes()
+        # A codec's buffer still occupies the uncompressed size, and a copy does not.
+        data = encoded.data if encoded.codec == codec.NONE else encoded.data.to_pybytes()
         if self._spool is not None:
             self._spool.put(index, data)
         name, checksum = staged_name(index), codec.checksum(data, self._algorithm)
-        chunk = StoredChunk(name, rows, len(data), encoded.decoded_size, checksum)
+        chunk = StoredChunk(name, rows, len(data), encoded.decoded_size, checksum, encoded.codec)
         with self._changed:
             self._held[index] = len(data)
             self._changed.notify_all()
-        self._senders.submit(self._guarded, self._send, index, chunk, memoryview(data))
+        self._senders.submit(self._guarded, self._send, index, chunk, memoryview(data).cast("B"))
 
     def _send(self, index: int, chunk: StoredChunk, data: memoryview) -> None:
         renew = partial(self._staging.upload_link, index, len(data))
@@ -139,15 +148,15 @@ class Upload:
             partial(self._put, data), links, self._http.policy, self._cancel, lambda: False
         )
         seconds = time.monotonic() - began
-        message = "%s: uploaded %d rows, %d bytes, in %.3f s"
-        load_logger.debug(message, links.name, chunk.row_count, len(data), seconds)
+        message = "%s: uploaded %d rows, %d bytes, in %.3f s, with codec %s"
+        load_logger.debug(message, links.name, chunk.row_count, len(data), seconds, chunk.codec)
         with self._changed:
             self._pace.record(len(data), seconds, self._sending)
             self._sending -= 1
             self._rows += chunk.row_count
             self._bytes += chunk.stored_size
             self._stored[index] = chunk
-            del self._held[index]
+            del self._held[index], self._unsent[index]
             self._changed.notify_all()
 
     def _put(self, data: memoryview, link: Link) -> None:

@@ -76,7 +76,8 @@ def test_served_with_faults(log, proxied, proxy):
     proxy.once(lambda request: request.method == "PUT", lambda request: Reply(403))
     connection.load("private_table", pa.table({"private_column": [VALUE]}))
     log.expect("load", rf"chunk 0: renewed its link in {SECONDS}, because the store refused it")
-    log.expect("load", rf"chunk 0: uploaded 1 rows, \d+ bytes, in {SECONDS}")
+    log.expect("load", rf"chunk 0: uploaded 1 rows, \d+ bytes, in {SECONDS}, with codec lz4")
+    log.expect("fetch", r"statement \w{32}: codec lz4 from row 0; the link is unmeasured")
     log.expect_no_secret(f"Bearer {servers.TOKEN}", servers.TOKEN)
 
 

@@ -70,6 +70,7 @@ class ApiClient:
         self._base = f"{scheme}://{self.origin}/api/2.0/sql"
         self._peer = f"the endpoint at {self.origin}"
         self._http = http
+        self.meter = http.downloads  # of the connection's link to the store
         self._policy = http.policy
         # Only for a warehouse: our own endpoint sends Retry-After whenever it is busy.
         if options.http_path and not options.has_retry_timeout:

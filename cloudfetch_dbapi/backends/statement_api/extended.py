@@ -9,7 +9,6 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import asdict
 from functools import partial
 from urllib.parse import quote
 
@@ -33,6 +32,7 @@ from ...options import Options
 from ...sql import FLAVOURS, GENERIC, Flavour, flavour_of
 from ...wire.parameters import encode_parameters
 from .client import ApiClient, Json, awaiting_outcome
+from .codecs import CodecTerms, CodecWatch
 from .databricks_session import session_path
 from .replies import (
     check_statement_id,
@@ -60,6 +60,7 @@ class ExtendedBackend:
         self._has_transactions: bool = opened["cloudfetch"]["transactions"]
         self._in_transaction = False
         self._writes = Writes()
+        self._terms = CodecTerms(options, opened["cloudfetch"], api.meter)
         self._flavour = flavour_of(options)
         self._check_engine(opened["cloudfetch"]["engine"])
 
@@ -67,12 +68,12 @@ class ExtendedBackend:
         return self._statement(query, {}, None)
 
     def stage(self) -> Staging | None:
-        return ExtendedStaging(self._api, self._statement)
+        return ExtendedStaging(self._api, self._statement, self._terms.codecs)
 
     def attach(self, statement_id: str) -> Statement:
         check_statement_id(statement_id)
         return ExtendedStatement(
-            self._api, self.session_id, self._timeout, statement_id=statement_id
+            self._api, self._terms, self.session_id, self._timeout, statement_id=statement_id
         )
 
     def cancel_session(self, session_id: str) -> None:
@@ -94,6 +95,7 @@ class ExtendedBackend:
         request["cloudfetch"] |= extension
         return ExtendedStatement(
             self._api,
+            self._terms,
             self.session_id,
             self._timeout,
             request=request,
@@ -118,11 +120,12 @@ class ExtendedBackend:
             **self._session,
             "format": "ARROW_STREAM",
             "disposition": "INLINE_OR_EXTERNAL_LINKS",
-            "result_compression": "LZ4_FRAME",
+            "result_compression": self._terms.result_compression,
             "cloudfetch": {
                 "parameter_sets": parameter_sets,
                 "autocommit": query.autocommit,
                 "keep": query.keep,
+                **self._terms.request_fields(),
             },
         }
 
@@ -135,6 +138,7 @@ class ExtendedBackend:
         # No timeout: cancelling a commit would leave its outcome in doubt.
         statement = ExtendedStatement(
             self._api,
+            self._terms,
             self.session_id,
             None,
             request=self._request(Query(sql)),
@@ -153,6 +157,7 @@ class ExtendedStatement:
     def __init__(
         self,
         api: ApiClient,
+        terms: CodecTerms,
         session_id: str,
         timeout: float | None,
         *,
@@ -168,7 +173,7 @@ class ExtendedStatement:
         self.row_count: int | None = None
         self._api, self._session_id, self._timeout = api, session_id, timeout
         self._request, self._on_transaction = request, on_transaction
-        self._watch = watch
+        self._watch, self._codecs = watch, CodecWatch(terms, self.id)
         self._effects = flavour.effects_of(request["statement"] if request else "")
         self._autocommit = request is None or request["cloudfetch"]["autocommit"]
         self._is_undoable = has_transactions and not self._autocommit and self._effects.is_undoable
@@ -201,6 +206,7 @@ class ExtendedStatement:
         while True:
             page = page or self._next_page(row)
             for item in page["external_links"]:
+                self._codecs.note(item)
                 yield self._link_part(item)
                 row = item["row_offset"] + item["row_count"]
             # With a total that the links do not reach, the queue reports the difference.
@@ -326,6 +332,8 @@ class ExtendedStatement:
 
     def _next_page(self, row: int) -> Json:
         path = f"{self._path}/result/links?row_offset={row}"
+        if speed := self._codecs.link_speed(self._closed):
+            path += f"&link_speed={speed}"
         return self._poll(lambda wait: self._call("GET", f"{path}&wait={wait}", None, wait))
 
     def _keep(self) -> Json:
@@ -352,14 +360,16 @@ class ExtendedStatement:
             row_offset=item["row_offset"],
             row_count=item["row_count"],
             link=read_link(item),
-            renew=partial(self._renew, item["chunk_index"]),
+            renew=partial(self._renew, item["chunk_index"], item.get("checksum", "")),
             stored_size=item["byte_count"],
             decoded_size=item.get("decoded_size"),
             checksum=item.get("checksum"),
         )
 
-    def _renew(self, index: int) -> Link:
-        reply = self._call("GET", f"{self._path}/result/chunks/{index}", None, 0)
+    def _renew(self, index: int, checksum: str) -> Link:
+        # Keeping the result can replace the chunk with a copy in another codec.
+        path = f"{self._path}/result/chunks/{index}?checksum={quote(checksum)}"
+        reply = self._call("GET", path, None, 0)
         return read_link(reply["external_links"][0])
 
     def _call(self, method: str, path: str, body: Json | None, wait: float) -> Json:
@@ -373,8 +383,12 @@ class ExtendedStaging:
     """
 
     def __init__(
-        self, api: ApiClient, make_statement: Callable[[Query, Json, str], Statement]
+        self,
+        api: ApiClient,
+        make_statement: Callable[[Query, Json, str], Statement],
+        codecs: Sequence[str],
     ) -> None:
+        self.codecs = codecs
         self._api, self._make_statement = api, make_statement
         self._id = uuid.uuid4().hex
 
@@ -389,7 +403,7 @@ class ExtendedStaging:
             "table": list(target.table),
             "mode": target.mode,
             "arrow_schema": schema_to_text(schema),
-            "chunks": [asdict(chunk) for chunk in chunks],
+            "chunks": [chunk.to_entry() for chunk in chunks],
         }
         query = Query("LOAD", autocommit=target.autocommit)
         return self._make_statement(query, {"load": load}, self._id)

@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 import pyarrow as pa
 
 from ...chunks.codec import checksum
-from ...chunks.manifest import schema_to_text
+from ...chunks.manifest import StoredChunk, schema_to_text
 from ...errors import sqlstate_of
 from ...wire.column_types import write_column
 from ..request_errors import NotFound
@@ -74,11 +74,12 @@ class ReplyBuilder:
             reply["result"] = {}
         return reply
 
-    def chunk(self, result: StatementResult, index: int) -> Json:
+    def chunk(self, result: StatementResult, index: int, checksum: str | None = None) -> Json:
+        """Describe one chunk. `checksum` names the version of it that the client is reading."""
         if (inline := result.inline) is not None:
             return self._inline(result, inline)
         if result.may_link:
-            return {"external_links": self._links(result, range(index, index + 1))}
+            return {"external_links": self._links(result, range(index, index + 1), checksum)}
         if (data := self._store.get(f"{result.folder}/{result.chunks[index].name}")) is None:
             raise NotFound("the result is no longer in the store")
         return self._inline(result, data)
@@ -123,20 +124,24 @@ class ReplyBuilder:
             return item | {"data_array": bytes(data)}
         return item | {"byte_count": len(data)} | self._attachment(data)
 
-    def _links(self, result: StatementResult, indexes: range) -> list[Json]:
+    def _links(
+        self, result: StatementResult, indexes: range, checksum: str | None = None
+    ) -> list[Json]:
         if not indexes:
             return []
         expiration = _timestamp(time.time() + self._link_life)
-        keys = [f"{result.folder}/{result.chunks[index].name}" for index in indexes]
+        chunks = [result.chunk(index, checksum) for index in indexes]
+        keys = [f"{result.folder}/{chunk.name}" for chunk in chunks]
         urls = self._download_urls(keys)
         result.note_links(indexes.stop)
         return [
-            self._link(result, index, url, expiration)
-            for index, url in zip(indexes, urls, strict=True)
+            self._link(result, index, chunk, url, expiration)
+            for index, chunk, url in zip(indexes, chunks, urls, strict=True)
         ]
 
-    def _link(self, result: StatementResult, index: int, url: object, expiration: str) -> Json:
-        chunk = result.chunks[index]
+    def _link(
+        self, result: StatementResult, index: int, chunk: StoredChunk, url: object, expiration: str
+    ) -> Json:
         link = _chunk_info(result, index) | {
             "byte_count": chunk.stored_size,
             "external_link": url,
@@ -144,6 +149,7 @@ class ReplyBuilder:
         }
         if self.extended:
             link |= {"decoded_size": chunk.decoded_size, "checksum": chunk.checksum}
+            link["codec"] = chunk.codec
         if index + 1 < len(result.chunks):
             path = f"{PREFIX}/statements/{result.id}/result/chunks/{index + 1}"
             link |= {"next_chunk_index": index + 1, "next_chunk_internal_link": path}

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hmac
+import math
 from collections.abc import Callable, Coroutine
-from dataclasses import asdict
 from typing import Any
 
+from ...chunks.codec import LZ4
 from ..request_errors import NotFound, RequestError, Unauthenticated
+from ..statements.recoding import recode
 from ..statements.results import ResultFormat, StatementResult, StatementState
 from ..statements.submission import Json, checked_id, field, parse_submission, parse_wait
 from .calls import ApiCall
@@ -22,7 +24,12 @@ async def open_session(call: ApiCall) -> Json:
     confs = {key: str(value) for key, value in field(call.body, "session_confs", dict, {}).items()}
     session_id = await call.run_blocking(call.tenant.open_session, catalog, schema, confs)
     engine = call.tenant.engine
-    announcement = {"version": 1, "engine": engine.name, "transactions": engine.has_transactions}
+    announcement = {
+        "version": 1,
+        "engine": engine.name,
+        "transactions": engine.has_transactions,
+        "codecs": call.tenant.storage.codecs,
+    }
     return {"session_id": session_id} | ({"cloudfetch": announcement} if call.extended else {})
 
 
@@ -60,6 +67,8 @@ async def links(call: ApiCall) -> Json:
     """Return a page of links from a given row or chunk, once the first of them exists."""
     result = await call.result()
     row, index = _number(call, "row_offset"), _number(call, "chunk_index")
+    if speed := _number(call, "link_speed"):
+        result.encoder.link_speed = speed
 
     def first() -> int:
         return max(index, result.chunk_at(row))
@@ -82,7 +91,10 @@ async def chunk(call: ApiCall) -> Json:
         raise RequestError("the statement has not finished: poll it until it has")
     if index >= len(result.chunks) + (result.inline is not None):
         raise NotFound(f"the result has no chunk {index}")
-    return await call.run_blocking(call.replies.chunk, result, index)
+    if not call.extended:
+        await _recode(call, result)
+    checksum = call.query_params.get("checksum")
+    return await call.run_blocking(call.replies.chunk, result, index, checksum)
 
 
 async def cancel(call: ApiCall) -> Json:
@@ -116,17 +128,24 @@ async def keep(call: ApiCall) -> Json:
     result = await call.result()
     if result.format is not ResultFormat.ARROW_STREAM:
         raise RequestError("only a result in the format ARROW_STREAM can be kept")
+    wait = parse_wait(call.body.get("wait", 0))
+    if result.compressed:
+        result.encoder.codecs = [LZ4]
     result.drain()
-    await call.wait_until(lambda: result.has_ended, result, parse_wait(call.body.get("wait", 0)))
+    had_ended = result.has_ended
+    await call.wait_until(lambda: result.has_ended, result, wait)
     reply = call.replies.status(result)
     if reply["status"]["state"] != StatementState.SUCCEEDED:
         return reply
+    await _recode(call, result, wait if had_ended else 0)
+    if result.chunks_to_recode():
+        return {"status": {"state": StatementState.RUNNING.value}, "row_count": None}
     manifest = await call.run_blocking(call.tenant.storage.keep, result)
     return reply | {
         "tenant": call.tenant.name,
         "grant": manifest.grant,
         "expires_at": manifest.expires_at,
-        "chunks": [asdict(chunk) for chunk in manifest.chunks],
+        "chunks": [chunk.to_entry() for chunk in manifest.chunks],
     }
 
 
@@ -167,8 +186,16 @@ async def _statement_reply(call: ApiCall, result: StatementResult, wait: float) 
     await call.wait_until(lambda: replies.is_answerable(result), result, wait)
     if result.has_ended and not result.chunks:
         return replies.statement(result)
+    if not call.extended:
+        await _recode(call, result)
     # Signing links can mean a call for credentials.
     return await call.run_blocking(replies.statement, result)
+
+
+async def _recode(call: ApiCall, result: StatementResult, seconds: float = math.inf) -> None:
+    if result.chunks_to_recode():
+        tenant = call.tenant
+        await call.run_blocking(recode, tenant.storage, result, tenant.settings.writers, seconds)
 
 
 def _wait(call: ApiCall) -> float:

@@ -12,6 +12,7 @@ from typing import Protocol, TypeAlias
 import pyarrow as pa
 
 from ..._util.cancel import CancelToken
+from ...chunks.codec import LZ4
 from ...chunks.manifest import StoredChunk
 from ...contract.query import LoadTarget, Query
 
@@ -45,6 +46,8 @@ class ChunkTarget:
     folder: str  # a chunk's key is `{folder}/{name}`, and its name ends in `.chunk`
     chunk_size: int
     inline_threshold: int
+    codecs: Sequence[str] = (LZ4,)  # with `link_speed`, the arguments of a `ChunkEncoder`
+    link_speed: float | None = None
 
 
 @dataclass(frozen=True)

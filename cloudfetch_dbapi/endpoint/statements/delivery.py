@@ -99,7 +99,8 @@ class ResultWriter:
             return self._storage.write(result, name, batches)
         data = self._encode(index, batches)
         self._storage.store.put(f"{result.folder}/{name}", data)
-        return StoredChunk(name, sum(map(len, batches)), data.size, data.size, codec.checksum(data))
+        rows = sum(map(len, batches))
+        return StoredChunk(name, rows, data.size, data.size, codec.checksum(data), codec.NONE)
 
     def _encode(self, index: int, batches: list[pa.RecordBatch]) -> pa.Buffer:
         result = self._result

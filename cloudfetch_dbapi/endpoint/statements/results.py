@@ -13,8 +13,13 @@ from enum import Enum
 import pyarrow as pa
 
 from ..._util.cancel import CancelToken
+from ...chunks.choice import ChunkEncoder
+from ...chunks.codec import LZ4
 from ...chunks.manifest import Manifest, StoredChunk
 from ...errors import CANCELLED, Error
+
+# Bytes by which a query may lead its reader until that has measured the link.
+_UNMEASURED_READ_AHEAD = 16_000_000
 
 
 class StatementState(str, Enum):
@@ -39,7 +44,7 @@ class StatementResult:
     """The state of one statement, and as much of its result as has been produced.
 
     The statement's runner writes here, and requests read and wait here. Fields change only under
-    `lock`, and the lists only grow.
+    `lock`, and the lists never shrink.
     """
 
     def __init__(self, statement_id: str, folder: str, life: float, *, kept: bool = False) -> None:
@@ -49,13 +54,16 @@ class StatementResult:
         self.error: Error | None = None
         self.schema = pa.schema([])
         self.format = ResultFormat.ARROW_STREAM
-        self.compressed = True
+        self.compressed = True  # in LZ4, for any client but the one that chose other codecs
+        self.encoder = ChunkEncoder()
         self.may_link = True  # if not, a stored chunk is read back into the reply
         self.truncated = False
         self.row_count: int | None = None  # rows returned or changed, once it has succeeded
         self.in_transaction = False
         self.inline: pa.Buffer | None = None
         self.chunks: list[StoredChunk] = []
+        self.replaced: dict[int, StoredChunk] = {}  # the originals of chunks rewritten in LZ4
+        self.recoding = threading.Lock()  # held while chunks are being rewritten
         self.offsets = [0]  # the first row of each chunk, and the row after the last
         self.stored_bytes = 0
         self.manifest: Manifest | None = None  # once it is kept in the store
@@ -101,6 +109,18 @@ class StatementResult:
         """Return the index of the chunk that holds a row, or the number of chunks if none does."""
         return bisect_right(self.offsets, row) - 1
 
+    def chunk(self, index: int, checksum: str | None = None) -> StoredChunk:
+        """Return a chunk. If it has been replaced, the original's checksum gets the original."""
+        with self.lock:
+            original = self.replaced.get(index)
+            return original if original and original.checksum == checksum else self.chunks[index]
+
+    def chunks_to_recode(self) -> list[int]:
+        """Return the indexes of the chunks that other clients could not read."""
+        if not self.compressed or self.state is not StatementState.SUCCEEDED:
+            return []
+        return [index for index, chunk in enumerate(self.chunks) if chunk.codec != LZ4]
+
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Hold the lock for a change, and then wake all that wait for one."""
@@ -143,6 +163,12 @@ class StatementResult:
             self.chunks.append(chunk)
             self.stored_bytes += chunk.stored_size
 
+    def replace(self, index: int, chunk: StoredChunk) -> None:
+        """Put a copy in another codec in a chunk's place."""
+        with self.lock:
+            self.stored_bytes += chunk.stored_size - self.chunks[index].stored_size
+            self.replaced[index], self.chunks[index] = self.chunks[index], chunk
+
     def end(self, error: Error | None) -> None:
         """Move to a final state. Call this inside `changing`."""
         self.error, self.used_at = error, time.time()
@@ -182,7 +208,10 @@ class StatementResult:
         def may_continue() -> bool:
             if not self._paced or self.cancel_token.is_set or self.released:
                 return True
-            return sum(chunk.decoded_size for chunk in self.chunks[self._linked :]) < read_ahead
+            lead = sum(chunk.decoded_size for chunk in self.chunks[self._linked :])
+            if self.encoder.awaits_speed and lead >= _UNMEASURED_READ_AHEAD:
+                return False
+            return lead < read_ahead
 
         with self.lock:
             self.lock.wait_for(may_continue)

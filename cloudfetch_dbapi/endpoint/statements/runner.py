@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -33,6 +34,7 @@ class StatementRunner:
         settings: Settings,
     ) -> None:
         result.format, result.may_link = submission.format, submission.may_link
+        result.encoder.codecs, result.encoder.link_speed = submission.codecs, submission.link_speed
         if not submission.may_link:
             # All in one chunk: Databricks' Python connector reads no further.
             settings = replace(settings, chunk_size=2 * INLINE_LIMIT)
@@ -97,7 +99,7 @@ class StatementRunner:
     def _target(self) -> ChunkTarget | None:
         """Return where the engine may store chunks itself, or None if it must yield batches.
 
-        An engine writes only LZ4-compressed Arrow, and applies no row or byte limit.
+        An engine writes only Arrow, and applies no row or byte limit.
         """
         if not self._result.compressed or self._limits != (None, None):
             return None
@@ -144,9 +146,10 @@ class StatementRunner:
 
 
 def _log(result: StatementResult, seconds: float) -> None:
+    codecs = Counter(chunk.codec for chunk in result.chunks)
     # Neither SQL nor messages: both can hold a tenant's data.
     logger.info(
-        "statement=%s state=%s sqlstate=%s rows=%s chunks=%d bytes=%d seconds=%.3f",
+        "statement=%s state=%s sqlstate=%s rows=%s chunks=%d bytes=%d seconds=%.3f codecs=%s",
         result.folder,
         result.state.value,
         (result.error and result.error.sqlstate) or "-",
@@ -154,4 +157,5 @@ def _log(result: StatementResult, seconds: float) -> None:
         len(result.chunks),
         result.stored_bytes,
         seconds,
+        ",".join(f"{codec}:{count}" for codec, count in codecs.items()) or "-",
     )

@@ -17,6 +17,7 @@ from ...chunks.manifest import STAGED_PREFIX, Manifest, StoredChunk, staged_name
 from ...errors import OUT_OF_RESOURCES, Error, OperationalError
 from ..engines.protocol import ChunkTarget
 from ..settings import Settings
+from ..stores.folder import FolderStore
 from ..stores.protocol import Store, StoredObject
 from .results import StatementResult
 
@@ -56,13 +57,28 @@ class TenantStorage:
         self._uploads: dict[str, _Upload] = {}
         self._keeping = threading.Lock()
 
+    @property
+    def codecs(self) -> Sequence[str]:
+        """The codecs that a client should choose from, unless its user has named one.
+
+        Uncompressed chunks would use up a quota, and to a bucket they would cross a second link,
+        which the client cannot measure.
+        """
+        has_room = self._quota is None and isinstance(self.store, FolderStore)
+        return codec.CODECS if has_room else (codec.LZ4, codec.ZSTD)
+
     def folder(self, statement_id: str) -> str:
         return f"{self._tenant}/{statement_id}"
 
     def target(self, result: StatementResult, threshold: int) -> ChunkTarget:
-        store = self.store
         return ChunkTarget(
-            store.url, store.options, result.folder, self._settings.chunk_size, threshold
+            self.store.url,
+            self.store.options,
+            result.folder,
+            self._settings.chunk_size,
+            threshold,
+            result.encoder.codecs,
+            result.encoder.link_speed,
         )
 
     def check_room(self, size: int) -> None:
@@ -81,11 +97,12 @@ class TenantStorage:
     ) -> StoredChunk:
         """Store the batches as one chunk. The list is emptied, to free them before the upload."""
         rows = sum(map(len, batches))
-        encoded = codec.encode(result.schema, batches, compress=result.compressed)
+        encoded = result.encoder.encode(result.schema, batches)
         batches.clear()
         data = encoded.data
         self.store.put(f"{result.folder}/{name}", data)
-        return StoredChunk(name, rows, data.size, encoded.decoded_size, codec.checksum(data))
+        checksum = codec.checksum(data)
+        return StoredChunk(name, rows, data.size, encoded.decoded_size, checksum, encoded.codec)
 
     def keep(self, result: StatementResult) -> Manifest:
         """Make a whole result last until it expires, on any endpoint over this store."""
@@ -129,6 +146,13 @@ class TenantStorage:
             items = self.store.list(folder)
             self._delete([item for item in items if item.key.startswith(f"{folder}/{prefix}")])
         except Error as error:
+            logger.warning("%s", error)
+
+    def delete_replaced(self, result: StatementResult) -> None:
+        """Delete the originals of a kept result's recoded chunks, once their reader is done."""
+        try:
+            self.store.delete([f"{result.folder}/{old.name}" for old in result.replaced.values()])
+        except Error as error:  # they go when the result expires
             logger.warning("%s", error)
 
     def sweep(self, live: Container[str]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ...chunks.codec import CODECS, LZ4, NONE
 from ...chunks.manifest import StoredChunk, schema_from_text, staged_name
 from ...contract.query import LOAD_MODES, LoadTarget, Query, check_limits
 from ...wire.parameters import decode_parameters
@@ -53,6 +54,8 @@ class Submission:
     may_inline: bool
     may_link: bool
     compress: bool
+    codecs: Sequence[str]  # those that its chunks may have
+    link_speed: int | None  # bytes a second, as the client has measured them
     row_limit: int | None
     byte_limit: int | None
     wait: float
@@ -66,6 +69,7 @@ def parse_submission(body: Json) -> Submission:
     format_ = _format(body, disposition, bool(extension))
     compression = _choice(body, "result_compression", "NONE", "LZ4_FRAME")
     query, load = _query(body, extension), field(extension, "load", dict, {})
+    compress = compression != "NONE" and format_ is ResultFormat.ARROW_STREAM
     return Submission(
         statement_id=checked_id(field(extension, "statement_id", str, uuid.uuid4().hex)),
         query=query,
@@ -77,7 +81,9 @@ def parse_submission(body: Json) -> Submission:
         format=format_,
         may_inline=disposition != "EXTERNAL_LINKS",
         may_link=disposition != "INLINE",
-        compress=compression != "NONE" and format_ is ResultFormat.ARROW_STREAM,
+        compress=compress,
+        codecs=_codecs(extension, query.keep) if compress else [NONE],
+        link_speed=_limit(extension, "link_speed") or None,
         row_limit=_limit(body, "row_limit"),
         byte_limit=_limit(body, "byte_limit"),
         wait=parse_wait(extension["wait"]) if "wait" in extension else _wait_timeout(body),
@@ -122,6 +128,12 @@ def _format(body: Json, disposition: str, extended: bool) -> ResultFormat:
     if extended and format_ is not ResultFormat.ARROW_STREAM:
         raise RequestError("the `cloudfetch` extension needs the format ARROW_STREAM")
     return format_
+
+
+def _codecs(extension: Json, keep: bool) -> Sequence[str]:
+    """Return the client's codecs that this release has. Any client may read a kept result."""
+    accepted = field(extension, "codecs", list, [])
+    return [name for name in CODECS if name in accepted and not keep] or [LZ4]
 
 
 def _limit(body: Json, name: str) -> int | None:

@@ -193,6 +193,8 @@ class Tenant:
             self._discard(result)
         elif session := self._owners.pop(result.id, None):
             session.forget(result)
+            if result.replaced:
+                self._deleter.submit(self.storage.delete_replaced, result)
 
     def _discard(self, result: StatementResult) -> None:
         released_before = result.released

@@ -21,7 +21,8 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from ....arrow.cutting import cut
-from ....chunks.codec import encode
+from ....chunks.choice import ChunkEncoder
+from ....chunks.codec import NONE, codec_of, serialize
 from ....chunks.manifest import StoredChunk
 from ....errors import IO_FAILED, DataError, Error, OperationalError, sqlstate_of
 from ...stores import folder_of
@@ -39,6 +40,7 @@ REPORT = pa.schema(
         "stored_size": pa.int64(),
         "decoded_size": pa.int64(),
         "checksum": pa.string(),
+        "codec": pa.string(),
         "batches": pa.binary(),
     }
 )
@@ -61,7 +63,8 @@ def writer(schema: pa.Schema, target: ChunkTarget) -> Task:
                 return
             # Each attempt has names of its own, and Spark passes on the report of only one.
             stem = f"{context.partitionId():06d}-{context.taskAttemptId()}"
-            put = partial(_put, open_store(), target.folder, stem, schema)
+            encoder = ChunkEncoder(target.codecs, target.link_speed)
+            put = partial(_put, open_store(), target.folder, stem, encoder, schema)
             chunks = _in_parallel(put, _chunks(chain(first, labelled), target.chunk_size))
             yield _report([asdict(chunk) for chunk in chunks])
 
@@ -176,14 +179,16 @@ def _put(
     store: Store,
     folder: str,
     stem: str,
+    encoder: ChunkEncoder,
     schema: pa.Schema,
     number: int,
     batches: list[pa.RecordBatch],
 ) -> StoredChunk:
     name, rows = f"{stem}-{number:06d}.chunk", sum(map(len, batches))
-    encoded = encode(schema, batches)
-    store.put(f"{folder}/{name}", encoded.data)
-    return StoredChunk(name, rows, encoded.data.size, encoded.decoded_size, _crc(encoded.data))
+    encoded = encoder.encode(schema, batches)
+    data = encoded.data
+    store.put(f"{folder}/{name}", data)
+    return StoredChunk(name, rows, data.size, encoded.decoded_size, _crc(data), encoded.codec)
 
 
 def _get(store: Store, folder: str, chunk: StoredChunk) -> list[pa.RecordBatch]:
@@ -192,7 +197,10 @@ def _get(store: Store, folder: str, chunk: StoredChunk) -> list[pa.RecordBatch]:
         fault = "is missing" if data is None else "does not have the CRC-32 that was declared"
         raise OperationalError(f"the staged chunk {chunk.name} {fault}", sqlstate=IO_FAILED)
     try:
-        batches = list(pa.ipc.open_stream(pa.CompressedInputStream(pa.BufferReader(data), "lz4")))
+        source = pa.BufferReader(data)
+        if (codec := codec_of(data)) != NONE:
+            source = pa.CompressedInputStream(source, codec)
+        batches = list(pa.ipc.open_stream(source))
         for batch in batches:
             batch.validate(full=True)  # Java trusts the offsets that it is given
     except (pa.ArrowException, OSError) as error:
@@ -208,7 +216,7 @@ def _crc(data: pa.Buffer | bytes) -> str:
 
 def _returned(schema: pa.Schema, batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     if batches:
-        yield _report([{"batches": encode(schema, batches, compress=False).data.to_pybytes()}])
+        yield _report([{"batches": serialize(schema, batches).to_pybytes()}])
 
 
 def _report(rows: list[dict[str, Any]]) -> pa.RecordBatch:
