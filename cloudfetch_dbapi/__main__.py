@@ -1,3 +1,5 @@
+"""The command line, as `python -m cloudfetch_dbapi`."""
+
 import sys
 
 from .cli import main

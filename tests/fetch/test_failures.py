@@ -246,8 +246,10 @@ def test_a_fault_in_the_bookkeeping_fails_the_fetch_and_is_logged(
 
     source = SHAPES[shape](store)
     monkeypatch.setattr(owner, name, broken)
-    with cursor_on(source, proxy=proxy.url) as cursor, pytest.raises(cf.InternalError) as caught:
-        cursor.fetchall()
+    with cursor_on(source, proxy=proxy.url) as cursor:
+        with pytest.raises(cf.InternalError) as caught:
+            cursor.fetchall()
+        monkeypatch.undo()  # closing the cursor keeps books too
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
     record = next(record for record in caplog.records if record.levelno == logging.ERROR)
     assert record.name == "cloudfetch.fetch"

@@ -1,5 +1,6 @@
 """Interrupts at a chosen line of the driver's code, as Ctrl-C could cause at any."""
 
+import dis
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ def interrupt_at(line):
 
     def on_line(frame, event, arg):
         nonlocal left
-        if event == "line" and (left := left - 1) < 0:
+        if event == "line" and not _leaves_a_handler(frame) and (left := left - 1) < 0:
             raised[Path(frame.f_code.co_filename).name] += 1
             raise Interrupt  # Python then turns tracing off
         return on_line
@@ -41,6 +42,16 @@ def interrupt_at(line):
         yield
     finally:
         sys.settrace(before)
+
+
+def _leaves_a_handler(frame):
+    """Whether the line only ends an `except` block.
+
+    Python delivers no signal there. An exception from a trace function would skip the block's
+    clean-up, and leave the handled exception, with its frames, on the thread for good.
+    """
+    operation = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return operation == "POP_EXCEPT" or (operation == "NOP" and sys.exc_info()[0] is not None)
 
 
 def despite_interrupts(call, lines):
