@@ -1,4 +1,4 @@
-"""What every dialect needs to drive `cloudfetch_dbapi`. There is no SQL flavour here."""
+"""The base class of the dialects: connections, pings and isolation levels, but no SQL flavour."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from sqlalchemy.engine import URL, Engine, default
 
 import cloudfetch_dbapi
 
-from .pandas_reads import ExactFetchStrategy, hide_lossy_type
-from .versions import SQLALCHEMY
+from .common.pandas_reads import ExactFetchStrategy, hide_lossy_type
+from .common.versions import SQLALCHEMY
 
 AUTOCOMMIT = "AUTOCOMMIT"
 
 
 class CloudFetchExecutionContext(default.DefaultExecutionContext):
+    """The state of one execution of a statement, on any of the dialects."""
+
     # Given its own strategy, SQLAlchemy does not buffer rows ahead, which the driver does already.
     cursor_fetch_strategy = ExactFetchStrategy()
 
@@ -30,9 +32,10 @@ class CloudFetchExecutionContext(default.DefaultExecutionContext):
 
 
 class CloudFetchDialect(default.DefaultDialect):
-    """A subclass adds a `name`, compilers and reflection.
+    """The base class of the dialects, which connects SQLAlchemy to `cloudfetch_dbapi`.
 
-    SQLAlchemy looks for `supports_statement_cache` on the class itself, so each one sets it.
+    A subclass adds a `name`, compilers and reflection. SQLAlchemy looks for
+    `supports_statement_cache` on the class itself, so each one sets it.
     """
 
     driver = "dbapi"
@@ -61,8 +64,9 @@ class CloudFetchDialect(default.DefaultDialect):
         self.isolation_level = isolation_level
         self._json_serializer, self._json_deserializer = json_serializer, json_deserializer
         self._in_memory = False
-        self._keeper: cloudfetch_dbapi.Connection | None = None
-        self._keeper_lock = threading.Lock()
+        # A connection that keeps a database in memory alive until the engine is disposed of.
+        self._keepalive: cloudfetch_dbapi.Connection | None = None
+        self._keepalive_lock = threading.Lock()
 
     def __init_subclass__(cls) -> None:
         # SQLAlchemy 2 warns unless the class itself has it.
@@ -97,8 +101,8 @@ class CloudFetchDialect(default.DefaultDialect):
     def connect(self, *args: Any, **options: Any) -> Any:
         # A database in memory ends with its last connection, and a pool may close all of its own.
         if self._in_memory:
-            with self._keeper_lock:
-                self._keeper = self._keeper or super().connect(*args, **options)  # type: ignore[assignment]
+            with self._keepalive_lock:
+                self._keepalive = self._keepalive or super().connect(*args, **options)  # type: ignore[assignment]
         return super().connect(*args, **options)
 
     @classmethod
@@ -108,10 +112,10 @@ class CloudFetchDialect(default.DefaultDialect):
             event.listen(engine, "engine_disposed", lambda _: dialect._release_database())
 
     def _release_database(self) -> None:
-        with self._keeper_lock:
-            keeper, self._keeper = self._keeper, None
-        if keeper:
-            keeper.close()
+        with self._keepalive_lock:
+            keepalive, self._keepalive = self._keepalive, None
+        if keepalive:
+            keepalive.close()
 
     def on_connect(self) -> Callable[[Any], None] | None:
         if SQLALCHEMY >= (2, 0) or self.isolation_level is None:  # 2.0 sets the level itself

@@ -1,4 +1,4 @@
-"""Arrow and pandas on a SQLAlchemy connection, for any of the dialects."""
+"""Functions that read Arrow tables and DataFrames, and load DataFrames, through SQLAlchemy."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def read_pandas(
 def bulk_load(
     table: Any, connection: Connection, keys: Sequence[str], rows: Iterable[Sequence[Any]]
 ) -> int:
-    """A `method` for `DataFrame.to_sql` that sends the rows through the store, in parallel."""
+    """Insert rows with the driver's bulk load. Give this as the `method` of `DataFrame.to_sql`."""
     import pandas
 
     dialect, target = _dialect(connection), table.table
@@ -48,7 +48,7 @@ def bulk_load(
             frame[name] = pandas.Series([bind(value) for value in frame[name]], dtype=object)
     schema = connection.schema_for_object(target)
     name_parts = [*(dialect.schema_parts(schema) if schema else []), target.name]
-    with _translated(connection):
+    with _wrapping_errors(connection):
         return int(connection.connection.load(name_parts, frame, mode="append"))
 
 
@@ -62,7 +62,7 @@ def _read(
     if isinstance(bind, Engine):
         with bind.begin() as connection:
             return _read(fetch, statement, connection, parameters)
-    with closing(bind.execute(statement, dict(parameters or {}))) as result, _translated(bind):
+    with closing(bind.execute(statement, dict(parameters or {}))) as result, _wrapping_errors(bind):
         if not result.returns_rows:
             raise exc.ResourceClosedError("the statement returns no rows")
         return fetch(result.cursor)  # type: ignore[arg-type]
@@ -77,8 +77,8 @@ def _dialect(bind: Engine | Connection) -> CloudFetchDialect:
 
 
 @contextmanager
-def _translated(connection: Connection) -> Iterator[None]:
-    """Raise what SQLAlchemy would, had it called the driver itself."""
+def _wrapping_errors(connection: Connection) -> Iterator[None]:
+    """Wrap the driver's errors as SQLAlchemy would, had it called the driver itself."""
     try:
         yield
     except Error as error:

@@ -1,4 +1,4 @@
-"""Queries and names in DuckDB's SQL."""
+"""The compiler of queries for DuckDB, and its quoting of names."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from typing import Any
 from sqlalchemy import types
 from sqlalchemy.sql import base, compiler, elements
 
-from ..versions import SQLALCHEMY
+from ..common.versions import SQLALCHEMY
 from . import syntax
 
 
 class DuckDBIdentifierPreparer(compiler.IdentifierPreparer):
+    """DuckDB's quoting of names. A schema may be written as `catalog.schema`."""
+
     reserved_words = syntax.RESERVED_WORDS
 
     def quote_schema(self, schema: str, force: Any = None) -> str:
@@ -22,6 +24,8 @@ class DuckDBIdentifierPreparer(compiler.IdentifierPreparer):
 
 class DuckDBCompiler(compiler.SQLCompiler):
     # Clauses
+
+    """The compiler of queries and DML for DuckDB."""
 
     def get_select_precolumns(self, select: Any, **kw: Any) -> str:
         if select._distinct_on:
@@ -73,8 +77,10 @@ class DuckDBCompiler(compiler.SQLCompiler):
 
     def visit_sequence(self, sequence: Any, **kw: Any) -> str:
         name = self.preparer.format_sequence(sequence)
-        # `schema_translate_map` fills its placeholder in later, and does not escape apostrophes.
-        return f"nextval({f'$name${name}$name$' if '__[SCHEMA_' in name else syntax.text(name)})"
+        if "__[SCHEMA_" in name:
+            # `schema_translate_map` fills its placeholder in later, and escapes no apostrophe.
+            return f"nextval($name${name}$name$)"
+        return f"nextval({syntax.string_literal(name)})"
 
     def visit_aggregate_strings_func(self, fn: Any, **kw: Any) -> str:
         if SQLALCHEMY >= (2, 1):
@@ -140,8 +146,10 @@ class DuckDBCompiler(compiler.SQLCompiler):
 
     def _escape(self, binary: Any) -> str:
         escape = binary.modifiers.get("escape")
-        return "" if escape is None else f" ESCAPE {syntax.text(escape)}"
+        return "" if escape is None else f" ESCAPE {syntax.string_literal(escape)}"
 
     def _regexp_arguments(self, binary: Any, **kw: Any) -> str:
         flags = binary.modifiers["flags"]
-        return self._binary("{}, {}", binary, **kw) + (f", {syntax.text(flags)}" if flags else "")
+        return self._binary("{}, {}", binary, **kw) + (
+            f", {syntax.string_literal(flags)}" if flags else ""
+        )

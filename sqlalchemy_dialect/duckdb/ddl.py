@@ -1,4 +1,8 @@
-"""DDL in DuckDB's SQL, which has no SERIAL: a key counts up by a sequence made for it."""
+"""DDL for DuckDB, and the sequences behind autoincrement columns.
+
+DuckDB has no SERIAL, so each such column gets a sequence. The DDL compiler creates it with the
+table. The execution context drops it, because its name has to be looked up first.
+"""
 
 from __future__ import annotations
 
@@ -7,38 +11,45 @@ import secrets
 from typing import Any
 
 from sqlalchemy import Sequence
+from sqlalchemy.schema import DropTable
 from sqlalchemy.sql import compiler
 
+from ..base import CloudFetchExecutionContext
+from ..common.versions import SQLALCHEMY
 from . import syntax
+from .system_views import SystemViews
 
 _OWN_SUFFIX = re.compile(r"_seq_[0-9a-f]{8}\W*$")
 
 
-def names_own_sequence(sql: str) -> bool:
-    """Whether a name, or a call of `nextval`, is of a sequence that was made for a key."""
+def is_autoincrement_sequence(sql: str) -> bool:
+    """Return whether a name, or a call of `nextval`, is of a sequence that this dialect made."""
     return _OWN_SUFFIX.search(sql) is not None
 
 
-def needs_key(column: Any) -> bool:
-    """Whether SQLAlchemy expects the database to fill this column in by counting."""
+def is_autoincrement(column: Any) -> bool:
+    """Return whether SQLAlchemy expects the database to generate this column's values."""
     has_default = column.default is not None and not getattr(column.default, "optional", False)
     return column is column.table._autoincrement_column and not has_default
 
 
 class DuckDBDDLCompiler(compiler.DDLCompiler):
-    _counters: dict[Any, Sequence] | None = None  # by column, within a CREATE TABLE
+    """The compiler of DDL for DuckDB."""
+
+    _column_sequences: dict[Any, Sequence] | None = None  # by column, within a CREATE TABLE
 
     def visit_create_table(self, create: Any, **kw: Any) -> str:
         table = create.element
-        self._counters = {
+        self._column_sequences = {
             column: _sequence(column, create.if_not_exists)
             for column in table.columns
-            if column.identity is not None or (needs_key(column) and column.server_default is None)
+            if column.identity is not None
+            or (is_autoincrement(column) and column.server_default is None)
         }
         is_temporary = any("TEMP" in word.upper() for word in table._prefixes)
         kind = "TEMPORARY SEQUENCE" if is_temporary else "SEQUENCE"
         script = [super().visit_create_table(create, **kw).strip()]  # type: ignore[no-untyped-call]
-        for column, sequence in self._counters.items():
+        for column, sequence in self._column_sequences.items():
             name = self.preparer.format_sequence(sequence)
             options = self.get_identity_options(column.identity) if column.identity else ""
             script.insert(0, f"CREATE {kind} IF NOT EXISTS {name} {options}".strip())
@@ -46,10 +57,10 @@ class DuckDBDDLCompiler(compiler.DDLCompiler):
 
     def get_column_specification(self, column: Any, **kw: Any) -> str:
         words = [self.preparer.format_column(column), self._column_type(column)]
-        if sequence := (self._counters or {}).get(column):
+        if sequence := (self._column_sequences or {}).get(column):
             # Unqualified, it is found beside the table, whatever name the catalog is given later.
             name = self.preparer.format_sequence(sequence, use_schema=False)
-            words.append(f"DEFAULT nextval({syntax.text(name)})")
+            words.append(f"DEFAULT nextval({syntax.string_literal(name)})")
         elif (default := self.get_column_default_string(column)) is not None:
             words.append(f"DEFAULT {default}")
         if column.computed is not None:
@@ -69,3 +80,36 @@ def _sequence(column: Any, repeatable: bool) -> Sequence:
     suffix = "00000000" if repeatable else secrets.token_hex(4)
     table = column.table
     return Sequence(f"{table.name}_{column.name}_seq_{suffix}", schema=table.schema)
+
+
+class DuckDBExecutionContext(CloudFetchExecutionContext):
+    """The state of one execution on DuckDB, which looks up sequences before the statement runs."""
+
+    def pre_exec(self) -> None:
+        """Drop a key's sequence with its table. DuckDB forgets OWNED BY when it closes a file."""
+        if isinstance(drop := getattr(self.compiled, "statement", None), DropTable):
+            for name in filter(is_autoincrement_sequence, self._sequences(drop.element).values()):
+                self.statement += f";\nDROP SEQUENCE {name}"
+
+    def fire_sequence(self, seq: Any, type_: Any) -> Any:
+        return self._next(self.identifier_preparer.format_sequence(seq), type_)
+
+    def get_insert_default(self, column: Any) -> Any:
+        """Draw a key before the INSERT, for a table on which RETURNING is turned off."""
+        if is_autoincrement(column) and (
+            sequence := self._sequences(column.table).get(column.name)
+        ):
+            return self._next(sequence, column.type)
+        return super().get_insert_default(column)  # type: ignore[no-untyped-call]
+
+    def _next(self, sequence: str, type_: Any) -> Any:
+        sql = f"SELECT nextval({syntax.string_literal(sequence)})"
+        return self._execute_scalar(sql, type_)
+
+    def _sequences(self, table: Any) -> dict[str, str]:
+        connection: Any = self.root_connection
+        if SQLALCHEMY < (2, 0) and connection.should_close_with_result:  # as in `engine.execute`
+            connection = connection._branch()
+        translated = self.execution_options.get("schema_translate_map") or {}
+        schema = translated.get(table.schema, table.schema)
+        return SystemViews(connection).column_sequences(schema, table.name)

@@ -1,4 +1,4 @@
-"""What DuckDB can do, and the parts that do it."""
+"""The dialect class for DuckDB, which declares its features and names its compilers."""
 
 from __future__ import annotations
 
@@ -12,18 +12,19 @@ from sqlalchemy.sql import compiler
 import cloudfetch_dbapi
 
 from ..base import CloudFetchDialect
-from ..versions import SQLALCHEMY
+from ..common.versions import SQLALCHEMY
 from . import syntax
 from .compiler import DuckDBCompiler, DuckDBIdentifierPreparer
-from .context import DuckDBExecutionContext
-from .ddl import DuckDBDDLCompiler
+from .ddl import DuckDBDDLCompiler, DuckDBExecutionContext
 from .nested import ARRAY
 from .reflection import DuckDBInspector, DuckDBReflection
 from .type_names import DuckDBTypeCompiler
-from .types import ADAPTED
+from .types import COLSPECS
 
 
 class DuckDBDialect(DuckDBReflection, CloudFetchDialect):
+    """The SQLAlchemy dialect for DuckDB, embedded or behind an endpoint: `cloudfetch://`."""
+
     name = "cloudfetch"
 
     statement_compiler = DuckDBCompiler
@@ -32,7 +33,7 @@ class DuckDBDialect(DuckDBReflection, CloudFetchDialect):
     preparer = DuckDBIdentifierPreparer
     execution_ctx_cls = DuckDBExecutionContext
     inspector = DuckDBInspector
-    colspecs = ADAPTED | {types.ARRAY: ARRAY}
+    colspecs = COLSPECS | {types.ARRAY: ARRAY}
 
     supports_statement_cache = True
     supports_comments = True

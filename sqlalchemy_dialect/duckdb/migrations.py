@@ -1,4 +1,4 @@
-"""Alembic on DuckDB. Importing this module registers it."""
+"""Alembic's support for DuckDB. Importing this module registers it."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.types import UserDefinedType
 
 from . import syntax
-from .catalog import Catalog
-from .ddl import names_own_sequence
+from .ddl import is_autoincrement_sequence
 from .nested import ARRAY, MAP, STRUCT
+from .system_views import SystemViews
 from .type_names import parse_type
+from .types import TINYINT
 
 _BATCH_PREFIX = "_alembic_tmp_"
 _DIRECTION = re.compile(r"( ASC| DESC)?( NULLS (FIRST|LAST))?$", re.IGNORECASE)  # not kept
@@ -24,20 +25,24 @@ _REFUSALS = {"RESTRICT", "NO ACTION"}
 
 
 class DuckDBImpl(impl.DefaultImpl):
+    """Alembic's implementation for DuckDB: it runs, compares and writes migrations."""
+
     __dialect__ = "cloudfetch"
     transactional_ddl = True
 
     # Running
 
     def _exec(self, construct: Any, *args: Any, **kw: Any) -> Any:
-        """Any index blocks ALTER TABLE, so take them away for the while, within the transaction."""
+        """Run a statement. An index blocks ALTER TABLE, so drop it first and create it after."""
         connection: Any = self.connection
         if self.as_sql or not _is_blocked_by_indexes(construct) or connection.connection.autocommit:
             return super()._exec(construct, *args, **kw)
-        tables = Catalog(connection).relations(construct.schema, [construct.table_name], "indexes")
+        tables = SystemViews(connection).relations(
+            construct.schema, [construct.table_name], "indexes"
+        )
         indexes = tables[-1].details if tables else []
         for index in indexes:
-            name = syntax.path(construct.schema, index["index_name"])
+            name = syntax.qualified_name(construct.schema, index["index_name"])
             connection.exec_driver_sql(f"DROP INDEX {name}")
         result = super()._exec(construct, *args, **kw)
         for index in indexes:
@@ -47,14 +52,14 @@ class DuckDBImpl(impl.DefaultImpl):
     def rename_table(self, old_table_name: str, new_table_name: Any, schema: Any = None) -> None:
         super().rename_table(old_table_name, new_table_name, schema)
         if old_table_name.startswith(_BATCH_PREFIX) and not self.as_sql:
-            self._resume_counting(new_table_name, schema)
+            self._advance_sequences(new_table_name, schema)
 
-    def _resume_counting(self, table: str, schema: str | None) -> None:
-        """A table that a batch has copied has its old keys, and a new sequence."""
+    def _advance_sequences(self, table: str, schema: str | None) -> None:
+        """Move the new sequences of a table that a batch migration copied past its highest keys."""
         connection: Any = self.connection
-        source = syntax.path(schema, table)
-        for column, sequence in Catalog(connection).column_sequences(schema, table).items():
-            if names_own_sequence(sequence):
+        source = syntax.qualified_name(schema, table)
+        for column, sequence in SystemViews(connection).column_sequences(schema, table).items():
+            if is_autoincrement_sequence(sequence):
                 last = f"max({syntax.identifier(column)})"
                 sql = f"SELECT setval(?, {last}) FROM {source} HAVING {last} > 0"
                 connection.exec_driver_sql(sql, (sequence,)).all()
@@ -106,9 +111,9 @@ class DuckDBImpl(impl.DefaultImpl):
         """Match unique constraints by their columns, since DuckDB does not keep their names."""
         stored = {tuple(unique.columns.keys()): unique for unique in conn_uniques}
         for unique in list(metadata_unique_constraints):
-            if (twin := stored.get(tuple(column.name for column in unique.columns))) is not None:
+            if (same := stored.get(tuple(column.name for column in unique.columns))) is not None:
                 metadata_unique_constraints.discard(unique)
-                conn_uniques.discard(twin)
+                conn_uniques.discard(same)
 
     def compare_indexes(self, metadata_index: Any, reflected_index: Any) -> Any:
         declared, stored = map(self._index_signature, (metadata_index, reflected_index))
@@ -139,7 +144,8 @@ class DuckDBImpl(impl.DefaultImpl):
         def member(kind: Any) -> str:
             return render._repr_type(kind, autogen_context)
 
-        if type(type_obj).__module__.rpartition(".")[0] != __package__:
+        kind = type(type_obj)
+        if kind is not TINYINT and kind.__module__.rpartition(".")[0] != __package__:
             return False
         autogen_context.imports.add("from sqlalchemy_dialect import duckdb")
         match type_obj:
@@ -166,7 +172,9 @@ def _index_after(change: Any, index: dict[str, Any]) -> str:
     parts = ", ".join(index["expressions"])
     if isinstance(change, base.ColumnName):
         parts = syntax.with_name_replaced(parts, change.column_name, change.newname)
-    table = syntax.path(change.schema, getattr(change, "new_table_name", change.table_name))
+    table = syntax.qualified_name(
+        change.schema, getattr(change, "new_table_name", change.table_name)
+    )
     kind = "UNIQUE INDEX" if index["is_unique"] else "INDEX"
     return f"CREATE {kind} {syntax.identifier(index['index_name'])} ON {table} ({parts})"
 

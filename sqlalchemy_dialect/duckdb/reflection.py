@@ -1,4 +1,4 @@
-"""The catalog in the shapes that SQLAlchemy's Inspector asks for."""
+"""Reflection for DuckDB: rows of its system views as the dicts that an Inspector returns."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import exc, util
 from sqlalchemy.engine import reflection
 
-from ..versions import SQLALCHEMY
+from ..common.versions import SQLALCHEMY
 from . import syntax
-from .catalog import Catalog, Relation
-from .ddl import names_own_sequence
+from .ddl import is_autoincrement_sequence
+from .system_views import Relation, SystemViews
 from .type_names import parse_type
 
 Info = dict[str, Any]
@@ -20,10 +20,12 @@ Shape = Callable[[Relation, "str | None"], Any]
 
 
 class DuckDBInspector(reflection.Inspector):
+    """An Inspector that also lists DuckDB's catalogs, and the schemas of each."""
+
     def get_catalog_names(self) -> list[str]:
         """Return the attached databases."""
         with self._operation_context() as connection:
-            return Catalog(connection, self.info_cache).catalogs()
+            return SystemViews(connection, self.info_cache).catalogs()
 
     def get_schema_names(self, catalog: str | None = None, **kw: Any) -> list[str]:
         """Return the current catalog's schemas, or those of another as `catalog.schema`."""
@@ -46,7 +48,7 @@ def _column(row: Info, collation: str | None) -> Info:
         "type": parse_type(row["data_type"]),
         "nullable": row["is_nullable"],
         # Without our own default, a copy of the table gets a sequence of its own.
-        "default": None if computed or (counts and names_own_sequence(default)) else default,
+        "default": None if computed or (counts and is_autoincrement_sequence(default)) else default,
         "autoincrement": counts,
         "comment": row["column_comment"],
     }
@@ -59,7 +61,7 @@ def _column(row: Info, collation: str | None) -> Info:
 
 
 def _collations(relation: Relation) -> dict[str, str]:
-    """The catalog has them only in the table's SQL."""
+    """Return each column's collation, which DuckDB keeps only in the table's SQL."""
     found = {}
     has_any = relation.kind == "TABLE" and " COLLATE " in relation.sql
     for definition in syntax.arguments(syntax.tokens(relation.sql)) if has_any else []:
@@ -129,8 +131,8 @@ def _comment(relation: Relation, schema: str | None) -> Info:
     return {"text": relation.comment}
 
 
-def _catalog(connection: Any, options: Info) -> Catalog:
-    return Catalog(connection, options.get("info_cache"))
+def _system_views(connection: Any, options: Info) -> SystemViews:
+    return SystemViews(connection, options.get("info_cache"))
 
 
 def _reflector(detail: str | None, shape: Shape) -> tuple[Any, Any]:
@@ -148,7 +150,7 @@ def _reflector(detail: str | None, shape: Shape) -> tuple[Any, Any]:
     ) -> list[tuple[tuple[str | None, str], Any]]:
         found = {
             syntax.fold(relation.name): relation  # a temporary table hides a lasting one
-            for relation in _catalog(connection, kw).relations(schema, filter_names, detail)
+            for relation in _system_views(connection, kw).relations(schema, filter_names, detail)
             if _is_in(kind, relation.kind)
             and _is_in(scope, "TEMPORARY" if relation.temporary else "DEFAULT")
         }
@@ -174,7 +176,7 @@ def _is_in(flags: Any, name: str) -> bool:
 
 def _lister(kind: str, temporary: bool) -> Any:
     def names(self: Any, connection: Any, schema: str | None = None, **kw: Any) -> list[str]:
-        relations = _catalog(connection, kw).relations(schema)
+        relations = _system_views(connection, kw).relations(schema)
         return [r.name for r in relations if (r.kind, r.temporary) == (kind, temporary)]
 
     return names
@@ -185,7 +187,7 @@ def _no_such_table(schema: str | None, name: str) -> exc.NoSuchTableError:
 
 
 class DuckDBReflection:
-    """The reflection methods of the dialect."""
+    """A mixin with the reflection methods of `DuckDBDialect`."""
 
     get_columns, get_multi_columns = _reflector("columns", _columns)
     get_pk_constraint, get_multi_pk_constraint = _reflector("constraints", _primary_key)
@@ -212,7 +214,7 @@ class DuckDBReflection:
     def get_view_definition(
         self, connection: Any, view_name: str, schema: str | None = None, **kw: Any
     ) -> str:
-        for relation in reversed(_catalog(connection, kw).relations(schema, [view_name])):
+        for relation in reversed(_system_views(connection, kw).relations(schema, [view_name])):
             if relation.kind == "VIEW":
                 return relation.sql
         raise _no_such_table(schema, view_name)
@@ -220,28 +222,29 @@ class DuckDBReflection:
     def get_schema_names(self, connection: Any, **kw: Any) -> list[str]:
         catalog = kw.get("catalog")
         prefix = [] if catalog is None else [catalog]
-        names = _catalog(connection, kw).schemas(catalog)
+        names = _system_views(connection, kw).schemas(catalog)
         return [syntax.schema_name(*prefix, name) for name in names]
 
     def get_sequence_names(
         self, connection: Any, schema: str | None = None, **kw: Any
     ) -> list[str]:
-        return _catalog(connection, kw).sequences(schema)
+        return _system_views(connection, kw).sequences(schema)
 
     def has_schema(self, connection: Any, schema_name: str, **kw: Any) -> bool:
-        return _catalog(connection, kw).has_schema(schema_name)
+        return _system_views(connection, kw).has_schema(schema_name)
 
     def has_table(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> bool:
         self._ensure_has_table_connection(connection)  # type: ignore[attr-defined]
-        return bool(_catalog(connection, kw).relations(schema, [table_name]))
+        return bool(_system_views(connection, kw).relations(schema, [table_name]))
 
     def has_multi_table(
         self, connection: Any, table_names: Sequence[str], schema: str | None = None, **kw: Any
     ) -> list[tuple[tuple[str | None, str], bool]]:
         found = {
-            syntax.fold(r.name) for r in _catalog(connection, kw).relations(schema, table_names)
+            syntax.fold(r.name)
+            for r in _system_views(connection, kw).relations(schema, table_names)
         }
         return [((schema, name), syntax.fold(name) in found) for name in table_names]
 

@@ -25,6 +25,8 @@ _IN_UTC = (
 
 
 class CloudFetchEngineSpec(EndpointSpec):
+    """Superset's engine spec for an endpoint in front of DuckDB."""
+
     engine = "cloudfetch"
     engine_name = "Cloud Fetch (DuckDB)"
     sqlalchemy_uri_placeholder = "cloudfetch://token:SECRET@host:8815"

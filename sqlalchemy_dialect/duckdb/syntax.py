@@ -41,7 +41,7 @@ def tokens(sql: str) -> list[str]:
 
 
 def join(tokens: Sequence[str]) -> str:
-    """The inverse of `tokens`, for the name of a type."""
+    """Join the tokens of a type's name into its SQL."""
     spaced = (
         after if before in ("", "(", "[") or after in ("(", ")", "[", "]", ",") else f" {after}"
         for before, after in pairwise(["", *tokens])
@@ -66,12 +66,13 @@ def arguments(tokens: Sequence[str]) -> list[list[str]]:
 
 
 def unquote(token: str) -> str:
+    """Return the content of a quoted name or string, or any other token unchanged."""
     mark = token[:1]
     return token[1:-1].replace(mark * 2, mark) if mark in ("'", '"') else token
 
 
 def fold(name: str) -> str:
-    """DuckDB ignores the case of ASCII letters in a name, quoted or not, and of no others."""
+    """Return a name as DuckDB compares it: with ASCII letters, and no others, in lower case."""
     return name.translate(_ASCII_LOWER)
 
 
@@ -93,25 +94,27 @@ def schema_parts(schema: str) -> list[str]:
 
 
 def schema_name(*parts: str) -> str:
-    """The inverse of `schema_parts`."""
+    """Join names into `catalog.schema`, quoting those that need it."""
     return ".".join(identifier(part) if re.search('[".]', part) else part for part in parts)
 
 
 def identifier(name: str) -> str:
+    """Return a name in double quotes."""
     return '"' + name.replace('"', '""') + '"'
 
 
-def path(schema: str | None, name: str) -> str:
+def qualified_name(schema: str | None, name: str) -> str:
+    """Return the quoted name of an object in a schema."""
     return ".".join(map(identifier, [*(schema_parts(schema) if schema else []), name]))
 
 
-def text(value: str) -> str:
-    """A string literal. A backslash in one is an ordinary character."""
+def string_literal(value: str) -> str:
+    """Return a string literal. A backslash in one is an ordinary character."""
     return "'" + value.replace("'", "''") + "'"
 
 
 def literal(value: object) -> str:
-    """A literal of the type that the value would have as a parameter."""
+    """Return a literal of the type that the value would have as a parameter."""
     match value:
         case None:
             return "NULL"
@@ -125,7 +128,7 @@ def literal(value: object) -> str:
         case float() | Decimal():
             return f"DOUBLE '{float(value)}'"
         case str():
-            return text(value)
+            return string_literal(value)
         case bytes() | bytearray() | memoryview():
             return f"from_hex('{value.hex()}')"
         case datetime.datetime():

@@ -1,4 +1,7 @@
-"""Types to SQL and back. Both use DuckDB's own spelling, so equal types have equal text."""
+"""The compiler and the parser of DuckDB's type names.
+
+Both use DuckDB's own spelling, so equal types have equal text.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +21,16 @@ _PRECISION, _SCALE = 38, 10
 
 
 class DuckDBTypeCompiler(compiler.GenericTypeCompiler):
+    """The compiler of type names for DuckDB."""
+
     def visit_named(self, type_: Any, **kw: Any) -> str:
+        """Return the SQL of one of this dialect's types, which is the name of its class."""
         return next(
             kind.__name__ for kind in type(type_).__mro__ if kind.__module__ == own.__name__
         )
+
+    def visit_TINYINT(self, type_: Any, **kw: Any) -> str:
+        return "TINYINT"
 
     def visit_VARCHAR(self, type_: Any, **kw: Any) -> str:
         return "VARCHAR"  # DuckDB neither keeps nor checks a length
@@ -69,7 +78,7 @@ class DuckDBTypeCompiler(compiler.GenericTypeCompiler):
     def visit_enum(self, type_: Any, **kw: Any) -> str:
         if not (type_.native_enum and type_.enums):
             return "VARCHAR"
-        return f"ENUM({', '.join(map(syntax.text, type_.enums))})"
+        return f"ENUM({', '.join(map(syntax.string_literal, type_.enums))})"
 
     def visit_ARRAY(self, type_: Any, **kw: Any) -> str:
         brackets = f"[{getattr(type_, 'size', None) or ''}]"

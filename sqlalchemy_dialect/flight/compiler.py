@@ -1,4 +1,4 @@
-"""Standard SQL, with values written into it for a server that cannot bind them."""
+"""The compilers for Flight SQL servers, which write standard SQL."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from sqlalchemy.sql import compiler
 
 
 class FlightCompiler(compiler.SQLCompiler):
+    """The compiler of queries. It writes values as literals if the server cannot bind them."""
+
     dialect: Any
 
     def visit_bindparam(self, bindparam: Any, **options: Any) -> Any:  # type: ignore[override]
@@ -82,12 +84,16 @@ def _has_fraction(operand: Any) -> bool:
 
 
 class FlightTypeCompiler(compiler.GenericTypeCompiler):
+    """The compiler of standard SQL's type names."""
+
     def visit_float(self, type_: Any, **options: Any) -> str:
         # A Python float has 64 bits, and FLOAT has 32 on most servers.
         return self.visit_FLOAT(type_, **options) if type_.precision else "DOUBLE"
 
 
 class FlightPreparer(compiler.IdentifierPreparer):
+    """The quoting of names for a Flight SQL server, where every name is quoted."""
+
     def _requires_quotes(self, value: str) -> bool:
         return True  # which words are reserved, and how names fold, depends on the server
 

@@ -1,3 +1,5 @@
+"""The dialect class for Flight SQL servers, with its reflection."""
+
 from __future__ import annotations
 
 from contextlib import closing, suppress
@@ -10,18 +12,22 @@ from cloudfetch_dbapi import DatabaseError, NotSupportedError
 
 from ..base import CloudFetchDialect
 from .compiler import FlightCompiler, FlightPreparer, FlightTypeCompiler
-from .types import ADAPTED, column_type
+from .types import COLSPECS, column_type
 
 
 class FlightDialect(CloudFetchDialect):
-    """Flight SQL fixes no flavour of SQL, so the first connection tries the server out."""
+    """The SQLAlchemy dialect for Arrow Flight SQL servers: `cloudfetch+flight://`.
+
+    The protocol does not fix a flavour of SQL, so the first connection runs a few queries to learn
+    how the server binds parameters, escapes strings and quotes names.
+    """
 
     name = "cloudfetch"
     driver = "flight"
     statement_compiler = FlightCompiler
     type_compiler: Any = FlightTypeCompiler
     preparer = FlightPreparer
-    colspecs = ADAPTED
+    colspecs = COLSPECS
 
     supports_statement_cache = True
     supports_sane_rowcount = False

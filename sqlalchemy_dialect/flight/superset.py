@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class ConnectAtOnce(CreateEnginePlugin):
-    """The dialect learns the server's quoting by connecting, and Superset compiles before that."""
+    """An engine plugin that connects as soon as the engine is created.
+
+    The dialect learns the server's quoting by connecting, and Superset compiles SQL before that.
+    """
 
     def update_url(self, url: URL) -> URL:
         return url
@@ -32,6 +35,8 @@ SQLGLOT_DIALECTS.setdefault("cloudfetch_flight", AnyFlavour)
 
 
 class CloudFetchFlightEngineSpec(DriverSpec):
+    """Superset's engine spec for a Flight SQL server."""
+
     # Superset picks a spec by backend and driver, and then its SQL flavour by `engine`.
     engine = "cloudfetch_flight"
     engine_aliases: ClassVar = {"cloudfetch"}

@@ -1,4 +1,4 @@
-"""Arrow types as SQLAlchemy's."""
+"""The SQLAlchemy types of the Arrow columns that a Flight SQL server describes."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 from sqlalchemy import types
 
-from ..duckdb import types as common
+from ..common.types import ExactFloat, ExactNumeric
 
-# Numbers are read as on DuckDB: SQLAlchemy's own types would round some to ten places.
-ADAPTED: dict[Any, Any] = {types.Numeric: common._Numeric, types.Float: common._Float}
+# SQLAlchemy's own types would round some numbers to ten places.
+COLSPECS: dict[Any, Any] = {types.Numeric: ExactNumeric, types.Float: ExactFloat}
 
 
 class UBIGINT(types.BIGINT):
@@ -44,6 +44,7 @@ _EXACT: dict[pa.DataType, Callable[[], Any]] = {
 
 
 def column_type(field: pa.Field) -> Any:
+    """Return the SQLAlchemy type of an Arrow field."""
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     if pa.types.is_decimal(kind):
         return types.DECIMAL(kind.precision, kind.scale)

@@ -1,4 +1,4 @@
-"""Queries, DDL and names in Spark SQL."""
+"""The compilers of queries and DDL for Spark SQL, and its quoting of names."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from . import syntax
 
 
 class SparkIdentifierPreparer(compiler.IdentifierPreparer):
+    """Spark's quoting of names, in backticks. A schema may be written as `catalog.schema`."""
+
     reserved_words = syntax.RESERVED_WORDS
     legal_characters = re.compile(r"[A-Za-z0-9_]+\Z")
 
@@ -34,7 +36,7 @@ def _like(word: str) -> Any:
     def visit(self: SparkCompiler, binary: Any, operator: Any, **kw: Any) -> str:
         sql: str = _operator(f"{{}} {word} {{}}")(self, binary, operator, **kw)
         escape = binary.modifiers.get("escape")
-        return sql if escape is None else f"{sql} ESCAPE {syntax.text(escape)}"
+        return sql if escape is None else f"{sql} ESCAPE {syntax.string_literal(escape)}"
 
     return visit
 
@@ -42,13 +44,19 @@ def _like(word: str) -> Any:
 class SparkCompiler(compiler.SQLCompiler):
     # Clauses
 
+    """The compiler of queries and DML for Spark SQL."""
+
     def limit_clause(self, select: Any, **kw: Any) -> str:
-        limit, offset = select._limit_clause, select._offset_clause
-        sql = "" if limit is None else f"\n LIMIT {self.process(limit, **kw)}"
-        return sql if offset is None else f"{sql}\n OFFSET {self.process(offset, **kw)}"
+        return self._limit(select._limit_clause, select._offset_clause, **kw)
 
     def fetch_clause(self, select: Any, *args: Any, **kw: Any) -> str:
-        raise exc.CompileError("Spark has no FETCH FIRST: use limit()")
+        if any(select._fetch_clause_options.values()):
+            raise exc.CompileError("Spark has no FETCH with PERCENT or WITH TIES: use limit()")
+        return self._limit(select._fetch_clause, select._offset_clause, **kw)
+
+    def _limit(self, limit: Any, offset: Any, **kw: Any) -> str:
+        sql = "" if limit is None else f"\n LIMIT {self.process(limit, **kw)}"
+        return sql if offset is None else f"{sql}\n OFFSET {self.process(offset, **kw)}"
 
     def for_update_clause(self, select: Any, **kw: Any) -> str:
         return ""  # Spark has no locks
@@ -103,16 +111,23 @@ class SparkCompiler(compiler.SQLCompiler):
 
     def _regexp_arguments(self, binary: Any, **kw: Any) -> str:
         flags = binary.modifiers["flags"]  # Java takes them inside the pattern
-        prefix = f"{syntax.text(f'(?{flags})')} || " if flags else ""
+        prefix = f"{syntax.string_literal(f'(?{flags})')} || " if flags else ""
         return f"{self.process(binary.left, **kw)}, {prefix}{self.process(binary.right, **kw)}"
 
 
 class SparkDDLCompiler(compiler.DDLCompiler):
-    """Keys and indexes are left out, as the ORM and pandas declare them whatever the database."""
+    """The compiler of DDL for Spark SQL.
+
+    It leaves out keys and indexes, which the ORM and pandas declare whatever the database.
+    """
 
     def get_column_specification(self, column: Any, **kw: Any) -> str:
         sql: str = super().get_column_specification(column, **kw)
-        return sql if column.comment is None else f"{sql} COMMENT {syntax.text(column.comment)}"
+        return (
+            sql
+            if column.comment is None
+            else f"{sql} COMMENT {syntax.string_literal(column.comment)}"
+        )
 
     def post_create_table(self, table: Any) -> str:
         options = table.dialect_options[self.dialect.name]
@@ -120,7 +135,7 @@ class SparkDDLCompiler(compiler.DDLCompiler):
         if columns := options["partitioned_by"]:
             clauses.append(f"PARTITIONED BY ({', '.join(map(self.preparer.quote, columns))})")
         if table.comment is not None:
-            clauses.append(f"COMMENT {syntax.text(table.comment)}")
+            clauses.append(f"COMMENT {syntax.string_literal(table.comment)}")
         return "".join(f"\n{clause}" for clause in clauses)
 
     def visit_primary_key_constraint(self, constraint: Any, **kw: Any) -> Any:
@@ -137,10 +152,8 @@ class SparkDDLCompiler(compiler.DDLCompiler):
         return ""
 
     def visit_set_table_comment(self, create: Any, **kw: Any) -> str:
-        table = create.element
-        return (
-            f"COMMENT ON TABLE {self.preparer.format_table(table)} IS {syntax.text(table.comment)}"
-        )
+        table = self.preparer.format_table(create.element)
+        return f"COMMENT ON TABLE {table} IS {syntax.string_literal(create.element.comment)}"
 
     def visit_set_column_comment(self, create: Any, **kw: Any) -> str:
         return self._column_comment(create.element, create.element.comment)
@@ -150,4 +163,4 @@ class SparkDDLCompiler(compiler.DDLCompiler):
 
     def _column_comment(self, column: Any, comment: str) -> str:
         table, name = self.preparer.format_table(column.table), self.preparer.format_column(column)
-        return f"ALTER TABLE {table} ALTER COLUMN {name} COMMENT {syntax.text(comment)}"
+        return f"ALTER TABLE {table} ALTER COLUMN {name} COMMENT {syntax.string_literal(comment)}"

@@ -1,4 +1,4 @@
-"""What Spark SQL can do, and the parts that do it."""
+"""The dialect class for Spark SQL, which declares its features and names its compilers."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from . import syntax
 from .compiler import SparkCompiler, SparkDDLCompiler, SparkIdentifierPreparer
 from .reflection import SparkInspector, SparkReflection
 from .type_names import SparkTypeCompiler
-from .types import ADAPTED
+from .types import COLSPECS
 
 
 class SparkDialect(SparkReflection, CloudFetchDialect):
+    """The SQLAlchemy dialect for Spark and Databricks: `cloudfetch_spark://`."""
+
     name = "cloudfetch_spark"
 
     statement_compiler = SparkCompiler
@@ -24,7 +26,7 @@ class SparkDialect(SparkReflection, CloudFetchDialect):
     type_compiler: Any = SparkTypeCompiler
     preparer: Any = SparkIdentifierPreparer
     inspector = SparkInspector
-    colspecs = ADAPTED
+    colspecs = COLSPECS
     construct_arguments: Any = ((Table, {"using": None, "partitioned_by": ()}),)
 
     # Each statement takes effect at once. AUTOCOMMIT says that the program knows it; otherwise a

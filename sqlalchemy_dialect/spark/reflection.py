@@ -20,35 +20,40 @@ _NO_TABLE, _NO_SCHEMA = "42P01", "42704"
 
 @dataclass(frozen=True)
 class _Description:
-    """DESCRIBE's rows: a name, a value and a comment. Titles that start with # divide them."""
+    """The result of DESCRIBE: rows of a name, a value and a comment, in titled sections."""
 
     rows: Sequence[Sequence[Any]]
 
     @property
     def columns(self) -> list[Sequence[Any]]:
+        """The rows that describe columns, which come before the first section."""
         return list(takewhile(lambda row: row[1], self.rows))
 
     def section(self, title: str) -> dict[str, Sequence[Any]]:
+        """Return the rows under a title, by name."""
         rest = iter(self.rows[len(self.columns) :])
         if not any(row[0] == title and not row[1] for row in rest):
             return {}
         return {row[0]: row for row in takewhile(lambda row: row[0], rest)}
 
     def detail(self, name: str) -> str | None:
+        """Return a property of the table or view, such as its comment."""
         details = self.section("# Detailed Table Information")
         details = details or self.section("# Detailed View Information")
         return details[name][1] if name in details else None
 
 
 class SparkInspector(reflection.Inspector):
+    """An Inspector that also lists Spark's catalogs."""
+
     def get_catalog_names(self) -> list[str]:
         """Return the catalogs. Open-source Spark lists only those that the session has used."""
         with self._operation_context() as connection:
             return [row[0] for row in connection.exec_driver_sql("SHOW CATALOGS")]
 
 
-def _nothing(answer: Any) -> Any:
-    """Make a method for something that no table has."""
+def _empty_reflector(answer: Any) -> Any:
+    """Make a reflection method for something that Spark lacks. It still checks the table exists."""
 
     def get(self: Any, connection: Any, table_name: str, schema: Any = None, **kw: Any) -> Any:
         self._describe(connection, table_name, schema, kw)
@@ -58,13 +63,13 @@ def _nothing(answer: Any) -> Any:
 
 
 class SparkReflection:
-    """The reflection methods of the dialect."""
+    """A mixin with the reflection methods of `SparkDialect`."""
 
     identifier_preparer: Any
 
-    get_pk_constraint = _nothing(lambda: {"name": None, "constrained_columns": []})
-    get_foreign_keys = get_indexes = _nothing(list)
-    get_unique_constraints = get_check_constraints = _nothing(list)
+    get_pk_constraint = _empty_reflector(lambda: {"name": None, "constrained_columns": []})
+    get_foreign_keys = get_indexes = _empty_reflector(list)
+    get_unique_constraints = get_check_constraints = _empty_reflector(list)
 
     def get_schema_names(self, connection: Any, **kw: Any) -> list[str]:
         names = [row[0] for row in _rows(connection, "SHOW SCHEMAS", kw)]
@@ -162,20 +167,20 @@ class SparkReflection:
 
 
 def _rows(connection: Any, sql: str, kw: Info) -> list[Any]:
-    """Ask once for each Inspector. What does not exist has no rows."""
+    """Return a statement's rows, cached for each Inspector. A missing object gives no rows."""
     cache = {} if kw.get("info_cache") is None else kw["info_cache"]
     if sql not in cache:
         try:
             cache[sql] = [tuple(row) for row in connection.exec_driver_sql(sql)]
         except exc.DBAPIError as error:
-            if not _is_absence(error.orig):
+            if not _is_not_found(error.orig):
                 raise
             cache[sql] = []
     rows: list[Any] = cache[sql]
     return rows
 
 
-def _is_absence(error: Any) -> bool:
+def _is_not_found(error: Any) -> bool:
     # A catalog that cannot hold views refuses to list them.
     return error.sqlstate in (_NO_TABLE, _NO_SCHEMA) or "does not support views" in str(error)
 

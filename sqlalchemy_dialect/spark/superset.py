@@ -34,6 +34,8 @@ def _truncate(unit: str, time: str) -> str:
 
 
 class CloudFetchSparkEngineSpec(EndpointSpec):
+    """Superset's engine spec for Databricks, or for an endpoint in front of Spark."""
+
     engine = "cloudfetch_spark"
     engine_name = "Cloud Fetch (Spark)"
     sqlalchemy_uri_placeholder = "cloudfetch_spark://token:SECRET@host:8815"

@@ -35,17 +35,18 @@ def schema_parts(schema: str) -> list[str]:
 
 
 def unquote(name: str) -> str:
+    """Return a name without its backticks, if it has any."""
     return name[1:-1].replace("``", "`") if name.startswith("`") else name
 
 
-def text(value: str) -> str:
-    """A string literal. Before Spark 4, `'it''s'` was two strings, and lost its apostrophe."""
+def string_literal(value: str) -> str:
+    """Return a string literal. It escapes with backslashes, as Spark 3 reads `''` as nothing."""
     escaped = value.replace("\\", "\\\\").replace("'", "\\'")
     return "'" + escaped.replace("${", "$\\u007B") + "'"  # `${name}` may be substituted
 
 
 def literal(value: object) -> str:
-    """A literal of the type that the value would have as a parameter."""
+    """Return a literal of the type that the value would have as a parameter."""
     match value:
         case None:
             return "NULL"
@@ -60,7 +61,7 @@ def literal(value: object) -> str:
         case float() | Decimal():
             return f"CAST('{float(value)}' AS DOUBLE)"
         case str() | uuid.UUID():
-            return text(value if isinstance(value, str) else str(value))
+            return string_literal(value if isinstance(value, str) else str(value))
         case bytes() | bytearray() | memoryview():
             return f"X'{value.hex()}'"
         case datetime.datetime():

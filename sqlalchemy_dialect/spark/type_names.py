@@ -1,4 +1,4 @@
-"""Types to Spark SQL, and back from the text that DESCRIBE gives."""
+"""The compiler of Spark's type names, and the parser of those that DESCRIBE prints."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ def _always(sql: str) -> Any:
 
 
 class SparkTypeCompiler(compiler.GenericTypeCompiler):
-    visit_named = _always("TINYINT")
+    """The compiler of type names for Spark SQL."""
+
+    visit_TINYINT = _always("TINYINT")
     visit_INTEGER = _always("INT")
     visit_REAL = _always("FLOAT")
     visit_DOUBLE = visit_DOUBLE_PRECISION = _always("DOUBLE")

@@ -1,4 +1,4 @@
-"""The spec of any server that the driver reaches: connecting, types, rows, Stop and errors."""
+"""The base class of the Superset engine specs."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ _TYPES = {
 
 
 class DriverSpec(BaseEngineSpec):
+    """The base engine spec for any server: connecting, types, rows, Stop and errors."""
+
     supports_file_upload = False
     try_remove_schema_from_table_name = False
     column_type_mappings = tuple(
@@ -46,7 +48,7 @@ class DriverSpec(BaseEngineSpec):
 
     @staticmethod
     def update_params_from_encrypted_extra(database: Database, params: dict[str, Any]) -> None:
-        """Check `connect_args` here, in the last hook, since the secure extra can hold more."""
+        """Merge the secure extra into `connect_args`, and check them. No later hook adds more."""
         plain = dict(params.get("connect_args", {}))
         BaseEngineSpec.update_params_from_encrypted_extra(database, params)
         params["connect_args"] = options = dict(params.get("connect_args", {})) | plain
@@ -56,7 +58,11 @@ class DriverSpec(BaseEngineSpec):
 
     @classmethod
     def fetch_data(cls, cursor: Cursor, limit: int | None = None) -> list[values.Row]:
-        return values.carried(super().fetch_data(cursor, limit)) if cursor.description else []
+        return (
+            values.with_lossless_values(super().fetch_data(cursor, limit))
+            if cursor.description
+            else []
+        )
 
     @classmethod
     def get_cancel_query_id(cls, cursor: Cursor, query: Query) -> str:

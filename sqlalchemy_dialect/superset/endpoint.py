@@ -1,27 +1,30 @@
-"""The spec of an endpoint, whatever its engine: catalogs, schemas and uploads."""
+"""The base class of the engine specs for endpoints, and Superset's file upload."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from sqlalchemy import inspect
 from sqlalchemy.exc import DBAPIError
 from superset.exceptions import SupersetErrorException
 
 import cloudfetch_dbapi
 
-from . import outage
+from . import messages
 from .base import DriverSpec
-from .upload import upload
 
 if TYPE_CHECKING:
     import pandas
-    from sqlalchemy.engine import URL, Inspector
+    from sqlalchemy.engine import URL, Engine, Inspector
     from superset.models.core import Database
     from superset.sql.parse import Table
 
 
 class EndpointSpec(DriverSpec):
+    """The base engine spec for an endpoint, which adds catalogs, schemas and uploads."""
+
     drivers: ClassVar = {"dbapi": "Cloud Fetch for Python"}
     default_driver = "dbapi"
 
@@ -42,7 +45,7 @@ class EndpointSpec(DriverSpec):
         catalog: str | None = None,
         schema: str | None = None,
     ) -> tuple[URL, dict[str, Any]]:
-        outage.raise_if_held()
+        messages.raise_if_held()
         # In place, because Superset drops the dictionary that this returns.
         given = {**uri.query, **connect_args}
         if catalog:
@@ -59,7 +62,7 @@ class EndpointSpec(DriverSpec):
         try:
             return given.get("catalog") or _names(database, cls.current_catalog_sql)[0]
         except (DBAPIError, cloudfetch_dbapi.Error) as error:
-            outage.hold_or_raise(SupersetErrorException(cls.extract_errors(error)[0]))
+            messages.hold_or_raise(SupersetErrorException(cls.extract_errors(error)[0]))
             return None
 
     @classmethod
@@ -75,9 +78,37 @@ class EndpointSpec(DriverSpec):
         cls, database: Database, table: Table, df: pandas.DataFrame, to_sql_kwargs: dict[str, Any]
     ) -> None:
         with cls.get_engine(database, catalog=table.catalog, schema=table.schema) as engine:
-            upload(engine, table.schema, table.table, df, to_sql_kwargs)
+            _upload(engine, table.schema, table.table, df, to_sql_kwargs)
 
 
 def _names(database: Database, sql: str) -> list[str]:
     with database.get_raw_connection() as connection, closing(connection.cursor()) as cursor:
         return [row[0] for row in cursor.execute(sql)]
+
+
+def _upload(
+    engine: Engine, schema: str | None, name: str, frame: pandas.DataFrame, how: Mapping[str, Any]
+) -> None:
+    """Load a DataFrame into a table. `how` holds Superset's keywords for `DataFrame.to_sql`."""
+    mode = how.get("if_exists", "fail")
+    if how.get("index"):
+        frame = frame.reset_index(names=how.get("index_label"))
+    with engine.connect() as connection:
+        if not inspect(connection).has_table(name, schema):
+            mode = "create"
+        elif mode == "fail":
+            raise ValueError(f"table {name!r} already exists")  # the class that Superset expects
+        driver: Any = connection.connection
+        driver.load([schema, name] if schema else [name], _typed(frame), mode=mode)
+        driver.commit()
+
+
+def _typed(frame: pandas.DataFrame) -> pandas.DataFrame:
+    mixed = [name for name, column in frame.items() if _is_partly_text(column)]
+    return frame.astype(dict.fromkeys(mixed, "string")).rename(columns=str)
+
+
+def _is_partly_text(column: pandas.Series) -> bool:
+    # Superset guesses types 1,000 rows at a time, so one column may hold both numbers and text.
+    kinds = set(map(type, column.dropna())) if column.dtype == object else set()
+    return len(kinds) > 1 and str in kinds

@@ -39,6 +39,7 @@ _WEEKS = {
 
 
 def date_trunc(unit: str, time: str) -> str:
+    """Return the standard SQL that truncates a time to a unit."""
     return f"DATE_TRUNC('{unit}', {time})"
 
 

@@ -14,27 +14,31 @@ from .writes import WriteMarkingParser
 
 
 class AnyFlavour(Dialect):
-    """The SQL of a Flight server, whose flavour is unknown."""
+    """The sqlglot dialect for a Flight SQL server, whose flavour of SQL is unknown."""
 
     class Tokenizer(tokens.Tokenizer):
+        """A tokenizer that takes names in double quotes and in backticks."""
+
         IDENTIFIERS: ClassVar = ['"', "`"]
 
     class Parser(WriteMarkingParser, AsWrittenParser):
-        pass
+        """A parser that marks writes and keeps the text of expressions."""
 
     class Generator(AsWrittenGenerator):
-        pass
+        """A generator that prints expressions as they were written."""
 
 
 class _DuckDBParser(WriteMarkingParser, DuckDB.Parser):
-    pass
+    """DuckDB's parser, which also marks writes."""
 
 
 class _DuckDBGenerator(AsWrittenGenerator, DuckDB.Generator):
-    pass
+    """DuckDB's generator, which prints writing statements as they were written."""
 
 
 class _SparkParser(WriteMarkingParser, AsWrittenParser, Databricks.Parser):
+    """Databricks' parser, which also marks writes and keeps the text of expressions."""
+
     DESCRIBE_STYLES = Databricks.Parser.DESCRIBE_STYLES | {"DETAIL", "QUERY"}
 
     def _parse_colon_as_variant_extract(self, this: Any) -> Any:
@@ -67,15 +71,15 @@ class _SparkParser(WriteMarkingParser, AsWrittenParser, Databricks.Parser):
 
 
 class _SparkGenerator(AsWrittenGenerator, Databricks.Generator):
-    pass
+    """Databricks' generator, which prints expressions as they were written."""
 
 
 class CloudFetchDuckDB(DuckDB):
-    """DuckDB's SQL."""
+    """The sqlglot dialect for DuckDB."""
 
 
 class CloudFetchSpark(Databricks):
-    """The SQL of Spark and of Databricks, which share a URL scheme.
+    """The sqlglot dialect for Spark and Databricks, which share a URL scheme.
 
     Databricks' grammar includes Spark's. Expressions are printed as written, so neither server is
     sent what only the other understands.

@@ -1,4 +1,4 @@
-"""Keeping a Superset user's URL and options away from the files of Superset's host."""
+"""Checks that keep a Superset user's URL and options away from the files of Superset's host."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ _HOST = re.compile(r"[\w:][\w.:%-]*")
 
 
 def check_url(url: URL) -> None:
+    """Raise `InterfaceError` if the URL could open an embedded database or has a refused option."""
     if not _HOST.fullmatch(url.host or "") or url.database:
         raise InterfaceError(
             "in Superset the URL needs a host and takes no path, because an embedded database "
@@ -46,6 +47,7 @@ def check_url(url: URL) -> None:
 
 
 def check_options(names: Iterable[str]) -> None:
+    """Raise `InterfaceError` for any option that is not in `ALLOWED_OPTIONS`."""
     for name in names:
         if name == "ca_file":
             raise InterfaceError(

@@ -26,9 +26,9 @@ _INTERVAL = 1.0
 
 
 def mark_stopped(query: Query) -> None:
-    """Do this first: connecting may wait for the very cores that the query holds.
+    """Record that a query is stopped, so that its worker can tell Stop from a failure.
 
-    The worker also reads the status when its statement ends, to tell Stop from a failure.
+    This comes before the cancel, as connecting may wait for the very cores that the query holds.
     """
     if QUERY_CANCEL_KEY not in query.extra:  # no worker has connected yet
         query.set_extra_json_key(QUERY_EARLY_CANCEL_KEY, True)
@@ -48,6 +48,7 @@ def restore_early_stop(query: Query) -> None:
 
 
 def cancel_session(cursor: Cursor, session_id: str) -> None:
+    """Cancel the statement that runs in another session, if the server can do that."""
     if session_id:
         with suppress(Error):  # left to `watch`
             cursor.connection.cancel(session_id)

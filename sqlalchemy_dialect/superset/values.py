@@ -1,7 +1,7 @@
-"""Rows that Superset can carry.
+"""The conversion to text of the values that Superset would lose or garble.
 
 Superset infers an Arrow type for each column from its Python values. That fails on integers beyond
-64 bits, drops the offset of a time, and shows a struct as Python source, so those go as text.
+64 bits, drops the offset of a time, and shows a struct as Python source.
 """
 
 from __future__ import annotations
@@ -19,15 +19,16 @@ Row = tuple[Any, ...]
 _PLAIN = {bool, float, Decimal, str, bytes, date, datetime, timedelta}
 
 
-def carried(rows: list[Row]) -> list[Row]:
+def with_lossless_values(rows: list[Row]) -> list[Row]:
+    """Return the rows, with text in the columns whose values Superset cannot keep."""
     columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
-    awkward = [index for index, values in enumerate(columns) if not _survives(values)]
-    for index in awkward:
+    lossy = [index for index, values in enumerate(columns) if not _is_lossless(values)]
+    for index in lossy:
         columns[index] = [None if value is None else _text(value) for value in columns[index]]
-    return list(zip(*columns, strict=True)) if awkward else rows
+    return list(zip(*columns, strict=True)) if lossy else rows
 
 
-def _survives(values: Sequence[Any]) -> bool:
+def _is_lossless(values: Sequence[Any]) -> bool:
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {int}:
         return all(value is None or -(2**63) <= value < 2**63 for value in values)

@@ -38,7 +38,7 @@ _UNPARSED = re.compile(
 
 
 class WriteMarkingParser(parser.Parser):
-    """A parser whose every writing statement is a mutation to Superset."""
+    """A parser that marks every statement that writes, so that Superset sees it as a mutation."""
 
     def _parse_statement(self) -> Any:
         if self._index > 0 or not self._curr:  # a part of another statement, or an empty one

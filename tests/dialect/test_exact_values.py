@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy import func, select
 
-from sqlalchemy_dialect.versions import SQLALCHEMY
+from sqlalchemy_dialect.common.versions import SQLALCHEMY
 from tests.support.flight import FlightServer
 
 

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy import Column, ForeignKey, Integer, String, exc, func, orm, select
 
-from sqlalchemy_dialect.versions import SQLALCHEMY
+from sqlalchemy_dialect.common.versions import SQLALCHEMY
 
 pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
 

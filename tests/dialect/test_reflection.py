@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy import Column, Integer, MetaData, Table, exc, inspect, select
 
-from sqlalchemy_dialect.versions import SQLALCHEMY
+from sqlalchemy_dialect.common.versions import SQLALCHEMY
 
 pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
 

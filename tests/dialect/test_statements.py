@@ -8,8 +8,8 @@ from sqlalchemy import Column, Integer, MetaData, String, Table, func, literal, 
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.schema import CreateTable
 
+from sqlalchemy_dialect.common.versions import SQLALCHEMY
 from sqlalchemy_dialect.duckdb.syntax import RESERVED_WORDS
-from sqlalchemy_dialect.versions import SQLALCHEMY
 
 pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
 needs_2 = pytest.mark.skipif(SQLALCHEMY < (2, 0), reason="new in SQLAlchemy 2")

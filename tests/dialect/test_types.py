@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy import Column, Integer, MetaData, String, Table, exc, func, literal, select
 
 from sqlalchemy_dialect import duckdb
+from sqlalchemy_dialect.common.versions import SQLALCHEMY
 from sqlalchemy_dialect.duckdb import ARRAY, MAP, STRUCT
-from sqlalchemy_dialect.versions import SQLALCHEMY
 
 pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
 

@@ -1,11 +1,14 @@
-"""Keeping values exact in pandas' own `read_sql` and `read_sql_table`.
+"""Corrections that keep values exact in pandas' own `read_sql` and `read_sql_table`.
 
-pandas changes three kinds of value in silence. It casts every reflected `Integer` to int64, so
-2**64 - 1 becomes -1. It makes floats of integers that have a NULL among them, which rounds those
+pandas changes three kinds of value without a warning. It casts every reflected `Integer` to int64,
+so 2**64 - 1 becomes -1. It makes floats of integers that have a NULL among them, which rounds those
 beyond 2**53. And before version 3 it makes NaT of a date outside the years 1677 to 2262.
 
-pandas has no hook for a dialect, and other callers must go on getting plain types and `None`. So
-these corrections look at the call stack, and apply only when pandas is the caller.
+The corrections inspect the call stack, because nothing else tells that pandas is the caller: it has
+no hook for a dialect, and it reflects and fetches with the same calls as any program. They cannot
+apply to every caller either. A reflected type that is not an `Integer` or a `DateTime` would break
+Alembic's comparisons and the copying of tables, and `pandas.NA` in place of `None` would break
+every test for NULL.
 """
 
 from __future__ import annotations
@@ -25,13 +28,15 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 class _Uncast(types.TypeDecorator):  # type: ignore[type-arg]
-    """A type that pandas does not know, so that it picks a dtype that holds the values."""
+    """A type that pandas does not cast, so that it infers a dtype that holds the values."""
 
     impl = types.NullType
     cache_ok = True
 
 
 class _UncastDate(_Uncast):
+    """An uncast type for dates, which gives them to pandas as datetimes."""
+
     cache_ok = True
 
     def process_result_value(self, value: date | None, dialect: Any) -> datetime | None:
@@ -54,7 +59,7 @@ def hide_lossy_type(column: dict[str, Any]) -> None:
 
 
 class ExactFetchStrategy(CursorFetchStrategy):
-    """Fetches rows from the cursor, and keeps pandas from rounding large integers."""
+    """A fetch strategy that does not buffer rows, and keeps pandas from rounding large integers."""
 
     __slots__ = ()
 
@@ -68,7 +73,7 @@ class ExactFetchStrategy(CursorFetchStrategy):
 
 
 def _keep_integers(rows: Any, description: Any) -> Any:
-    """Give pandas `NA` for NULL where floats would round a column. It then keeps the objects."""
+    """Replace NULL by `pandas.NA` where floats would round a column, so pandas keeps objects."""
     wide = [index for index, column in enumerate(description or ()) if column[1] in _BEYOND_FLOAT]
     caller = rows and wide and _pandas_frame("read", "read_query", "_query_iterator")
     if not caller or caller.f_locals.get("dtype_backend", "numpy") != "numpy":

@@ -1,4 +1,4 @@
-"""Queries on DuckDB's catalog. Each is one request, and an Inspector's cache saves repeats."""
+"""Queries on DuckDB's system views, such as `duckdb_tables()`, for reflection and DDL."""
 
 from __future__ import annotations
 
@@ -60,23 +60,29 @@ class Relation:
 
 
 @dataclass
-class Catalog:
+class SystemViews:
+    """A reader of DuckDB's system views. Each query is one request, unless it is in `cache`."""
+
     connection: Any
     cache: dict[Any, Any] | None = None
 
     def catalogs(self) -> list[str]:
+        """Return the names of the attached databases."""
         return self._names("SELECT database_name FROM duckdb_databases() WHERE NOT internal")
 
     def schemas(self, catalog: str | None) -> list[str]:
+        """Return the names of the schemas in a catalog, by default the current one."""
         wanted = "current_database()" if catalog is None else "?"
         sql = f"""SELECT schema_name FROM duckdb_schemas()
             WHERE parent_schema IS NULL AND {_folded("database_name")} = {_folded(wanted)}"""
         return self._names(sql, () if catalog is None else (catalog,))
 
     def has_schema(self, schema: str) -> bool:
+        """Return whether the schema exists."""
         return bool(self._rows(*_schemas(schema)))
 
     def sequences(self, schema: str | None) -> list[str]:
+        """Return the names of the sequences in a schema."""
         sql, values = _schemas(schema)
         return self._names(
             f"SELECT sequence_name FROM duckdb_sequences() WHERE schema_oid IN ({sql})", values
@@ -91,13 +97,18 @@ class Catalog:
                     case ["nextval", "(", literal, ")"]:
                         name = syntax.unquote(literal)
                         first, *rest = syntax.schema_parts(name)  # a bare one is beside the table
-                        found[row["column_name"]] = name if rest else syntax.path(schema, first)
+                        found[row["column_name"]] = (
+                            name if rest else syntax.qualified_name(schema, first)
+                        )
         return found
 
     def relations(
         self, schema: str | None, names: Sequence[str] | None = None, detail: str | None = None
     ) -> list[Relation]:
-        """Temporary ones come last, and only with no schema given."""
+        """Return a schema's tables and views, with the rows of one kind of `detail`.
+
+        Temporary ones come last, and only when no schema is given.
+        """
         schemas, values = _schemas(schema)
         fields, source, order = "", f"{_RELATIONS} r", ""
         if detail:

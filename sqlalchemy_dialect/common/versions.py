@@ -1,4 +1,4 @@
-"""Which line of SQLAlchemy is installed: 1.4, 2.0 or 2.1."""
+"""The installed version of SQLAlchemy, as (major, minor)."""
 
 import sqlalchemy
 
