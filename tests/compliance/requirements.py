@@ -1,7 +1,9 @@
 """What DuckDB can do, for SQLAlchemy's suite. Each thing that it cannot do has its reason."""
 
-from sqlalchemy.testing import exclusions
+from limits import declare
 from sqlalchemy.testing.requirements import SuiteRequirements
+
+from sqlalchemy_dialect.common.versions import SQLALCHEMY
 
 # The suite leaves these off unless a dialect turns them on.
 SUPPORTED = """
@@ -19,7 +21,7 @@ SUPPORTED = """
     order_by_label_with_expression percent_schema_names precision_numerics_enotation_large
     precision_numerics_enotation_small precision_numerics_many_significant_digits
     precision_numerics_retains_significant_digits reflect_indexes_with_expressions regexp_match
-    regexp_replace schema_create_delete server_defaults skip_autocommit_rollback
+    regexp_replace schema_create_delete server_defaults skip_autocommit_rollback standalone_binds
     supports_bitwise_and supports_bitwise_not supports_bitwise_or supports_bitwise_shift
     supports_bitwise_xor supports_distinct_on table_ddl_if_exists table_value_constructor
     temp_table_comment_reflection temp_table_names temporary_views time_timezone
@@ -56,8 +58,35 @@ LIMITS = {
     "a DuckDB index keeps no direction and has no INCLUDE": """
         index_reflects_included_columns reflect_indexes_with_ascdesc_as_expression""",
     "a DuckDB table needs a column": "reflect_tables_no_columns",
+    "DuckDB makes no index that can be reflected for a key or a constraint, nor the reverse": """
+        foreign_keys_reflect_as_index unique_constraints_reflect_as_index
+        unique_index_reflect_as_unique_constraints""",
+    "DuckDB checks a foreign key when its target is updated": "non_updating_cascade",
+    "JSON arrives as text": "json_deserializer_binary",
+    "these tests use the synchronous dialect": "async_dialect",
     "a DuckDB table has no options": "reflect_table_options",
 }
+
+# A pattern for tests, and the limit of the engine that they run into.
+FAILING = {
+    r"test_long_convention_name\[(ck|pk|uq)": NAMES,
+    r"test_get_unique_constraints(_quoted_name|\[(True|False))": NAMES,
+    r"test_check_constraint_(mixed|parenthesized|(inline|standalone)\[.*-[Mm]y)": NAMES,
+    r"test_string_length_reflection|test_varchar_reflection|test_reflect_table_temp_table": (
+        "DuckDB does not keep the length of a string type"
+    ),
+    r"test_truediv_divisor\[numeric_many_decimals": "DuckDB's / gives a DOUBLE, for decimals too",
+    r"test_(index|path)_typed_(access|comparison)\[_decimal1": (
+        "DuckDB's JSON functions read a number with a fraction as a DOUBLE"
+    ),
+    r"test_ss_cursor_status\[for_update_string": "DuckDB has no FOR UPDATE",
+    r"test_dialect_user_setting_is_restored": "DuckDB has one isolation level; this needs two",
+}
+if SQLALCHEMY < (2, 0):  # later versions have tests of these that need no names
+    FAILING[r"test_get_check_constraints\[(True|False)|test_get_temp_table_unique"] = NAMES
+
+# Patterns for tests that pass although the engine lacks something that they require.
+PASSING = [r"test_get_foreign_key_options\[.*NO ACTION"]
 
 
 class Requirements(SuiteRequirements):
@@ -68,12 +97,4 @@ class Requirements(SuiteRequirements):
         return "nocase"
 
 
-for name in SUPPORTED.split():
-    setattr(Requirements, name, property(lambda self: exclusions.open()))
-for reason, names in LIMITS.items():
-    for name in names.split():
-        setattr(
-            Requirements,
-            name,
-            property(lambda self, why=reason: exclusions.skip_if(lambda: True, why)),
-        )
+declare(Requirements, SUPPORTED, LIMITS)

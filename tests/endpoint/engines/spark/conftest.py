@@ -6,8 +6,6 @@ import pytest
 import cloudfetch_dbapi
 from tests.support import spark
 
-collect_ignore = ["compliance"]  # it needs a pytest plugin of its own
-
 CHUNKS = ["--chunk-size", "1MB", "--inline-threshold", "100kB"]
 
 

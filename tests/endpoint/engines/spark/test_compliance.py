@@ -3,9 +3,10 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from tests.support import ROOT
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(2400)]
 
@@ -13,7 +14,7 @@ pytestmark = [pytest.mark.servers, pytest.mark.timeout(2400)]
 def test_the_suite_passes(local):
     # The suite rolls back after it writes, which would raise without autocommit.
     flags = ["-q", "--tb=short", "--dburi", f"{local.url}?autocommit=true"]
-    folder = Path(__file__).with_name("compliance")
+    folder = ROOT / "tests/compliance/spark"
     run = subprocess.run(
         [sys.executable, "-m", "pytest", *flags], cwd=folder, capture_output=True, text=True
     )
