@@ -109,6 +109,10 @@ class Flavour:
         mark = self.name_quote
         return name[1:-1].replace(mark * 2, mark) if name.startswith(mark) else name
 
+    def string_literal(self, text: str) -> str:
+        """Return text as a string in SQL, for where no parameter can stand, such as a comment."""
+        return "'" + text.replace("'", "''") + "'"
+
     def column_type(self, arrow_type: pa.DataType) -> str | None:
         """Return the type for a new column of such values, or None if no standard type fits."""
         if pa.types.is_decimal(arrow_type):

@@ -42,6 +42,11 @@ class SparkFlavour(Flavour):
     renames_to_full_name = True
     upload_checksum = "crc32"  # the executors check the chunks, and have only Python's own library
 
+    def string_literal(self, text: str) -> str:
+        """Return text as a string in SQL, escaped by backslashes: Spark 3 reads `''` as nothing."""
+        escaped = text.replace("\\", "\\\\").replace("'", "\\'")
+        return "'" + escaped.replace("${", "$\\u007B") + "'"  # `${name}` may be substituted
+
     def is_read(self, sql: str) -> bool:
         """Tell whether a statement leaves all data as it was. In doubt, it does not."""
         words = (token.upper for token in self.tokens(sql) if token.text != "(")

@@ -7,6 +7,8 @@ from typing import Any
 from sqlalchemy import types
 from sqlalchemy.sql import base, compiler, elements
 
+from cloudfetch_dbapi.sql import DUCKDB
+
 from ..common.versions import SQLALCHEMY
 from . import syntax
 
@@ -23,9 +25,9 @@ class DuckDBIdentifierPreparer(compiler.IdentifierPreparer):
 
 
 class DuckDBCompiler(compiler.SQLCompiler):
-    # Clauses
-
     """The compiler of queries and DML for DuckDB."""
+
+    # Clauses
 
     def get_select_precolumns(self, select: Any, **kw: Any) -> str:
         if select._distinct_on:
@@ -80,7 +82,7 @@ class DuckDBCompiler(compiler.SQLCompiler):
         if "__[SCHEMA_" in name:
             # `schema_translate_map` fills its placeholder in later, and escapes no apostrophe.
             return f"nextval($name${name}$name$)"
-        return f"nextval({syntax.string_literal(name)})"
+        return f"nextval({DUCKDB.string_literal(name)})"
 
     def visit_aggregate_strings_func(self, fn: Any, **kw: Any) -> str:
         if SQLALCHEMY >= (2, 1):
@@ -146,10 +148,10 @@ class DuckDBCompiler(compiler.SQLCompiler):
 
     def _escape(self, binary: Any) -> str:
         escape = binary.modifiers.get("escape")
-        return "" if escape is None else f" ESCAPE {syntax.string_literal(escape)}"
+        return "" if escape is None else f" ESCAPE {DUCKDB.string_literal(escape)}"
 
     def _regexp_arguments(self, binary: Any, **kw: Any) -> str:
         flags = binary.modifiers["flags"]
         return self._binary("{}, {}", binary, **kw) + (
-            f", {syntax.string_literal(flags)}" if flags else ""
+            f", {DUCKDB.string_literal(flags)}" if flags else ""
         )

@@ -14,9 +14,10 @@ from sqlalchemy import Sequence
 from sqlalchemy.schema import DropTable
 from sqlalchemy.sql import compiler
 
+from cloudfetch_dbapi.sql import DUCKDB
+
 from ..base import CloudFetchExecutionContext
 from ..common.versions import SQLALCHEMY
-from . import syntax
 from .system_views import SystemViews
 
 _OWN_SUFFIX = re.compile(r"_seq_[0-9a-f]{8}\W*$")
@@ -60,7 +61,7 @@ class DuckDBDDLCompiler(compiler.DDLCompiler):
         if sequence := (self._column_sequences or {}).get(column):
             # Unqualified, it is found beside the table, whatever name the catalog is given later.
             name = self.preparer.format_sequence(sequence, use_schema=False)
-            words.append(f"DEFAULT nextval({syntax.string_literal(name)})")
+            words.append(f"DEFAULT nextval({DUCKDB.string_literal(name)})")
         elif (default := self.get_column_default_string(column)) is not None:
             words.append(f"DEFAULT {default}")
         if column.computed is not None:
@@ -103,7 +104,7 @@ class DuckDBExecutionContext(CloudFetchExecutionContext):
         return super().get_insert_default(column)  # type: ignore[no-untyped-call]
 
     def _next(self, sequence: str, type_: Any) -> Any:
-        sql = f"SELECT nextval({syntax.string_literal(sequence)})"
+        sql = f"SELECT nextval({DUCKDB.string_literal(sequence)})"
         return self._execute_scalar(sql, type_)
 
     def _sequences(self, table: Any) -> dict[str, str]:

@@ -12,6 +12,8 @@ from sqlalchemy import Column
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.types import UserDefinedType
 
+from cloudfetch_dbapi.sql import DUCKDB
+
 from . import syntax
 from .ddl import is_autoincrement_sequence
 from .nested import ARRAY, MAP, STRUCT
@@ -60,7 +62,7 @@ class DuckDBImpl(impl.DefaultImpl):
         source = syntax.qualified_name(schema, table)
         for column, sequence in SystemViews(connection).column_sequences(schema, table).items():
             if is_autoincrement_sequence(sequence):
-                last = f"max({syntax.identifier(column)})"
+                last = f"max({DUCKDB.quote(column)})"
                 sql = f"SELECT setval(?, {last}) FROM {source} HAVING {last} > 0"
                 connection.exec_driver_sql(sql, (sequence,)).all()
 
@@ -176,7 +178,7 @@ def _index_after(change: Any, index: dict[str, Any]) -> str:
         change.schema, getattr(change, "new_table_name", change.table_name)
     )
     kind = "UNIQUE INDEX" if index["is_unique"] else "INDEX"
-    return f"CREATE {kind} {syntax.identifier(index['index_name'])} ON {table} ({parts})"
+    return f"CREATE {kind} {DUCKDB.quote(index['index_name'])} ON {table} ({parts})"
 
 
 @compiles(base.RenameTable, "cloudfetch")

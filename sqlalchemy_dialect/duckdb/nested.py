@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from cloudfetch_dbapi.sql import DUCKDB
+
 from ..common import nested
 from ..common.nested import LiteralFinder
 from ..common.types import Processor
@@ -31,7 +33,7 @@ class STRUCT(nested.STRUCT):
     def _literal(self, find: LiteralFinder) -> Processor:
         def render(value: Mapping[str, Any]) -> str:
             pairs = self._complete(value).items()
-            return _braces({syntax.string_literal(k): find(self.fields[k])(v) for k, v in pairs})
+            return _braces({DUCKDB.string_literal(k): find(self.fields[k])(v) for k, v in pairs})
 
         return render
 

@@ -9,6 +9,8 @@ from typing import Any
 from sqlalchemy import exc, util
 from sqlalchemy.engine import reflection
 
+from cloudfetch_dbapi.sql import DUCKDB
+
 from ..common.versions import SQLALCHEMY
 from . import syntax
 from .ddl import is_autoincrement_sequence
@@ -69,7 +71,7 @@ def _collations(relation: Relation) -> dict[str, str]:
             case [column, "VARCHAR", "COLLATE", name, *rest]:
                 while rest[:1] == ["."]:
                     name, rest = f"{name}.{rest[1]}", rest[2:]
-                found[syntax.unquote(column)] = syntax.unquote(name)
+                found[DUCKDB.unquote(column)] = DUCKDB.unquote(name)
     return found
 
 
@@ -120,7 +122,7 @@ def _indexes(relation: Relation, schema: str | None) -> list[Info]:
 
 def _index(row: Info) -> Info:
     parts = row["expressions"]
-    names = [None if part.startswith("(") else syntax.unquote(part) for part in parts]
+    names = [None if part.startswith("(") else DUCKDB.unquote(part) for part in parts]
     index = {"name": row["index_name"], "column_names": names, "unique": row["is_unique"]}
     if None in names:
         index["expressions"] = [name or part[1:-1] for name, part in zip(names, parts, strict=True)]

@@ -11,6 +11,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
 
+from cloudfetch_dbapi.sql import DUCKDB
+from cloudfetch_dbapi.sql.lexer import TokenKind, replace_tokens
+
 # Every word that `duckdb_keywords()` does not call unreserved. A test compares the two.
 _KEYWORDS = """
     all analyse analyze and anti any array as asc asof asymmetric at authorization between bigint
@@ -29,15 +32,13 @@ _KEYWORDS = """
 """
 RESERVED_WORDS = set(_KEYWORDS.split())
 
-_QUOTED = r'"(?:[^"]|"")*"'
-_TOKEN = re.compile(rf"{_QUOTED}|'(?:[^']|'')*'|[\w$]+|\S")
-_PART = rf'{_QUOTED}|[^".]+'
+_PART = r'"(?:[^"]|"")*"|[^".]+'
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def tokens(sql: str) -> list[str]:
-    """Split SQL as DuckDB prints it, which has no comments and no other kinds of quotes."""
-    return _TOKEN.findall(sql)
+    """Return the text of each token."""
+    return [token.text for token in DUCKDB.tokens(sql)]
 
 
 def join(tokens: Sequence[str]) -> str:
@@ -65,10 +66,9 @@ def arguments(tokens: Sequence[str]) -> list[list[str]]:
     return [item for item in items if item]
 
 
-def unquote(token: str) -> str:
-    """Return the content of a quoted name or string, or any other token unchanged."""
-    mark = token[:1]
-    return token[1:-1].replace(mark * 2, mark) if mark in ("'", '"') else token
+def string_value(token: str) -> str:
+    """Return the content of a string as DuckDB prints it, or any other token unchanged."""
+    return token[1:-1].replace("''", "'") if token.startswith("'") else token
 
 
 def fold(name: str) -> str:
@@ -78,39 +78,31 @@ def fold(name: str) -> str:
 
 def with_name_replaced(sql: str, old: str, new: str) -> str:
     """Replace a column's name in an expression that DuckDB printed."""
-
-    def replace(token: re.Match[str]) -> str:
-        is_name = token[0][0] != "'" and not sql.startswith("(", token.end())
-        return identifier(new) if is_name and fold(unquote(token[0])) == fold(old) else token[0]
-
-    return _TOKEN.sub(replace, sql)
+    uses = [
+        token
+        for token in DUCKDB.tokens(sql)
+        if fold(DUCKDB.unquote(token.text)) == fold(old)
+        and token.kind in (TokenKind.WORD, TokenKind.QUOTED_NAME)
+        and not sql.startswith("(", token.end)
+    ]
+    return replace_tokens(sql, uses, [DUCKDB.quote(new)] * len(uses))
 
 
 def schema_parts(schema: str) -> list[str]:
     """Split `catalog.schema`. A part with a dot of its own is in double quotes."""
     if getattr(schema, "quote", None) or not re.fullmatch(rf"({_PART})(\.({_PART}))*", schema):
         return [str(schema)]
-    return [unquote(part) if part[0] == '"' else part for part in re.findall(_PART, schema)]
+    return [DUCKDB.unquote(part) for part in re.findall(_PART, schema)]
 
 
 def schema_name(*parts: str) -> str:
     """Join names into `catalog.schema`, quoting those that need it."""
-    return ".".join(identifier(part) if re.search('[".]', part) else part for part in parts)
-
-
-def identifier(name: str) -> str:
-    """Return a name in double quotes."""
-    return '"' + name.replace('"', '""') + '"'
+    return ".".join(DUCKDB.quote(part) if re.search('[".]', part) else part for part in parts)
 
 
 def qualified_name(schema: str | None, name: str) -> str:
     """Return the quoted name of an object in a schema."""
-    return ".".join(map(identifier, [*(schema_parts(schema) if schema else []), name]))
-
-
-def string_literal(value: str) -> str:
-    """Return a string literal. A backslash in one is an ordinary character."""
-    return "'" + value.replace("'", "''") + "'"
+    return DUCKDB.quote(*(schema_parts(schema) if schema else []), name)
 
 
 def literal(value: object) -> str:
@@ -128,7 +120,7 @@ def literal(value: object) -> str:
         case float() | Decimal():
             return f"DOUBLE '{float(value)}'"
         case str():
-            return string_literal(value)
+            return DUCKDB.string_literal(value)
         case bytes() | bytearray() | memoryview():
             return f"from_hex('{value.hex()}')"
         case datetime.datetime():

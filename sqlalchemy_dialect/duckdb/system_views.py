@@ -95,7 +95,7 @@ class SystemViews:
             for row in relation.details:
                 match syntax.tokens(row["column_default"] or ""):
                     case ["nextval", "(", literal, ")"]:
-                        name = syntax.unquote(literal)
+                        name = syntax.string_value(literal)
                         first, *rest = syntax.schema_parts(name)  # a bare one is beside the table
                         found[row["column_name"]] = (
                             name if rest else syntax.qualified_name(schema, first)

@@ -12,6 +12,8 @@ from typing import Any
 from sqlalchemy import exc, types
 from sqlalchemy.sql import compiler
 
+from cloudfetch_dbapi.sql import DUCKDB
+
 from . import syntax
 from . import types as own
 from .nested import ARRAY, MAP, STRUCT
@@ -78,7 +80,7 @@ class DuckDBTypeCompiler(compiler.GenericTypeCompiler):
     def visit_enum(self, type_: Any, **kw: Any) -> str:
         if not (type_.native_enum and type_.enums):
             return "VARCHAR"
-        return f"ENUM({', '.join(map(syntax.string_literal, type_.enums))})"
+        return f"ENUM({', '.join(map(DUCKDB.string_literal, type_.enums))})"
 
     def visit_ARRAY(self, type_: Any, **kw: Any) -> str:
         brackets = f"[{getattr(type_, 'size', None) or ''}]"
@@ -122,11 +124,11 @@ def _parse(tokens: list[str]) -> Any:
         case "DECIMAL", [[precision], [scale]]:
             return types.DECIMAL(int(precision), int(scale))
         case "ENUM", [_, *_] as labels:
-            return types.Enum(*(syntax.unquote(label) for (label,) in labels))
+            return types.Enum(*(syntax.string_value(label) for (label,) in labels))
         case "MAP", [key, value]:
             return MAP(_parse(key), _parse(value))
         case "STRUCT", [_, *_] as fields:
-            return STRUCT({syntax.unquote(name): _parse(rest) for name, *rest in fields})
+            return STRUCT({DUCKDB.unquote(name): _parse(rest) for name, *rest in fields})
     if (name := " ".join(tokens)) in _SCALARS:
         return _SCALARS[name]()
     return own.NativeType(syntax.join(tokens))

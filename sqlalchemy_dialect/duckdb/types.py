@@ -11,6 +11,8 @@ from sqlalchemy import types
 from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import sqltypes
 
+from cloudfetch_dbapi.sql import DUCKDB
+
 from ..common import types as common
 from ..common.types import TINYINT as TINYINT
 from ..common.versions import SQLALCHEMY
@@ -73,7 +75,7 @@ class _JSONPath(types.JSON.JSONPathType):
         return _json_path
 
     def literal_processor(self, dialect: Dialect) -> Any:
-        return lambda value: syntax.string_literal(_json_path(value))
+        return lambda value: DUCKDB.string_literal(_json_path(value))
 
 
 class _JSONIndex(types.JSON.JSONIndexType):
@@ -83,7 +85,7 @@ class _JSONIndex(types.JSON.JSONIndexType):
         return lambda key: _json_path([key])
 
     def literal_processor(self, dialect: Dialect) -> Any:
-        return lambda key: syntax.string_literal(_json_path([key]))
+        return lambda key: DUCKDB.string_literal(_json_path([key]))
 
 
 def _json_path(keys: Any) -> str:

@@ -11,6 +11,8 @@ from uuid import UUID
 from sqlalchemy import exc, types
 from sqlalchemy.sql import compiler
 
+from cloudfetch_dbapi.sql import GENERIC
+
 
 class FlightCompiler(compiler.SQLCompiler):
     """The compiler of queries. It writes values as literals if the server cannot bind them."""
@@ -76,7 +78,7 @@ class FlightCompiler(compiler.SQLCompiler):
             raise exc.CompileError("cannot tell how this server escapes a quote or a backslash")
         if self.dialect.backslash_escapes:
             return "'" + text.replace("\\", "\\\\").replace("'", self.dialect.apostrophe) + "'"
-        return "'" + text.replace("'", "''") + "'"
+        return GENERIC.string_literal(text)
 
 
 def _has_fraction(operand: Any) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 from sqlalchemy import exc, types
 from sqlalchemy.sql import compiler
 
+from cloudfetch_dbapi.sql import SPARK
+
 from . import syntax
 
 
@@ -36,15 +38,15 @@ def _like(word: str) -> Any:
     def visit(self: SparkCompiler, binary: Any, operator: Any, **kw: Any) -> str:
         sql: str = _operator(f"{{}} {word} {{}}")(self, binary, operator, **kw)
         escape = binary.modifiers.get("escape")
-        return sql if escape is None else f"{sql} ESCAPE {syntax.string_literal(escape)}"
+        return sql if escape is None else f"{sql} ESCAPE {SPARK.string_literal(escape)}"
 
     return visit
 
 
 class SparkCompiler(compiler.SQLCompiler):
-    # Clauses
-
     """The compiler of queries and DML for Spark SQL."""
+
+    # Clauses
 
     def limit_clause(self, select: Any, **kw: Any) -> str:
         return self._limit(select._limit_clause, select._offset_clause, **kw)
@@ -111,7 +113,7 @@ class SparkCompiler(compiler.SQLCompiler):
 
     def _regexp_arguments(self, binary: Any, **kw: Any) -> str:
         flags = binary.modifiers["flags"]  # Java takes them inside the pattern
-        prefix = f"{syntax.string_literal(f'(?{flags})')} || " if flags else ""
+        prefix = f"{SPARK.string_literal(f'(?{flags})')} || " if flags else ""
         return f"{self.process(binary.left, **kw)}, {prefix}{self.process(binary.right, **kw)}"
 
 
@@ -126,7 +128,7 @@ class SparkDDLCompiler(compiler.DDLCompiler):
         return (
             sql
             if column.comment is None
-            else f"{sql} COMMENT {syntax.string_literal(column.comment)}"
+            else f"{sql} COMMENT {SPARK.string_literal(column.comment)}"
         )
 
     def post_create_table(self, table: Any) -> str:
@@ -135,7 +137,7 @@ class SparkDDLCompiler(compiler.DDLCompiler):
         if columns := options["partitioned_by"]:
             clauses.append(f"PARTITIONED BY ({', '.join(map(self.preparer.quote, columns))})")
         if table.comment is not None:
-            clauses.append(f"COMMENT {syntax.string_literal(table.comment)}")
+            clauses.append(f"COMMENT {SPARK.string_literal(table.comment)}")
         return "".join(f"\n{clause}" for clause in clauses)
 
     def visit_primary_key_constraint(self, constraint: Any, **kw: Any) -> Any:
@@ -153,7 +155,7 @@ class SparkDDLCompiler(compiler.DDLCompiler):
 
     def visit_set_table_comment(self, create: Any, **kw: Any) -> str:
         table = self.preparer.format_table(create.element)
-        return f"COMMENT ON TABLE {table} IS {syntax.string_literal(create.element.comment)}"
+        return f"COMMENT ON TABLE {table} IS {SPARK.string_literal(create.element.comment)}"
 
     def visit_set_column_comment(self, create: Any, **kw: Any) -> str:
         return self._column_comment(create.element, create.element.comment)
@@ -163,4 +165,4 @@ class SparkDDLCompiler(compiler.DDLCompiler):
 
     def _column_comment(self, column: Any, comment: str) -> str:
         table, name = self.preparer.format_table(column.table), self.preparer.format_column(column)
-        return f"ALTER TABLE {table} ALTER COLUMN {name} COMMENT {syntax.string_literal(comment)}"
+        return f"ALTER TABLE {table} ALTER COLUMN {name} COMMENT {SPARK.string_literal(comment)}"

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from sqlalchemy import Table, exc
 
 import cloudfetch_dbapi
+from cloudfetch_dbapi.sql import SPARK
 
 from ..base import CloudFetchDialect
 from . import syntax
@@ -48,7 +49,7 @@ class SparkDialect(SparkReflection, CloudFetchDialect):
         return syntax.schema_parts(schema)
 
     def _get_default_schema_name(self, connection: Any) -> str:
-        return syntax.unquote(connection.exec_driver_sql(self.ping_sql).one()[1])
+        return SPARK.unquote(connection.exec_driver_sql(self.ping_sql).one()[1])
 
     def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
         if statement:  # an index compiles to nothing

@@ -10,7 +10,8 @@ from typing import Any
 from sqlalchemy import exc, types, util
 from sqlalchemy.engine import reflection
 
-from . import syntax
+from cloudfetch_dbapi.sql import SPARK
+
 from .type_names import parse_type
 
 Info = dict[str, Any]
@@ -73,7 +74,7 @@ class SparkReflection:
 
     def get_schema_names(self, connection: Any, **kw: Any) -> list[str]:
         names = [row[0] for row in _rows(connection, "SHOW SCHEMAS", kw)]
-        return [name if "." in name else syntax.unquote(name) for name in names]
+        return [name if "." in name else SPARK.unquote(name) for name in names]
 
     def has_schema(self, connection: Any, schema_name: str, **kw: Any) -> bool:
         sql = f"DESCRIBE SCHEMA {self.identifier_preparer.quote_schema(schema_name)}"

@@ -8,6 +8,8 @@ import re
 import uuid
 from decimal import Decimal
 
+from cloudfetch_dbapi.sql import SPARK
+
 # What `sql_keywords()` reserves in ANSI mode, which a test checks; then other words that would
 # change a query's meaning as an alias or a column.
 _KEYWORDS = """
@@ -31,18 +33,7 @@ def schema_parts(schema: str) -> list[str]:
     """Split `catalog.schema`. A part with a dot of its own is in backticks."""
     if getattr(schema, "quote", None) or not re.fullmatch(rf"({_PART})(\.({_PART}))*", schema):
         return [str(schema)]
-    return [unquote(part) for part in re.findall(_PART, schema)]
-
-
-def unquote(name: str) -> str:
-    """Return a name without its backticks, if it has any."""
-    return name[1:-1].replace("``", "`") if name.startswith("`") else name
-
-
-def string_literal(value: str) -> str:
-    """Return a string literal. It escapes with backslashes, as Spark 3 reads `''` as nothing."""
-    escaped = value.replace("\\", "\\\\").replace("'", "\\'")
-    return "'" + escaped.replace("${", "$\\u007B") + "'"  # `${name}` may be substituted
+    return [SPARK.unquote(part) for part in re.findall(_PART, schema)]
 
 
 def literal(value: object) -> str:
@@ -61,7 +52,7 @@ def literal(value: object) -> str:
         case float() | Decimal():
             return f"CAST('{float(value)}' AS DOUBLE)"
         case str() | uuid.UUID():
-            return string_literal(value if isinstance(value, str) else str(value))
+            return SPARK.string_literal(value if isinstance(value, str) else str(value))
         case bytes() | bytearray() | memoryview():
             return f"X'{value.hex()}'"
         case datetime.datetime():

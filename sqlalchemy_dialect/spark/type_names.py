@@ -10,7 +10,8 @@ from typing import Any
 from sqlalchemy import exc, types
 from sqlalchemy.sql import compiler
 
-from . import syntax
+from cloudfetch_dbapi.sql import SPARK
+
 from .types import ARRAY, DOUBLE, INTERVAL, MAP, STRUCT, TINYINT, NativeType
 
 # Spark's own default, DECIMAL(10,0), would round to whole numbers.
@@ -129,7 +130,7 @@ def _parse(sql: str) -> tuple[Any, str]:
     if name == "struct":
         members, rest = {}, "," + rest
         while rest.startswith(",") and (member := _MEMBER.match(rest, 1)):
-            members[syntax.unquote(member[1])], rest = _parse(rest[member.end() :])
+            members[SPARK.unquote(member[1])], rest = _parse(rest[member.end() :])
         return STRUCT(members), rest[1:]
     if not (scalar := _SCALAR.match(sql)):
         raise ValueError(sql)

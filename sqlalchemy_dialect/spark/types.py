@@ -11,6 +11,8 @@ from sqlalchemy import types
 from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import sqltypes
 
+from cloudfetch_dbapi.sql import SPARK
+
 from ..common import nested
 from ..common import types as common
 from ..common.nested import LiteralFinder
@@ -56,7 +58,7 @@ class _Enum(types.Enum):
     """`Enum` on Spark. As a `_String` it would not convert its members to text."""
 
     def literal_processor(self, dialect: Dialect) -> Any:
-        return lambda value: syntax.string_literal(self._db_value_for_elem(value))  # type: ignore[no-untyped-call]
+        return lambda value: SPARK.string_literal(self._db_value_for_elem(value))  # type: ignore[no-untyped-call]
 
 
 class _Binary(_Literal, common.Binary):
@@ -121,7 +123,7 @@ class STRUCT(nested.STRUCT):
     def _literal(self, find: LiteralFinder) -> Processor:
         def render(value: Mapping[str, Any]) -> str:
             pairs = self._complete(value).items()
-            members = (f"{syntax.string_literal(k)}, {find(self.fields[k])(v)}" for k, v in pairs)
+            members = (f"{SPARK.string_literal(k)}, {find(self.fields[k])(v)}" for k, v in pairs)
             return _call("named_struct", members)
 
         return render

@@ -99,6 +99,11 @@ def test_names_and_types():
     assert [*map(SPARK.column_type, types)] == ["STRING", "TIMESTAMP_NTZ", "DECIMAL(5, 2)", None]
 
 
+def test_string_literals():
+    assert DUCKDB.string_literal(r"it's \ ${a}") == r"'it''s \ ${a}'"
+    assert SPARK.string_literal(r"it's \ ${a}") == r"'it\'s \\ $\u007Ba}'"
+
+
 def test_transaction_statements_on_spark():
     statements = ["/* why */ begin work; -- now", "COMMIT", "BEGIN SELECT 1; END", "'COMMIT'"]
     assert [*map(SPARK.transaction_verb, statements)] == ["BEGIN", "COMMIT", None, None]
