@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import duckdb
 import pyarrow as pa
@@ -13,6 +13,7 @@ from ....errors import DataError
 from . import columns
 
 _BATCH_BYTES = 4 * 2**20
+_WORTH_JOINING = 2**20  # bytes; a batch of this size or more is left as it is
 _MOST_ROWS = 65_536
 # DuckDB takes the batch size in rows, before any row is seen, and a string may have any length.
 _ROWS_OF_UNKNOWN_WIDTH = 2048
@@ -35,7 +36,7 @@ class RelationReader:
         except BaseException:
             self._reader.close()
             raise
-        self._batches = (piece for batch in self._reader for piece in _split(self._typed(batch)))
+        self._batches = map(self._typed, _resized(self._reader))
 
     def read(self) -> pa.RecordBatch | None:
         return next(self._batches, None)
@@ -88,8 +89,40 @@ def _batch_rows(types: Sequence[DuckDBPyType]) -> int:
     return max(1, min(rows, _ROWS_OF_UNKNOWN_WIDTH if None in widths else _MOST_ROWS))
 
 
-def _split(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    if batch.get_total_buffer_size() >= 2 * _BATCH_BYTES:
-        yield from (piece for piece, _ in cut(batch, _BATCH_BYTES))
-    elif len(batch):
-        yield batch
+def _resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join small batches and cut large ones, so that each has a few megabytes.
+
+    Joining costs a copy. It saves more than that, as every later step has a cost for each batch,
+    and it lets zstd find more repeats. No more is held back than has been yielded already, so the
+    first rows come at once.
+    """
+    held: list[pa.RecordBatch] = []
+    held_size = total = 0
+    for batch in filter(len, batches):
+        size = batch.get_total_buffer_size()
+        total += size
+        if size < _WORTH_JOINING and len(batch) < _MOST_ROWS:
+            held.append(batch)
+            held_size += size
+            if held_size >= min(_BATCH_BYTES, total // 2):
+                yield _joined(held)
+                held_size = 0
+            continue
+        if held:
+            yield _joined(held)
+            held_size = 0
+        if size < 2 * _BATCH_BYTES:
+            yield batch
+        else:
+            yield from (piece for piece, _ in cut(batch, _BATCH_BYTES))
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Return the batches as one. The list is emptied, so that DuckDB can use their memory again."""
+    whole = batches.pop()
+    if batches:
+        (whole,) = pa.Table.from_batches([*batches, whole]).combine_chunks().to_batches()
+        batches.clear()
+    return whole

@@ -1,5 +1,6 @@
 """What the DuckDB engine answers to each kind of statement, and how it streams."""
 
+import pyarrow as pa
 import pytest
 
 from cloudfetch_dbapi import errors
@@ -107,6 +108,13 @@ class TestStreaming:
         batches = list(run.start(f"SELECT i, repeat('x', {length}) FROM range(3000) t(i)").pieces)
         assert max(batch.nbytes for batch in batches) < 9 * 2**20
         assert [i for batch in batches for i in batch[0].to_pylist()] == list(range(3000))
+
+    def test_short_rows_come_in_large_batches_after_the_first(self, run):
+        batches = list(run.start("SELECT i, i::VARCHAR FROM range(1000000) t(i)").pieces)
+        assert len(batches[0]) <= 2048
+        assert 3 * 2**20 < max(batch.get_total_buffer_size() for batch in batches) < 5 * 2**20
+        numbers, texts = pa.Table.from_batches(batches).columns
+        assert numbers == texts.cast("int64") == pa.chunked_array([range(1000000)])
 
     def test_a_result_left_open_does_not_end_quietly(self, run):
         pieces = run.start(ENDLESS).pieces

@@ -21,6 +21,15 @@ class TestTypes:
         (batch,) = rows.pieces
         assert batch.schema.equals(rows.schema, check_metadata=True)
 
+    def test_every_type_survives_the_joining_of_batches(self, run):
+        for name in run.table("FROM test_all_types()").column_names:
+            values = run.table(f'SELECT "{name}" FROM test_all_types()')[0].chunk(0)
+            sql = f"""SELECT "{name}", '' FROM range(3500), test_all_types() WITH ORDINALITY t"""
+            column = run.table(f"{sql} ORDER BY range, ordinality")[0]
+            assert max(map(len, column.chunks)) > 2048 or name == "large_enum" or "blob" in name
+            for start in (6141, 6144):  # on each side of a seam; as text, since NaN is not NaN
+                assert str(column[start : start + 3].chunk(0)) == str(values), name
+
     def test_duplicate_names_of_a_prepared_query(self, run):
         assert run.table("PREPARE p AS SELECT 1 a, 2 a; EXECUTE p").column_names == ["a", "a"]
 
