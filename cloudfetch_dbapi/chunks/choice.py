@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from .codec import LZ4, NONE, ZSTD, Encoded, encode_stream, serialize
+from .codec import LZ4, NONE, ZSTD, Encoded, encode_in_place, encode_stream, serialize
 
 # Seconds for a byte of Arrow data on one core of a 2.6 GHz Xeon.
 _COMPRESS_TIME = {NONE: 0.0, LZ4: 2.2e-9, ZSTD: 4.2e-9}
@@ -77,17 +77,18 @@ class ChunkEncoder:
 
     def encode(self, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Encoded:
         """Return batches as the bytes of one chunk."""
-        stream = serialize(schema, batches)
+        plain = encode_in_place(schema, batches)
         with self._lock:
             conditions = self._drained()
-            codec = choose_codec(stream.size, self.codecs, conditions)
+            codec = choose_codec(plain.size, self.codecs, conditions)
             # It counts at once, as other threads choose while this one compresses.
-            expected = conditions.stored_size(stream.size, codec)
+            expected = conditions.stored_size(plain.size, codec)
             self._conditions = replace(conditions, backlog=conditions.backlog + expected)
-        began = time.perf_counter()
+        if codec == NONE:
+            return plain
+        stream, began = serialize(schema, batches), time.perf_counter()
         encoded = encode_stream(stream, codec)
-        if codec != NONE:
-            self._learn(encoded, expected, time.perf_counter() - began)
+        self._learn(encoded, expected, time.perf_counter() - began)
         return encoded
 
     def _drained(self) -> Conditions:
@@ -100,7 +101,7 @@ class ChunkEncoder:
 
     def _learn(self, encoded: Encoded, expected: float, seconds: float) -> None:
         # Time on the clock, so that whatever else runs on the machine counts against spare CPU.
-        size, stored = encoded.decoded_size, encoded.data.size
+        size, stored = encoded.decoded_size, encoded.size
         spare_cpu = size * _COMPRESS_TIME[encoded.codec] / max(seconds, 1e-6)
         with self._lock:
             old = self._conditions

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import lz4.frame
 import pyarrow as pa
@@ -15,16 +16,14 @@ MAX_DECODED_SIZE = 2**31
 
 NONE, LZ4, ZSTD = CODECS = ("none", "lz4", "zstd")
 
+Segment: TypeAlias = "pa.Buffer | bytes"  # some of a chunk's bytes
+
 _MAGIC_NUMBERS = {b"\x04\x22\x4d\x18": LZ4, b"\x28\xb5\x2f\xfd": ZSTD}
 _ZSTD_LEVEL = 1  # level 3 takes two to four times as long, to save a few percent
 _BLOCK_CHECKSUMS, _CONTENT_CHECKSUM = 0x10, 0x04  # bits of the byte after the magic number
 _USUAL_RATIO, _LARGEST_STEP = 4, 2**28  # so that most frames decompress in one step
 _ZSTD_STEP = 2**22
 _ARROW_END = b"\xff" + bytes(4)
-_DIGESTS: dict[str, Callable[[pa.Buffer], str]] = {
-    "xxh3_64": xxhash.xxh3_64_hexdigest,
-    "crc32": lambda data: f"{zlib.crc32(data):08x}",  # for writers that have no xxhash
-}
 
 
 class DamagedChunk(Exception):
@@ -35,9 +34,18 @@ class DamagedChunk(Exception):
 class Encoded:
     """A chunk's stored bytes, the size of the Arrow stream in them, and their codec."""
 
-    data: pa.Buffer
+    segments: Sequence[Segment]
     decoded_size: int
     codec: str
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.segments))
+
+    @property
+    def data(self) -> pa.Buffer:
+        """The bytes in one buffer. That costs a copy if the chunk is uncompressed."""
+        return pa.py_buffer(joined(self.segments))
 
 
 def encode(
@@ -57,13 +65,32 @@ def serialize(schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> pa.Buffer
     return stream
 
 
+def encode_in_place(schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Encoded:
+    """Return batches as an uncompressed chunk that points into their buffers, with no copy."""
+    segments = _Segments()
+    _write(pa.PythonFile(segments, mode="w"), schema, batches)
+    return Encoded(segments, sum(map(len, segments)), NONE)
+
+
 def encode_stream(stream: pa.Buffer, codec: str) -> Encoded:
     """Return an Arrow IPC stream as the bytes of one chunk."""
     if codec == NONE:
-        return Encoded(stream, stream.size, codec)
+        return Encoded([stream], stream.size, codec)
     data = pa.Codec(codec, _ZSTD_LEVEL if codec == ZSTD else None).compress(stream)
     # The codec shrinks its buffer, and without `slice` a memoryview would have the old length.
-    return Encoded(data.slice(), stream.size, codec)
+    return Encoded([data.slice()], stream.size, codec)
+
+
+def joined(segments: Sequence[Segment]) -> Segment:
+    """Return the segments' bytes in one piece."""
+    return segments[0] if len(segments) == 1 else b"".join(segments)
+
+
+class _Segments(list[Segment]):
+    """A file that keeps whatever is written to it."""
+
+    closed = False
+    write = list.append
 
 
 def _write(sink: pa.NativeFile, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> None:
@@ -72,9 +99,24 @@ def _write(sink: pa.NativeFile, schema: pa.Schema, batches: Sequence[pa.RecordBa
             writer.write_batch(batch)
 
 
-def checksum(data: pa.Buffer | bytes, algorithm: str = "xxh3_64") -> str:
+def _xxh3_64(segments: Sequence[Segment]) -> str:
+    state = xxhash.xxh3_64()
+    for segment in segments:
+        state.update(segment)
+    return state.hexdigest()
+
+
+def _crc32(segments: Sequence[Segment]) -> str:
+    return f"{zlib.crc32(joined(segments)):08x}"
+
+
+_DIGESTS = {"xxh3_64": _xxh3_64, "crc32": _crc32}  # the second is for writers without xxhash
+
+
+def checksum(data: Segment | Encoded, algorithm: str = "xxh3_64") -> str:
     """Return the algorithm's name and the digest of a chunk's stored bytes."""
-    return f"{algorithm}:{_DIGESTS[algorithm](data)}"
+    segments = data.segments if isinstance(data, Encoded) else [data]
+    return f"{algorithm}:{_DIGESTS[algorithm](segments)}"
 
 
 def codec_of(data: pa.Buffer | bytes) -> str:

@@ -125,7 +125,7 @@ class Upload:
         rows, encoded = sum(map(len, batches)), self._encoder.encode(self._schema, batches)
         batches.clear()
         # A codec's buffer still occupies the uncompressed size, and a copy does not.
-        data = encoded.data if encoded.codec == codec.NONE else encoded.data.to_pybytes()
+        data = b"".join(encoded.segments)
         if self._spool is not None:
             self._spool.put(index, data)
         name, checksum = staged_name(index), codec.checksum(data, self._algorithm)
@@ -133,7 +133,7 @@ class Upload:
         with self._changed:
             self._held[index] = len(data)
             self._changed.notify_all()
-        self._senders.submit(self._guarded, self._send, index, chunk, memoryview(data).cast("B"))
+        self._senders.submit(self._guarded, self._send, index, chunk, memoryview(data))
 
     def _send(self, index: int, chunk: StoredChunk, data: memoryview) -> None:
         renew = partial(self._staging.upload_link, index, len(data))

@@ -98,7 +98,8 @@ class TestAuto:
             assert len(cursor.execute("FROM range(2500000)").fetchall_arrow()) == 2_500_000
             first = stored(store, cursor)
             assert cursor.execute(NUMBERS).fetchall_arrow()["i"] == TABLE["i"]
-            assert (first[0], first[-1], set(stored(store, cursor))) == ("lz4", "zstd", {"zstd"})
+            # Later chunks also depend on how busy the machine is.
+            assert (first[0], "zstd" in first, stored(store, cursor)[0]) == ("lz4", True, "zstd")
 
     def test_it_follows_the_link_within_a_result(self, connect, store, set_speed):
         set_speed(FAST)

@@ -99,10 +99,9 @@ class TenantStorage:
         rows = sum(map(len, batches))
         encoded = result.encoder.encode(result.schema, batches)
         batches.clear()
-        data = encoded.data
-        self.store.put(f"{result.folder}/{name}", data)
-        checksum = codec.checksum(data)
-        return StoredChunk(name, rows, data.size, encoded.decoded_size, checksum, encoded.codec)
+        self.store.put(f"{result.folder}/{name}", *encoded.segments)
+        checksum = codec.checksum(encoded)
+        return StoredChunk(name, rows, encoded.size, encoded.decoded_size, checksum, encoded.codec)
 
     def keep(self, result: StatementResult) -> Manifest:
         """Make a whole result last until it expires, on any endpoint over this store."""

@@ -15,10 +15,10 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 import obstore
-import pyarrow as pa
 from obstore.exceptions import BaseError
 from obstore.store import AzureStore, from_url
 
+from ...chunks.codec import Segment, joined
 from ...contract.parts import Link
 from ...errors import IO_FAILED, InterfaceError, OperationalError
 from .cloud_options import longest_link_life, obstore_arguments
@@ -45,9 +45,10 @@ class CloudStore:
         except (BaseError, ValueError) as error:
             raise InterfaceError(f"cannot open the store {self.url}: {_summary(error)}") from None
 
-    def put(self, key: str, data: pa.Buffer | bytes) -> None:
+    def put(self, key: str, *segments: Segment) -> None:
+        data = memoryview(joined(segments)).cast("B")
         with self._translated("write to"):
-            obstore.put(self._store, key, memoryview(data).cast("B"), use_multipart=False)
+            obstore.put(self._store, key, data, use_multipart=False)
 
     def get(self, key: str) -> bytes | None:
         with self._translated("read from"), suppress(FileNotFoundError):

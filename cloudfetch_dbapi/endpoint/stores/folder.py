@@ -5,16 +5,18 @@ from __future__ import annotations
 import hmac
 import os
 import secrets
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pyarrow as pa
-
+from ...chunks.codec import Segment, joined
 from ...contract.parts import Link
 from ...errors import IO_FAILED, OperationalError
 from .protocol import StoredObject
+
+_SEGMENTS_A_CALL = 1024  # the most that `writev` takes
 
 
 class FolderStore:
@@ -33,14 +35,14 @@ class FolderStore:
     def path(self, key: str) -> Path:
         return self._root / key
 
-    def put(self, key: str, data: pa.Buffer | bytes) -> None:
+    def put(self, key: str, *segments: Segment) -> None:
         path = self.path(key)
         # A name of its own, as an upload's retry may overlap the first try.
         partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
         with _translated("write to"):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                partial.write_bytes(data)
+                _write(partial, segments)
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
@@ -86,6 +88,17 @@ class FolderStore:
 
     def _signature(self, method: str, key: str, expires: str) -> str:
         return hmac.digest(self._secret, f"{method}\n{key}\n{expires}".encode(), "sha256").hex()
+
+
+def _write(path: Path, segments: Sequence[Segment]) -> None:
+    """Write many segments a call, which takes the kernel much less time than a call for each."""
+    with path.open("wb") as file:
+        for start in range(0, len(segments), _SEGMENTS_A_CALL):
+            group = segments[start : start + _SEGMENTS_A_CALL]
+            written = 0 if sys.platform == "win32" else os.writev(file.fileno(), group)
+            if written < sum(map(len, group)):  # if the disk is full, this raises
+                file.write(memoryview(joined(group))[written:])
+                file.flush()
 
 
 @contextmanager

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import pyarrow as pa
-
+from ...chunks.codec import Segment
 from ...contract.parts import Link
 
 
@@ -30,8 +29,8 @@ class Store(Protocol):
     options: Mapping[str, str]  # with `url`, what another process needs to open the store
     longest_link_life: float  # in seconds; the store refuses a link that is signed for longer
 
-    def put(self, key: str, data: pa.Buffer | bytes) -> None:
-        """Write an object, whole or not at all."""
+    def put(self, key: str, *segments: Segment) -> None:
+        """Write an object that consists of these segments, whole or not at all."""
 
     def get(self, key: str) -> bytes | None:
         """Read an object, or return None if there is none."""

@@ -1,0 +1,22 @@
+"""Writing to a store in a folder."""
+
+import os
+
+import pyarrow as pa
+import pytest
+
+from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
+
+SEGMENTS = [pa.py_buffer(b"%d," % i) if i % 2 else b"%d;" % i for i in range(2500)]
+
+
+@pytest.mark.parametrize("segments", [[b""], [b"one"], SEGMENTS], ids=["empty", "one", "many"])
+def test_segments_become_one_file(tmp_path, segments):
+    FolderStore(tmp_path).put("a/1", *segments)
+    assert [path.read_bytes() for path in (tmp_path / "a").iterdir()] == [b"".join(segments)]
+
+
+def test_a_write_that_stops_short_is_finished(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "writev", lambda file, group: os.write(file, b"".join(group)[:101]))
+    FolderStore(tmp_path).put("1", *SEGMENTS)
+    assert (tmp_path / "1").read_bytes() == b"".join(SEGMENTS)
