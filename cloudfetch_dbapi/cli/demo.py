@@ -1,9 +1,12 @@
-"""`cloudfetch demo`: time a small and a large query on an embedded database."""
+"""`cloudfetch demo`: serve a database on loopback, and time a small and a large query on it."""
 
 from __future__ import annotations
 
 import argparse
+import secrets
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from .. import Cursor, connect
@@ -24,7 +27,7 @@ _QUERIES = ["SELECT region, sum(total) FROM orders GROUP BY region", "SELECT * F
 
 def register(commands: Commands) -> None:
     """Add the `demo` command and its flags."""
-    summary = "run a small and a large query on an embedded database"
+    summary = "serve a temporary database, and run a small and a large query on it"
     parser = add_command(commands, "demo", summary, "example:\n  cloudfetch demo --rows 20000000")
     add_setting(parser, "--rows", "N", "rows in the demo's table (5000000)", units.count, 5_000_000)
     parser.set_defaults(run=run)
@@ -32,12 +35,34 @@ def register(commands: Commands) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Create the demo's table, and report how each query was delivered."""
-    with connect(progress=True, autocommit=True) as connection, connection.cursor() as cursor:
-        print(f"Making a table of {arguments.rows:,} orders in an embedded DuckDB.", flush=True)
+    token = secrets.token_urlsafe()
+    with (
+        _served(token) as url,
+        connect(url, token=token, progress=True, autocommit=True) as connection,
+        connection.cursor() as cursor,
+    ):
+        print(f"Serving a temporary DuckDB database at {url}.", flush=True)
+        print(f"Making a table of {arguments.rows:,} orders.", flush=True)
         cursor.execute(_TABLE, [arguments.rows])
         for sql in _QUERIES:
             print(f"\n{sql}", flush=True)
             print(_report(cursor, sql), flush=True)
+
+
+@contextmanager
+def _served(token: str) -> Iterator[str]:
+    """Serve a new database in memory, and yield its URL. An embedded one would send no links."""
+    from ..endpoint.engines.protocol import EngineConfig
+    from ..endpoint.engines.registry import DEFAULT_ENGINE, open_engine
+    from ..endpoint.http.server import ListenAddress
+    from ..endpoint.service import EndpointService
+    from ..endpoint.settings import Settings
+    from ..endpoint.tenancy.tenant import TenantSpec
+
+    tenant = TenantSpec("default", open_engine(DEFAULT_ENGINE, EngineConfig()), token)
+    address = ListenAddress()
+    with closing(EndpointService([tenant], Settings(), address)) as endpoint:
+        yield f"cloudfetch://{address.host}:{endpoint.port}"
 
 
 def _report(cursor: Cursor, sql: str) -> str:

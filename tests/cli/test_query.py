@@ -231,6 +231,12 @@ def test_a_closed_pipe_ends_it_quietly(format, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_demo_downloads_from_a_served_endpoint():
+    shown = succeed("demo", "--rows=50000").out
+    for words in ["at cloudfetch://127.0.0.1:", "delivered inline", "50,000 rows", "by links"]:
+        assert words in shown
+
+
 def test_a_command_that_prints_is_quiet_on_a_closed_pipe_too():
     with child("demo", "--rows=1", env={"PYTHONUNBUFFERED": ""}) as process:
         process.stdout.close()
