@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import nullcontext
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
@@ -12,6 +13,7 @@ import pytest
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi import DataError
+from tests.support.servers import serve_in_process
 
 UTC = timezone.utc
 ID = UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479")
@@ -98,8 +100,9 @@ def cases(rows):
 
 @pytest.fixture(scope="module", params=["inline", "links"])
 def cursor(request):
-    options = {"inline_threshold": 0} if request.param == "links" else {}
-    with cloudfetch_dbapi.connect(autocommit=True, **options) as connection:
+    embedded = nullcontext("cloudfetch://")
+    database = serve_in_process(inline_threshold=0) if request.param == "links" else embedded
+    with database as url, cloudfetch_dbapi.connect(url, autocommit=True) as connection:
         cursor = connection.cursor()
         cursor.execute("SET TimeZone = 'UTC'")
         cursor.execute("SELECT 1").fetchall()

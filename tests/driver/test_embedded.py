@@ -18,6 +18,7 @@ from cloudfetch_dbapi.contract.parts import FileLink
 from tests.conftest import LINKED
 from tests.support import eventually
 from tests.support.big import BIG, COMPLETE, ENDLESS
+from tests.support.interrupts import despite_interrupts
 
 MAPPED = "FROM range(3000000)"  # in chunks that are large enough to be mapped
 
@@ -89,6 +90,44 @@ def test_a_table_outlives_its_files_and_holds_no_descriptor(folder):
     assert not list(folder.iterdir())
     assert psutil.Process().num_fds() <= descriptors
     assert table["range"].equals(pa.chunked_array([pa.array(range(3_000_000))]))
+
+
+def test_a_frame_from_mapped_chunks_can_be_changed():
+    with cf.connect() as connection:
+        frame = connection.cursor().execute("FROM range(1000000) t(i)").fetch_pandas()
+    frame.loc[0, "i"] = 7
+    assert frame["i"][:2].tolist() == [7, 1]
+
+
+def test_a_reader_unmaps_the_chunks_that_it_has_passed(folder):
+    def mapped():
+        return sum(item.path.startswith(str(folder)) for item in psutil.Process().memory_maps())
+
+    with cf.connect(memory_limit="5MB", chunk_size="5MB") as connection:
+        cursor = connection.cursor().execute("FROM range(6000000)")
+        most = max(mapped() for _ in iter(lambda: len(cursor.fetchmany_arrow(500_000)), 0))
+        assert 1 <= most <= 4 < cursor.stats.chunks / 2
+        cursor.scroll(5, "absolute")
+        assert cursor.fetchone() == (5,)
+
+
+def test_interrupts_lose_no_row():
+    with cf.connect(memory_limit=1, **LINKED) as connection:
+        cursor = connection.cursor().execute(BIG)
+        for first in range(10):
+            lines = range(first, 300, 10)
+            despite_interrupts(lambda: cursor.scroll(5000, "absolute"), lines)
+            rows = despite_interrupts(lambda: cursor.fetchmany_arrow(25_000), lines)["i"]
+            assert rows.to_pylist() == [i for (i,) in COMPLETE[5000:30_000]]
+
+
+def test_a_codec_makes_the_files_smaller(folder):
+    sizes = []
+    for codec in ["auto", "lz4"]:
+        with cf.connect(codec=codec, **LINKED) as connection:
+            assert connection.cursor().execute(BIG, keep=True).fetchall() == COMPLETE
+            sizes.append(sum(chunk.stat().st_size for chunk in chunks(folder)))
+    assert sizes[0] >= 8 * len(COMPLETE) > 1.5 * sizes[1]
 
 
 def test_a_reader_takes_no_more_chunks_than_its_memory_limit(folder):
