@@ -1,82 +1,97 @@
-"""Loading TPC-H's lineitem: through the store against INSERTs, and 8 upload streams against 1.
+"""Loading TPC-H's lineitem from an Arrow table: beside the fastest other ways in, and the release.
 
-Each load is timed whole, from `connection.load` until the engine has stored the last row.
+The peer of a served endpoint is Quack, and that of an embedded one is DuckDB in process. Each
+creates a table in a database in memory, and is timed until the engine has stored the last row.
 """
 
 import argparse
-import time
-from itertools import chain
+import tempfile
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
-import pyarrow.parquet as pq
+import pyarrow as pa
 
-import cloudfetch_dbapi
 from tests.support.capped import capped_proxy
 from tests.support.data import lineitem_parquet, plain_duckdb
 from tests.support.servers import serve
+from tests.support.tools import released_python
 
-DIGEST = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM lineitem"
+from . import quack
+from .contenders import DIGEST, contender
+from .rig import judge, side_by_side
 
 
-def check(cursor, lineitem):
+def write_data(path, rows):
+    """Write the rows as an Arrow file, and return the digest that a loaded table must have."""
     with plain_duckdb() as reference:
-        expected = reference.from_arrow(lineitem).query("lineitem", DIGEST).fetchall()
-    assert cursor.execute(DIGEST).fetchall() == expected, "the table differs from the data"
-    cursor.execute("DROP TABLE lineitem")
+        data = reference.read_parquet(str(lineitem_parquet())).limit(rows).to_arrow_table()
+        [digest] = reference.from_arrow(data).query("data", DIGEST.format("data")).fetchall()
+    with pa.ipc.new_file(path, data.schema) as writer:
+        writer.write_table(data)
+    return list(digest)
 
 
-def time_load(url, data, **options):
-    with cloudfetch_dbapi.connect(url, autocommit=True, **options) as connection:
-        began = time.perf_counter()
-        connection.load("lineitem", data, "create")
-        seconds = time.perf_counter() - began
-        check(connection.cursor(), data)
-    return seconds
+def compare(title, clients, path, digest, runs):
+    """Have the clients load the file in turns, and return each one's median in seconds."""
+
+    def load(client):
+        run = client("load", path)
+        assert run.seen == [digest], f"the table differs from the data: {run.seen}"
+        return run
+
+    with ExitStack() as stack:
+        jobs = {name: partial(load, stack.enter_context(item)) for name, item in clients.items()}
+        found = side_by_side(f"{title}: {digest[0]:,} rows", jobs, runs)
+    return {name: run.seconds for name, run in found.items()}
 
 
-def time_inserts(url, data, step):
-    """Time INSERTs of `step` rows each, in one transaction, of rows that are already tuples."""
-    rows = list(zip(*(column.to_pylist() for column in data.columns), strict=True))
-    markers = f"({', '.join('?' * data.num_columns)})"
-    with cloudfetch_dbapi.connect(url) as connection, connection.cursor() as cursor:
-        connection.load("lineitem", data.slice(0, 0), "create")
-        began = time.perf_counter()
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            sql = f"INSERT INTO lineitem VALUES {', '.join([markers] * len(some))}"
-            cursor.execute(sql, list(chain.from_iterable(some)))
-        connection.commit()
-        seconds = time.perf_counter() - began
-        check(cursor, data)
-    return seconds
+def served(measure):
+    released = released_python()
+    with serve() as ours, serve(python=released) as old, quack.serve() as peer:
+        clients = {
+            "served": contender("ours", ours.url),
+            "Quack": contender("quack", peer.port, quack.quack_python()),
+            "served, 0.1.0": contender("ours", old.url, released),
+        }
+        seconds = measure("Served, on loopback", clients)
+    judge("times as fast as Quack", seconds["Quack"] / seconds["served"])
+    judge("times as long as 0.1.0", seconds["served"] / seconds["served, 0.1.0"], most=1)
 
 
-def rate(label, rows, seconds):
-    print(
-        f"{label:<36}{rows:>10,} rows{seconds:8.2f} s{rows / seconds:>12,.0f} a second", flush=True
-    )
-    return rows / seconds
+def embedded(measure):
+    clients = {
+        "embedded": contender("ours", "cloudfetch://"),
+        "DuckDB in process": contender("duckdb", ":memory:"),
+        "embedded, 0.1.0": contender("ours", "cloudfetch://", released_python()),
+    }
+    seconds = measure("Embedded", clients)
+    judge("times as long as DuckDB in process", seconds["embedded"] / seconds["DuckDB in process"])
+    judge("times as long as 0.1.0", seconds["embedded"] / seconds["embedded, 0.1.0"], most=1)
+
+
+def capped(measure):
+    with serve() as server, capped_proxy() as proxy:
+        clients = {
+            name: contender("ours", server.url, proxy=proxy, max_streams=streams)
+            for name, streams in [("1 stream", 1), ("8 streams", 8)]
+        }
+        seconds = measure("Served, at 25 MB/s a connection", clients, runs=1)
+    judge("8 streams: times as fast as 1", seconds["1 stream"] / seconds["8 streams"], least=4)
 
 
 def main():
+    parts = {part.__name__: part for part in (served, embedded, capped)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, help="load only so many rows (all 6,001,215)")
-    parser.add_argument("--insert-rows", type=int, default=20_000, help="rows for the INSERTs")
+    parser.add_argument("--rows", type=int, default=1_500_000, help="at most 6,001,215")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
-    data = pq.read_table(lineitem_parquet()).slice(0, arguments.rows)
-    sample = data.slice(0, arguments.insert_rows)
-    with serve() as server, capped_proxy() as proxy:
-        url = server.url
-        inserts = max(
-            rate(f"INSERTs of {step:,} rows", len(sample), time_inserts(url, sample, step))
-            for step in (100, 1000, 5000)
-        )
-        load = rate("load", len(data), time_load(url, data))
-        one, eight = (
-            rate(label, len(data), time_load(url, data, proxy=proxy, max_streams=streams))
-            for label, streams in [("load, capped, 1 stream", 1), ("load, capped, 8 streams", 8)]
-        )
-    print(f"\nload against the best INSERTs, per row: {load / inserts:.1f} times (target 20)")
-    print(f"8 streams against 1, capped: {eight / one:.1f} times (target 4)")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "lineitem.arrow")
+        digest = write_data(path, arguments.rows)
+        for name in arguments.only:
+            parts[name](partial(compare, path=path, digest=digest, runs=arguments.runs))
 
 
 if __name__ == "__main__":

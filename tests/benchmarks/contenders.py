@@ -45,8 +45,8 @@ class Ours:
     def rows(self, sql):
         return self._cursor.execute(sql).fetchall()
 
-    def run(self, sql):
-        self._cursor.execute(sql)
+    def drop(self, name):
+        self._cursor.execute(f"DROP TABLE {name}")
 
     @contextmanager
     def batches(self, sql):
@@ -62,9 +62,10 @@ class Ours:
 
 
 class DuckDB:
-    def __init__(self, database, **options):
+    def __init__(self, database, batch_rows=131_072, **options):
         import duckdb
 
+        self._batch_rows = batch_rows
         config = {"autoinstall_known_extensions": False}
         self._connection = duckdb.connect(database, config=config, **options)
         self._connection.execute("SET enable_progress_bar = false")
@@ -72,15 +73,16 @@ class DuckDB:
     def rows(self, sql):
         return self._connection.execute(sql).fetchall()
 
-    run = rows
+    def drop(self, name):
+        self._connection.execute(f"DROP TABLE {name}")
 
     @contextmanager
     def batches(self, sql):
-        with self._connection.sql(sql).to_arrow_reader() as reader:
+        with self._connection.sql(sql).to_arrow_reader(self._batch_rows) as reader:
             yield reader
 
     def table(self, sql):
-        return self._connection.sql(sql).to_arrow_table()
+        return self._connection.sql(sql).to_arrow_table(self._batch_rows)
 
     def load(self, name, data):
         self._connection.from_arrow(data).create(name)
@@ -95,7 +97,8 @@ class Quack:
     def rows(self, sql):
         return self._client.small(sql).fetchall()
 
-    run = rows
+    def drop(self, name):
+        self._client.drop(name)
 
     def load(self, name, data):
         self._client.load(name, data)
@@ -130,14 +133,12 @@ def table(client, sql):
 def digest(client, sql):
     """Hash every value of a result, in order. This is for comparing clients, not for timing."""
     import duckdb
-    import pyarrow as pa
     import xxhash
 
     hashed, count = xxhash.xxh3_64(), 0
-    with client.batches(sql) as reader, duckdb.connect(config={"threads": 1}) as hasher:
-        for batch in reader:
-            rows = hasher.from_arrow(pa.table(batch)).project("hash(*COLUMNS(*))").to_arrow_table()
-            hashed.update(rows.column(0).to_numpy().tobytes())
+    with client.batches(sql) as reader, duckdb.connect() as hasher:
+        for batch in hasher.from_arrow(reader).project("hash(*COLUMNS(*))").to_arrow_reader():
+            hashed.update(batch.column(0).to_numpy().tobytes())
             count += len(batch)
     return {"seconds": 0, "seen": [count, hashed.hexdigest()]}
 
@@ -152,7 +153,7 @@ def load(client, path):
     client.load("loaded", data)
     seconds = time.perf_counter() - began
     seen = client.rows(DIGEST.format("loaded"))
-    client.run("DROP TABLE loaded")
+    client.drop("loaded")
     return {"seconds": seconds, "seen": seen}
 
 

@@ -72,6 +72,13 @@ class Client:
         """Execute a query on the open session, which is fastest for a small result."""
         return self._duckdb.execute(f"FROM remote.query({_literal(sql)})")
 
+    def load(self, name, data):
+        """Create a table on the server from an Arrow table. That is as fast as an INSERT."""
+        self._duckdb.from_arrow(data).query("data", f"CREATE TABLE remote.{name} AS FROM data")
+
+    def drop(self, name):
+        self._duckdb.execute(f"DROP TABLE remote.{name}")
+
     def close(self):
         self._duckdb.close()
 
