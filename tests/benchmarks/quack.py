@@ -92,6 +92,7 @@ def _open(database):
 
     config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     connection = duckdb.connect(database, read_only=database != ":memory:", config=config)
+    connection.execute("SET enable_progress_bar = false")
     for name in _EXTENSIONS:
         (file,) = (f for f in files(f"duckdb-extension-{name}") if f.suffix == ".duckdb_extension")
         connection.execute(f"LOAD {_literal(str(file.locate()))}")
