@@ -18,6 +18,7 @@ import cloudfetch_dbapi
 from .common.pandas_reads import ExactFetchStrategy, hide_lossy_type
 from .common.versions import SQLALCHEMY
 
+# The isolation level at which each statement commits itself.
 AUTOCOMMIT = "AUTOCOMMIT"
 
 

@@ -17,6 +17,7 @@ from sqlalchemy import types
 from sqlalchemy.engine import Dialect
 from sqlalchemy.sql import sqltypes, type_api
 
+# A function that converts a value on its way to or from the driver, or into a literal.
 Processor = Callable[[Any], Any]
 
 if TYPE_CHECKING:

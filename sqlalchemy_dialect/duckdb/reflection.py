@@ -17,7 +17,8 @@ from .ddl import is_autoincrement_sequence
 from .system_views import Relation, SystemViews
 from .type_names import parse_type
 
-Info = dict[str, Any]
+Info = dict[str, Any]  # a row of a system view, or an answer in the form that SQLAlchemy expects
+# A function that makes a reflection method's answer from a relation and the name of its schema.
 Shape = Callable[[Relation, "str | None"], Any]
 
 

@@ -30,6 +30,7 @@ _KEYWORDS = """
     window with xmlattributes xmlconcat xmlelement xmlexists xmlforest xmlnamespaces xmlparse xmlpi
     xmlroot xmlserialize xmltable
 """
+# The words that must be quoted when they are names.
 RESERVED_WORDS = set(_KEYWORDS.split())
 
 _PART = r'"(?:[^"]|"")*"|[^".]+'

@@ -193,6 +193,7 @@ class NativeType(_Literal, common.NativeType):
     cache_ok = True
 
 
+# The dialect's own implementation of each generic type.
 COLSPECS: dict[Any, Any] = {
     types.Numeric: _Numeric,
     types.Float: _Float,

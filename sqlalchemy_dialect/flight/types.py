@@ -10,7 +10,7 @@ from sqlalchemy import types
 
 from ..common.types import ExactFloat, ExactNumeric
 
-# SQLAlchemy's own types would round some numbers to ten places.
+# The dialect's own numeric types, because SQLAlchemy's would round some numbers to ten places.
 COLSPECS: dict[Any, Any] = {types.Numeric: ExactNumeric, types.Float: ExactFloat}
 
 

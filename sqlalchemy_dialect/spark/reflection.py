@@ -14,6 +14,7 @@ from cloudfetch_dbapi.sql import SPARK
 
 from .type_names import parse_type
 
+# A reflection method's keyword arguments, which include the Inspector's cache.
 Info = dict[str, Any]
 
 _NO_TABLE, _NO_SCHEMA = "42P01", "42704"

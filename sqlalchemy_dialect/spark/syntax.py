@@ -24,6 +24,7 @@ _KEYWORDS = """
     anti between cluster default distribute div ilike interval like limit minus pivot qualify regexp
     rlike semi sort tablesample true unpivot values window
 """
+# The words that must be quoted when they are names.
 RESERVED_WORDS = set(_KEYWORDS.split())
 
 _PART = r"`(?:[^`]|``)*`|[^`.]+"

@@ -133,6 +133,7 @@ def _call(function: str, arguments: Any) -> str:
     return f"{function}({', '.join(argument or 'NULL' for argument in arguments)})"
 
 
+# The dialect's own implementation of each generic type.
 COLSPECS: dict[Any, Any] = {
     types.Numeric: _Numeric,
     types.Float: _Float,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from superset.constants import TimeGrain
 
+# A spec's time grains: the SQL of each, by Superset's name for it.
 Grains = dict[str | None, str]
 Truncate = Callable[[str, str], str]  # from a unit and the SQL of a time to the SQL of its start
 

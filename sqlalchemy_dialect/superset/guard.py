@@ -9,7 +9,7 @@ from sqlalchemy.engine import URL
 
 from cloudfetch_dbapi import InterfaceError
 
-# What is allowed, not what is forbidden, so that a new option is refused until it is listed here.
+# The options that a user of Superset may set. A new option is refused until it is listed here.
 ALLOWED_OPTIONS = frozenset(
     {
         "allow_http_links",

@@ -12,6 +12,7 @@ from superset.errors import SupersetErrorType
 
 import cloudfetch_dbapi
 
+# The exception of Superset's that stands for each of the driver's.
 EXCEPTIONS: dict[type[Exception], type[Exception]] = {
     cloudfetch_dbapi.DataError: exceptions.SupersetDBAPIDataError,
     cloudfetch_dbapi.InterfaceError: exceptions.SupersetDBAPIConnectionError,

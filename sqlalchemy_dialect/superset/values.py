@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-Row = tuple[Any, ...]
+Row = tuple[Any, ...]  # a row, as the driver gives it
 
 _PLAIN = {bool, float, Decimal, str, bytes, date, datetime, timedelta}
 
