@@ -45,13 +45,13 @@ def check_use(values: Mapping[str, Any], backend: str | None, *, embedded: bool)
         ignored, reason = ["allowed_locations"], "it is for cloudfetch+flight://"
     elif backend == "flight":
         ignored, reason = list(_DATABRICKS), "it is for Databricks, and not for Flight SQL"
-        if values.get("codec", "auto") != "auto":
-            _warn("option 'codec' is ignored: a Flight SQL server chooses its own compression")
     else:
         return  # another package's backend may give any option a meaning
     for name in ignored:
         if name in given:
             _warn(f"option {name!r} is ignored: {reason}")
+    if values.get("codec", "auto") != "auto" and (backend == "flight" or "http_path" in given):
+        _warn("option 'codec' is ignored: this kind of server chooses its own compression")
     if "key_file" in given and "cert_file" not in given:
         _warn("option 'key_file' is ignored: there is no cert_file")
     for name in _BLANK_IS_DEFAULT:

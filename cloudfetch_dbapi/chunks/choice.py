@@ -22,6 +22,7 @@ from .codec import LZ4, NONE, ZSTD, Encoded, encode_in_place, encode_stream, ser
 _COMPRESS_TIME = {NONE: 0.0, LZ4: 2.2e-9, ZSTD: 4.2e-9}
 _DECOMPRESS_TIME = {NONE: 0.0, LZ4: 0.45e-9, ZSTD: 1.4e-9}
 _DECODERS = 2  # the fewest chunks that a reader decompresses at once
+_BURST = 0.1  # seconds of backlog that come and go even on a link that keeps up
 _SIZE_BESIDE_LZ4 = {LZ4: 1.0, ZSTD: 0.6}
 # Data is never taken to be incompressible, or no chunk would find out that it has changed.
 _LARGEST_LZ4_SHARE = 0.9
@@ -49,11 +50,13 @@ def choose_codec(size: int, codecs: Sequence[str], conditions: Conditions) -> st
     if speed is None:  # LZ4 is never far from the best
         return LZ4 if LZ4 in codecs else codecs[0]
 
+    waiting = conditions.backlog / speed - _BURST
+
     def seconds(codec: str) -> float:
         compressing = size * _COMPRESS_TIME[codec] / conditions.spare_cpu
         sending = conditions.stored_size(size, codec) / speed
         decompressing = size * _DECOMPRESS_TIME[codec] / _DECODERS
-        return max(compressing, conditions.backlog / speed) + sending + decompressing
+        return max(compressing, waiting) + sending + decompressing
 
     return min(codecs, key=seconds)
 
@@ -74,6 +77,11 @@ class ChunkEncoder:
     def awaits_speed(self) -> bool:
         """Whether it has a choice to make, and does not yet know the link's speed."""
         return self.link_speed is None and len(self.codecs) > 1
+
+    def require_compression(self) -> None:
+        """Compress every later chunk, unless its user has asked for no compression."""
+        with self._lock:
+            self.codecs = [codec for codec in self.codecs if codec != NONE] or self.codecs
 
     def encode(self, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Encoded:
         """Return batches as the bytes of one chunk."""

@@ -60,10 +60,9 @@ class Upload:
         self._chunk_size = chunk_size(options)
         self._budget = options.memory_limit // 2
         self._algorithm = flavour_of(options).upload_checksum
-        codecs = getattr(staging, "codecs", [codec.LZ4])
-        if spool is not None and len(codecs) > 1:  # which would fill the disk with plain copies
-            codecs = [name for name in codecs if name != codec.NONE]
-        self._encoder = ChunkEncoder(codecs)
+        self._encoder = ChunkEncoder(getattr(staging, "codecs", [codec.LZ4]))
+        if spool is not None:  # which would fill the disk with plain copies
+            self._encoder.require_compression()
         self._encoders = Workers("encode", min(os.cpu_count() or 1, 8))
         # Twice the streams, so that some threads fetch their links while the others send.
         self._senders = Workers("upload", 2 * options.max_streams)

@@ -37,6 +37,10 @@ def test_compression_is_free_while_earlier_chunks_wait_for_the_link():
     assert chosen(link_speed=1000 * MBIT, spare_cpu=0.1, backlog=10 * CHUNK) == "zstd"
 
 
+def test_a_burst_on_a_link_that_keeps_up_is_no_reason_to_compress():
+    assert chosen(link_speed=2400 * MBIT, spare_cpu=0.5, backlog=2 * CHUNK) == "none"
+
+
 def test_data_that_lz4_shrinks_to_nothing_needs_no_zstd():
     assert chosen(link_speed=200 * MBIT, lz4_share=0.01) == "lz4"
 
@@ -85,8 +89,8 @@ class TestTheEncoder:
 
     def test_a_backlog_builds_up_and_drains(self):
         encoder = ChunkEncoder(CODECS, 600e6)
-        codecs = [self.codec(encoder) for _ in range(5)]
-        assert (codecs[0], codecs[-1]) == ("none", "lz4")
+        codecs = [encoder.encode(BATCH.schema, [BATCH]).codec for _ in range(605)]  # over 0.1 s
+        assert (codecs[590], codecs[-1]) == ("none", "lz4")
         self.now += 1
         assert self.codec(encoder) == "none"
 

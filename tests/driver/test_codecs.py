@@ -12,6 +12,7 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks.codec import CODECS, codec_of
+from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
 from cloudfetch_dbapi.net.meter import LinkMeter
 from tests.support import eventually, servers
 from tests.support.capped import capped_proxy
@@ -130,6 +131,19 @@ class TestAuto:
         with servers.serve(*flags) as endpoint, cf.connect(endpoint.url) as connection:
             cursor = connection.cursor().execute(NUMBERS)
             assert (len(cursor.fetchall_arrow()), stored(tmp_path, cursor)) == (ROWS, ["lz4"])
+
+    def test_a_result_that_would_crowd_the_disk_turns_to_compression(
+        self, set_speed, monkeypatch, caplog
+    ):
+        set_speed(FAST)
+        monkeypatch.setattr(FolderStore, "free_bytes", lambda store: 6_000_000)
+        caplog.set_level(logging.DEBUG, "cloudfetch.fetch")
+        with (
+            servers.serve_in_process(chunk_size=10**6, writers=1) as url,
+            cf.connect(url) as opened,
+        ):
+            assert opened.cursor().execute(NUMBERS).fetchall_arrow()["i"] == TABLE["i"]
+        assert re.findall(r"codec (\w+) from row", caplog.text) == ["none", "lz4"]
 
 
 @pytest.mark.parametrize("codec", ["zstd", "none"])

@@ -87,6 +87,8 @@ def test_a_huge_limit_is_no_limit(huge):
         ("cloudfetch://h?allowed_locations=a", "'allowed_locations' is ignored"),
         ("cloudfetch+flight://h?client_secret=SECRET", "'client_secret' is ignored"),
         ("cloudfetch://?token=SECRET", "'token' is ignored: the URL has no host"),
+        ("cloudfetch+flight://h?codec=zstd", "'codec' is ignored"),
+        ("cloudfetch://h?http_path=/sql/1.0/warehouses/1&codec=none", "'codec' is ignored"),
         ("cloudfetch://?tls=true", "'tls' is ignored"),
     ],
 )

@@ -22,6 +22,12 @@ cursor = cloudfetch_dbapi.connect(sys.argv[1]).cursor().execute(sys.argv[2], kee
 print(pickle.dumps(cursor.partitions()).hex(), flush=True)
 os._exit(0)  # with its extensions hidden, our endpoint keeps a result only as long as its session
 """
+ATTACH = """
+import sys, cloudfetch_dbapi
+with cloudfetch_dbapi.connect(sys.argv[1]) as connection:
+    for kept in sys.argv[2:]:
+        print(connection.attach(kept).fetchall() == [(i,) for i in range(300000)])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +55,20 @@ def test_a_result_that_the_release_kept_opens(released, tmp_path):
         kept = old.cursor().execute("FROM range(300000)", keep=True).statement_id
     with serve(*flags) as endpoint, cloudfetch_dbapi.connect(endpoint.url) as new:
         assert new.attach(kept).fetchall() == [(i,) for i in range(300000)]
+
+
+def test_the_release_reads_a_result_that_began_in_another_codec(released, tmp_path):
+    flags, kept = ["--store", tmp_path / "store", *SMALL_CHUNKS], []
+    with serve(*flags) as endpoint:
+        for codec in ["zstd", "none"]:
+            with cloudfetch_dbapi.connect(endpoint.url, codec=codec) as connection:
+                cursor = connection.cursor().execute("FROM range(300000)")
+                cursor.fetchall_arrow()
+                cursor.partitions()
+                kept.append(cursor.statement_id)
+        assert run(released, "-c", ATTACH, endpoint.url, *kept, cwd=tmp_path) == "True\nTrue\n"
+    with serve(*flags, python=released) as endpoint:
+        assert run(released, "-c", ATTACH, endpoint.url, *kept, cwd=tmp_path) == "True\nTrue\n"
 
 
 class TestPartitionsThatTheReleasePickled:

@@ -184,8 +184,9 @@ SHARE_ROUTE = ("GET", "/shares/{tenant}/{id}/chunks/{index:int}", shared_chunk)
 async def _statement_reply(call: ApiCall, result: StatementResult, wait: float) -> Json:
     replies = call.replies
     await call.wait_until(lambda: replies.is_answerable(result), result, wait)
-    if result.has_ended and not result.chunks:
-        return replies.statement(result)
+    with result.lock:  # so that it cannot succeed here, with chunks that are yet to be recoded
+        if not (result.chunks and replies.is_answerable(result)):
+            return replies.statement(result)
     if not call.extended:
         await _recode(call, result)
     # Signing links can mean a call for credentials.

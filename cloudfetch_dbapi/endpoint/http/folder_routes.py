@@ -66,7 +66,8 @@ def folder_routes(store: FolderStore) -> list[Route]:
     async def download(request: Request) -> Response:
         if not is_signed("GET", request):
             return _error(403, "AccessDenied")
-        return _ChunkResponse(store.path(request.path_params["key"]))
+        path = store.path(request.path_params["key"])
+        return _ChunkResponse(path, media_type="application/octet-stream")
 
     async def upload(request: Request) -> Response:
         if not is_signed("PUT", request):

@@ -24,6 +24,7 @@ from .results import StatementResult
 logger = logging.getLogger("cloudfetch.endpoint")
 
 _MANIFEST = "manifest.json"
+_ROOM_FACTOR = 4  # results may stay uncompressed while this many times their size is free
 # Only files that an endpoint writes are ever deleted, whatever else the operator keeps beside them.
 _OUR_KEY = re.compile(r"[^/]+/([0-9a-f]{32})/([^/]+\.chunk|manifest\.json)(\.\w+\.partial)?")
 
@@ -95,8 +96,10 @@ class TenantStorage:
     def write(
         self, result: StatementResult, name: str, batches: list[pa.RecordBatch]
     ) -> StoredChunk:
-        """Store the batches as one chunk. The list is emptied, to free them before the upload."""
+        """Store the batches as one chunk. The list is emptied, to free them as early as can be."""
         rows = sum(map(len, batches))
+        if self._is_crowded():
+            result.encoder.require_compression()
         encoded = result.encoder.encode(result.schema, batches)
         batches.clear()
         self.store.put(f"{result.folder}/{name}", *encoded.segments)
@@ -171,6 +174,11 @@ class TenantStorage:
             else:
                 remaining += sum(item.size for item in items)
         self._other_bytes = remaining
+
+    def _is_crowded(self) -> bool:
+        """Whether the tenant's results have taken a large part of the disk's room."""
+        store, used = self.store, self._live_bytes()
+        return isinstance(store, FolderStore) and _ROOM_FACTOR * used > store.free_bytes()
 
     def _is_over(self, statement_id: str, items: Sequence[StoredObject]) -> bool:
         if any(item.key.endswith(_MANIFEST) for item in items):

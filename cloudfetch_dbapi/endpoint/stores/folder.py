@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import os
 import secrets
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,11 @@ class FolderStore:
 
     def path(self, key: str) -> Path:
         return self._root / key
+
+    def free_bytes(self) -> int:
+        """Return the room that is left on the folder's disk."""
+        with _translated("measure"):
+            return shutil.disk_usage(self._root).free
 
     def put(self, key: str, *segments: Segment) -> None:
         path = self.path(key)

@@ -5,11 +5,14 @@ import subprocess
 from contextlib import closing
 
 import psutil
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
 import cloudfetch_dbapi
+from cloudfetch_dbapi.chunks.codec import codec_of
 from cloudfetch_dbapi.endpoint.stores import open_store
+from cloudfetch_dbapi.net.meter import LinkMeter
 from tests.support import eventually, spark
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
@@ -85,6 +88,20 @@ def test_tasks_write_the_chunks_and_the_endpoint_completes_them(cursor, files):
     statement_id = cursor.statement_id
     cursor.close()
     eventually(lambda: not files(statement_id))
+
+
+@on_cluster
+@pytest.mark.parametrize(("speed", "codec"), [(1e5, "zstd"), (1e12, "lz4"), (None, "none")])
+def test_tasks_read_and_write_every_codec(served, bucket, table, monkeypatch, speed, codec):
+    monkeypatch.setattr(LinkMeter, "speed", speed)
+    store, option = open_store(bucket.url, bucket.options), "auto" if speed else codec
+    with closing(cloudfetch_dbapi.connect(served.url, codec=option)) as connection:
+        connection.load(table, pa.table({"id": range(200_000)}), mode="create")
+        cursor = connection.cursor().execute(f"SELECT id FROM {table}")
+        assert ids(cursor) == list(range(200_000))
+        found = store.list(f"default/{cursor.statement_id}")
+        assert all("-" in item.key for item in found)  # as a task names its chunks
+        assert {codec_of(store.get(item.key)) for item in found} == {codec}
 
 
 @on_cluster
