@@ -129,7 +129,7 @@ class Backend(Protocol):
         """End the session, which rolls its transaction back. This never raises."""
 
 
-class StatementRunner(Protocol):
+class LoadSession(Protocol):
     """A connection as a load sees it: its backend, and a way to run statements on that."""
 
     options: Options

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from .._util.cancel import CancelToken
 from ..arrow.from_python import exact_table
-from ..contract.backend import StatementRunner
+from ..contract.backend import LoadSession
 from ..contract.query import LoadTarget, Parameters
 from ..errors import ProgrammingError
 from ..sql import Flavour, flavour_of
@@ -35,7 +35,7 @@ _WIDENINGS = [("integer", "number")]
 
 
 def insert_many(
-    session: StatementRunner,
+    session: LoadSession,
     sql: str,
     rows: Sequence[Parameters],
     autocommit: bool,
@@ -82,7 +82,7 @@ def _by_column(markers: list[str], rows: Sequence[Any]) -> list[Sequence[Any]] |
 
 
 def _target_names(
-    session: StatementRunner, insert: Insert, values: pa.Schema, autocommit: bool
+    session: LoadSession, insert: Insert, values: pa.Schema, autocommit: bool
 ) -> list[str] | None:
     """Return the table's column for each marker, or None if a load could give another result."""
     try:

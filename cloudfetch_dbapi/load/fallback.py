@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._util.cancel import CancelToken
-from ..contract.backend import StatementRunner
+from ..contract.backend import LoadSession
 from ..contract.query import LoadTarget
 from ..errors import Error, NotSupportedError
 from ..sql import Flavour, flavour_of
@@ -24,7 +24,7 @@ _MOST_PARAMETERS = 256  # Databricks' limit for a statement, the lowest of any s
 
 
 def insert(
-    session: StatementRunner,
+    session: LoadSession,
     target: LoadTarget,
     source: Source,
     cancel: CancelToken,
@@ -51,7 +51,7 @@ def insert(
 class _Writer:
     """Runs the statements of one load."""
 
-    session: StatementRunner
+    session: LoadSession
     autocommit: bool
     source: Source
     cancel: CancelToken

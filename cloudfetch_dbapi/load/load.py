@@ -12,7 +12,7 @@ import pyarrow as pa
 from .._util.cancel import CancelToken, restoring_interruptions
 from .._util.workers import Workers
 from ..chunks.manifest import StoredChunk
-from ..contract.backend import Staging, StatementRunner
+from ..contract.backend import LoadSession, Staging
 from ..contract.query import LOAD_MODES, LoadTarget
 from ..contract.stats import Stats
 from ..errors import DataError, ProgrammingError
@@ -28,7 +28,7 @@ Report = Callable[[int, int], None]  # called with the rows and bytes sent so fa
 
 
 def load(
-    session: StatementRunner,
+    session: LoadSession,
     table: str | Sequence[str],
     data: object,
     mode: str,
@@ -60,7 +60,7 @@ def load(
 
 
 def through_store(
-    session: StatementRunner,
+    session: LoadSession,
     staging: Staging,
     target: LoadTarget,
     source: Source,
@@ -75,7 +75,7 @@ def through_store(
 
 
 def _upload_fitted(
-    session: StatementRunner,
+    session: LoadSession,
     staging: Staging,
     target: LoadTarget,
     fitted: FittedSource,
@@ -120,7 +120,7 @@ def _read_whole(
 
 
 def _take_in(
-    session: StatementRunner,
+    session: LoadSession,
     staging: Staging,
     target: LoadTarget,
     schema: pa.Schema,
@@ -147,7 +147,7 @@ def _discarded_on_error(staging: Staging) -> Iterator[None]:
 
 
 @contextmanager
-def _progress(session: StatementRunner, source: Source) -> Iterator[Report]:
+def _progress(session: LoadSession, source: Source) -> Iterator[Report]:
     if not session.options.progress:
         yield lambda rows, size: None
         return

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from ..contract.backend import Statement, StatementRunner
+from ..contract.backend import LoadSession, Statement
 from ..contract.query import Parameters, Query
 from ..sql import flavour_of
 
 
-def columns_of(session: StatementRunner, table: Sequence[str], autocommit: bool) -> pa.Schema:
+def columns_of(session: LoadSession, table: Sequence[str], autocommit: bool) -> pa.Schema:
     """Return the schema of an existing table."""
     sql = f"SELECT * FROM {flavour_of(session.options).quote(*table)} LIMIT 0"
     return run_sql(session, sql, (), autocommit).schema
@@ -23,9 +23,7 @@ def find_column(columns: pa.Schema | None, name: str) -> pa.Field | None:
     return next((field for field in found if field.name == name), found[0] if found else None)
 
 
-def run_sql(
-    session: StatementRunner, sql: str, parameters: Parameters, autocommit: bool
-) -> Statement:
+def run_sql(session: LoadSession, sql: str, parameters: Parameters, autocommit: bool) -> Statement:
     """Run SQL with one set of parameters, and return the finished statement."""
     statement = session.backend.statement(Query(sql, [parameters], autocommit))
     session.run(statement, "load step")

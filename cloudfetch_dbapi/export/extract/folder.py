@@ -16,7 +16,7 @@ from ...errors import InterfaceError, OperationalError
 from ..atomic_file import DRAFTS, atomic_file
 from ..formats import Batches
 from .settings import ExtractSettings, NamedQuery
-from .state import UNDATED, WHOLE, State, UnfinishedRun, WrittenFile
+from .state import UNDATED, WHOLE, ExtractState, UnfinishedRun, WrittenFile
 
 _STATE_FOLDER = ".cloudfetch"
 
@@ -48,7 +48,7 @@ def _lock(file: BinaryIO) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-class Output:
+class ExtractOutput:
     """The files and the state of one table or query. A file is identified by its label.
 
     The state lists a file before the file appears, so that after a crash no file of ours can be
@@ -103,7 +103,7 @@ class Output:
         """Write the state file."""
         self.state.save(self._state_file)
 
-    def _path(self, label: str, state: State) -> Path:
+    def _path(self, label: str, state: ExtractState) -> Path:
         if label == WHOLE:
             return self.location
         return (
@@ -116,19 +116,19 @@ class Output:
                 f"{path} exists, and no extract wrote it: move it, or choose another folder"
             )
 
-    def _load(self) -> State:
+    def _load(self) -> ExtractState:
         layout = {"format": self._settings.format}
         if by := self._settings.partitioning:
             layout |= {"column": by.column.lower(), "every": by.grain.value}
         if not self._state_file.exists():
-            return State(layout)
-        state = State.load(self._state_file)
+            return ExtractState(layout)
+        state = ExtractState.load(self._state_file)
         for label in [key for key in state.files if not self._path(key, state).exists()]:
             del state.files[label]
             if state.unfinished and label < state.unfinished.last:
                 state.unfinished = None  # to go on from there would leave a hole
         if not state.files:
-            return State(layout)
+            return ExtractState(layout)
         if state.layout != layout:
             held = ", ".join(f"{key} {value}" for key, value in state.layout.items())
             raise InterfaceError(

@@ -15,7 +15,7 @@ from ...cursor import Cursor
 from ...errors import InterfaceError, ProgrammingError
 from ..formats import Batches
 from .dated_rows import DatedRows
-from .folder import Output
+from .folder import ExtractOutput
 from .periods import first_day
 from .settings import ExtractSettings, NamedQuery, Partitioning
 from .state import UNDATED, WHOLE, UnfinishedRun
@@ -39,7 +39,7 @@ class Refresh:
 
     query: NamedQuery
     settings: ExtractSettings
-    output: Output
+    output: ExtractOutput
     stats: JobStats
     cancel: CancelToken
 

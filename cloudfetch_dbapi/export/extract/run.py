@@ -12,7 +12,7 @@ from ..._util.cancel import CancelToken
 from ..._util.workers import Workers
 from ...connection import Connection
 from ...errors import CANCELLED, Error, InterfaceError, OperationalError
-from .folder import Output, locked
+from .folder import ExtractOutput, locked
 from .refresh import JobStats, Refresh
 from .settings import ExtractSettings, NamedQuery
 
@@ -58,10 +58,10 @@ class Extract:
                 output.state.unfinished = None
                 output.save()
 
-    def _run_all(self, at_once: int, watch: Callable[[list[Job]], None]) -> Iterator[Output]:
+    def _run_all(self, at_once: int, watch: Callable[[list[Job]], None]) -> Iterator[ExtractOutput]:
         workers = Workers("extract", at_once)
         try:
-            pending: dict[Future[Output], Job]
+            pending: dict[Future[ExtractOutput], Job]
             pending = {workers.submit(self._run_one, job): job for job in self.jobs}
             while pending:
                 done = wait(pending, _TICK, FIRST_COMPLETED).done
@@ -73,9 +73,9 @@ class Extract:
             self._stop()
             workers.close(_STOP_TIMEOUT)
 
-    def _run_one(self, job: Job) -> Output:
+    def _run_one(self, job: Job) -> ExtractOutput:
         self._cancel.check()
-        output = Output(self._folder, job.query, self._settings)
+        output = ExtractOutput(self._folder, job.query, self._settings)
         try:
             with closing(self._connect()) as job.connection:
                 refresh = Refresh(job.query, self._settings, output, job.stats, self._cancel)

@@ -34,7 +34,7 @@ class UnfinishedRun:
 
 
 @dataclass
-class State:
+class ExtractState:
     """The files that an extract has written for one table or query, and their layout."""
 
     layout: dict[str, str]
@@ -43,7 +43,7 @@ class State:
     unfinished: UnfinishedRun | None = None
 
     @classmethod
-    def load(cls, path: Path) -> State:
+    def load(cls, path: Path) -> ExtractState:
         """Read a state file, or raise `InterfaceError` if it is damaged or too new."""
         try:
             document = json.loads(path.read_text(encoding="utf-8-sig"))
@@ -60,7 +60,7 @@ class State:
             ) from None
 
     @classmethod
-    def _from_version_1(cls, document: dict[str, Any]) -> State:
+    def _from_version_1(cls, document: dict[str, Any]) -> ExtractState:
         files = {
             _checked(label): WrittenFile(entry["rows"], entry["bytes"], entry["checksum"])
             for label, entry in document["files"].items()
