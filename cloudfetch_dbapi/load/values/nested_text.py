@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...arrow import layout
+from ...sql import DUCKDB
 from .casts import is_list
 
 # Text without these has nothing that a cast to a float, or to an exact type, could change.
@@ -37,7 +38,7 @@ def _risk(kind: pa.DataType) -> str | None:
 
 def _shape(kind: pa.DataType) -> str:
     if pa.types.is_struct(kind):
-        names = ('"' + field.name.replace('"', '""') + '"' for field in kind)
+        names = (DUCKDB.quote(field.name) for field in kind)
         members = (f"{name} {_shape(field.type)}" for name, field in zip(names, kind, strict=True))
         return f"STRUCT({', '.join(members)})"
     if pa.types.is_map(kind):
