@@ -66,6 +66,7 @@ class Cursor:
         return self
 
     def __next__(self) -> Row:
+        """Return the next row as a tuple, or raise `StopIteration` if no rows remain."""
         # As in `fetchone`, nothing can interrupt between taking a row and returning it.
         for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
         for row in self._open_result().refill(): return row  # noqa: E701  # fmt: skip

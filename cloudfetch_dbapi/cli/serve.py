@@ -38,6 +38,7 @@ examples:
 
 
 def register(commands: Commands) -> None:
+    """Add the `serve` command and its flags."""
     parser = add_command(commands, "serve", "run a SQL endpoint", _EXAMPLES)
     parser.set_defaults(run=run)
     add_setting(
@@ -137,6 +138,7 @@ def serve_config(arguments: argparse.Namespace) -> ServeConfig:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Open the tenants and the store, and serve them until a signal arrives."""
     from ..endpoint.http.server import ListenAddress
     from ..endpoint.service import EndpointService
     from ..endpoint.tenancy.config import open_tenants

@@ -117,10 +117,13 @@ class SinglePart:
 
     @property
     def row_count(self) -> int | None:
+        """The number of rows, if the part gives it."""
         return self.part.row_count
 
     def parts(self, row: int) -> Iterator[Part]:
+        """Yield the one part, whichever row is asked for."""
         yield self.part
 
     def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Return a batch in `schema`, or raise if its columns differ."""
         return require_schema(batch, self.schema)

@@ -132,7 +132,8 @@ class DuckDBImpl(impl.DefaultImpl):
         return bool(index.unique), [self._printed(_DIRECTION.sub("", part)) for part in parts]
 
     def correct_for_autogen_foreignkeys(self, conn_fks: Any, metadata_fks: Any) -> None:
-        """DuckDB takes only the actions that mean "refuse", and does not keep them."""
+        """Give reflected foreign keys their declared actions, so that they compare equal."""
+        # DuckDB takes only the actions that mean "refuse", and does not keep them.
         for declared, stored in product(metadata_fks, conn_fks):
             actions = {
                 (action or "RESTRICT").upper() for action in (declared.ondelete, declared.onupdate)

@@ -5,6 +5,7 @@ The SQLAlchemy pages are run by tests/dialect/test_docs.py.
 """
 
 import importlib
+import inspect
 import os
 import re
 import subprocess
@@ -163,3 +164,19 @@ def test_the_api_page_lists_what_the_other_modules_export(module):
     [row] = [line for line in lines if line.startswith(f"| `{module}` |")]
     listed = re.findall(r"`(\w+)`", row.split("|")[2])
     assert sorted(listed) == sorted(importlib.import_module(module).__all__)
+
+
+@pytest.mark.parametrize("module", ["cloudfetch_dbapi", "cloudfetch_dbapi.kit"])
+def test_every_public_name_has_a_docstring(module):
+    package = importlib.import_module(module)
+    named = {name: getattr(package, name) for name in package.__all__}
+    for name, item in list(named.items()):
+        if inspect.isclass(item) and item.__module__.startswith("cloudfetch_dbapi"):
+            named |= {f"{name}.{key}": value for key, value in vars(item).items() if key[0] != "_"}
+    code = {
+        name: item
+        for name, item in named.items()
+        if inspect.isfunction(item) or inspect.isclass(item) or isinstance(item, property)
+    }
+    assert code
+    assert [name for name, item in code.items() if not item.__doc__] == []

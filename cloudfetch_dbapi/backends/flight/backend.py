@@ -94,7 +94,7 @@ class FlightBackend(BaseBackend):
         self._ending.result()
 
     def _wait_for_ending(self) -> None:
-        """A commit whose caller was interrupted goes on, and has the connection until it ends."""
+        """Wait for a commit or rollback that goes on after its caller was interrupted."""
         while self._ending and not self._ending.done():
             wait([self._ending], SIGNAL_TICK)
 

@@ -57,7 +57,7 @@ class Channels:
         return bool(self._authorization or self._tokens or self.options.headers)
 
     def log_in(self) -> None:
-        """A user name in the URL makes the secret a password, which is traded for a token."""
+        """Set up the login. With a user name, the secret is a password to trade for a token."""
         user, secret = self.options.user, self.options.token
         if user in (None, "token"):
             self._authorization = f"Bearer {secret}" if secret else None

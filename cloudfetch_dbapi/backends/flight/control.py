@@ -247,5 +247,5 @@ def _header_options(headers: dict[str, str]) -> dict[str, str]:
 
 
 def _close_timeout(channels: Channels) -> dict[str, str]:
-    """Closing must not wait for ever on a server that has gone."""
+    """Return the ADBC option that keeps a close from waiting for ever on a lost server."""
     return {_Option.TIMEOUT_UPDATE.value: f"{channels.policy.stall:f}"}

@@ -39,7 +39,7 @@ def positional(query: Query) -> tuple[str, list[Row]]:
 
 
 def to_batches(rows: Sequence[Row], expected: pa.Schema | None) -> list[pa.RecordBatch]:
-    """`expected` is what the server said of the statement's parameters, if anything."""
+    """Return sets of parameters as batches. `expected` is the server's schema for them."""
     if expected and len(expected) != len(rows[0]):
         raise ProgrammingError(
             f"the statement takes {len(expected)} parameters, but {len(rows[0])} were given"
@@ -86,7 +86,8 @@ def _array(values: Sequence[Any]) -> pa.Array:
 
 
 def _as_expected(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Some servers insist on the types that they announced. Give those, where nothing is lost."""
+    """Cast an array to the type that the server announced, if that loses nothing."""
+    # Some servers insist on that type.
     given = array.type
     is_exact = pa.types.is_integer(given) or pa.types.is_decimal(given)
     related = (

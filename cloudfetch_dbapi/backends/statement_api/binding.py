@@ -37,7 +37,8 @@ def bind(query: Query) -> list[Bound]:
 
 
 def _standard(sql: str, items: list[Json]) -> Bound:
-    """The API takes only named markers, and no binary values: bytes go as hexadecimal text."""
+    """Rewrite a statement and its parameters in the form that the published API takes."""
+    # The API takes only named markers, and no binary values: bytes go as hexadecimal text.
     if not items:
         return Bound(sql, [])
     is_positional = "ordinal" in items[0]
@@ -146,7 +147,8 @@ def _in_marker_order(items: list[Json], labels: list[str | int]) -> list[Json]:
 
 
 def _groups(rows: list[list[Json]]) -> Iterator[list[list[Json]]]:
-    """The server gives each column of VALUES one type, so only rows of like types go together."""
+    """Yield the rows in groups that one VALUES list can hold."""
+    # The server gives each column of VALUES one type, so only rows of like types go together.
     most = max(1, MOST_PARAMETERS // max(1, len(rows[0])))
     group: list[list[Json]] = []
     seen: dict[int, str] = {}
@@ -161,7 +163,7 @@ def _groups(rows: list[list[Json]]) -> Iterator[list[list[Json]]]:
 
 
 def _family(kind: str) -> str:
-    """Types of one family have a common type that holds all their values."""
+    """Return a type's family: the types that share one which holds all their values."""
     if digits := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", kind):
         precision, scale = int(digits[1]), int(digits[2])
         return "DECIMAL" if precision - scale <= 20 and scale <= 18 else kind

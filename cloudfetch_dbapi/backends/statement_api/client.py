@@ -231,7 +231,7 @@ def awaiting_outcome(writes: bool) -> Iterator[None]:
 
 
 def sqlstate_in(message: str) -> str | None:
-    """Databricks often gives the code in its message alone."""
+    """Return the SQLSTATE in a message, which is often the only place where Databricks gives it."""
     match = re.search(r"\bSQLSTATE: ([0-9A-Z]{5})\b", message)
     return match[1] if match else None
 
@@ -270,7 +270,8 @@ def _pause(retries: Retries, fault: Transient) -> None:
 
 
 def _sqlstate(fault: Transient) -> str:
-    """A server that names its reason is still there, so a pool should keep the connection."""
+    """Return the SQLSTATE for a fault that has lasted."""
+    # A server that names its reason is still there, so a pool should keep the connection.
     return (isinstance(fault, Declined) and fault.sqlstate) or CONNECTION_LOST
 
 

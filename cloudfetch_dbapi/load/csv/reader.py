@@ -66,7 +66,8 @@ def read_csv_files(
 
 
 def _batch_memory(head: pa.Table) -> int:
-    """DuckDB reads 2,048 rows at a time, however wide they are, and holds a few copies."""
+    """Estimate the bytes that DuckDB needs to read one batch of a file."""
+    # DuckDB reads 2,048 rows at a time, however wide they are, and holds a few copies.
     return int(4 * (head.nbytes + head.num_columns * BATCH_ROWS * 16))
 
 

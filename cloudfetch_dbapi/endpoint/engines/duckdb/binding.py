@@ -67,6 +67,7 @@ def select(markers: set[str], parameters: Parameters) -> Bound:
 
 
 def missing(name: str, parameters: Parameters) -> ProgrammingError:
+    """Make the error for a marker that `parameters` has no value for."""
     if name.isdigit() and isinstance(parameters, Mapping):
         return _mismatch("the statement has positional parameters, so give a sequence")
     if parameters and not isinstance(parameters, Mapping):
@@ -75,12 +76,14 @@ def missing(name: str, parameters: Parameters) -> ProgrammingError:
 
 
 def bind(connection: duckdb.DuckDBPyConnection, values: Bound) -> Bound:
+    """Return one set of parameters in a form that DuckDB binds without changing any."""
     if isinstance(values, dict):
         return {name: exact(connection, name, value) for name, value in values.items()}
     return [exact(connection, ordinal, value) for ordinal, value in enumerate(values, 1)]
 
 
 def exact(connection: duckdb.DuckDBPyConnection, label: str | int, value: Any) -> object:
+    """Return a value as it is if that is safe, and otherwise with an explicit SQL type."""
     kind = type(value)
     if kind in _PLAIN or kind is datetime or (kind is int and -(2**127) <= value < 2**128):
         return value

@@ -73,6 +73,7 @@ _TOO_WIDE = (
 
 @contextmanager
 def translated() -> Iterator[None]:
+    """Turn the errors of DuckDB and Arrow within a block into PEP 249 errors."""
     try:
         yield
     except (duckdb.Error, pa.ArrowException, MemoryError, UnicodeError, OSError) as error:
@@ -92,6 +93,7 @@ def _sqlstate(error: Exception, message: str) -> str:
 
 
 def _streamed_class(line: str) -> type[Exception]:
-    """An error that crosses the Arrow stream is an OSError: only its heading tells its class."""
+    """Return the class of DuckDB's error that a message's first line names."""
+    # An error that crosses the Arrow stream is an OSError: only its heading tells its class.
     heading = line.partition(" Error: ")[0].replace(" ", "").lower().removesuffix("context")
     return _BY_HEADING.get(heading, OSError)

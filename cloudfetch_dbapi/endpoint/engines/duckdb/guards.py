@@ -26,6 +26,7 @@ _MAKES_SECRETS = re.compile(
 
 
 def refuse_pinned_settings(statement: duckdb.Statement) -> None:
+    """Refuse a statement that may change a setting on which the endpoint depends."""
     if statement.type.name not in ("SET", "PRAGMA", "EXPLAIN", "PREPARE"):
         return
     for name in map(DUCKDB.unquote, _words(statement.query)):

@@ -32,6 +32,7 @@ Step = Callable[[], Done]
 def steps(
     connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement, rows: Sequence[Any]
 ) -> Iterator[Step]:
+    """Yield the calls that together run a statement for every set of parameters."""
     is_worthwhile = statement.type.name == "INSERT" and len(rows) >= _FEWEST_ROWS
     insert = DUCKDB.repeatable_insert(statement.query) if is_worthwhile else None
     keys = _keys(insert.markers) if insert else []

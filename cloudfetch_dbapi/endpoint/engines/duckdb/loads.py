@@ -22,6 +22,7 @@ _MOST_GATHERED = 64_000_000
 
 
 def run(connection: duckdb.DuckDBPyConnection, target: LoadTarget, staged: StagedChunks) -> Done:
+    """Write a load's staged chunks to its table, and report the number of rows."""
     source = f"staged_{uuid.uuid4().hex}"
     sql = _statement(connection, target, staged.schema, source)
     with closing(_Feed(staged)) as feed:

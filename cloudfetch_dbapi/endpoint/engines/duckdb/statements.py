@@ -49,6 +49,7 @@ def run_for_effect(
 def run(
     connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement, values: Bound
 ) -> RelationReader | Done:
+    """Run a statement, and return a reader of its rows, or else its count."""
     kind = statement.type.name
     if kind in _COMMANDS or (kind in _WRITES and not _has_returning(statement.query)):
         return run_for_effect(connection, statement, values)

@@ -133,5 +133,6 @@ def _is_uniform(values: Sequence[object]) -> bool:
 
 
 def _kind(value: object) -> object:
-    """Spark gives values one type, and only those of one kind are sure to come through whole."""
+    """Return a key that is equal for values which may share a column of VALUES."""
+    # Spark gives values one type, and only those of one kind are sure to come through whole.
     return "aware" if isinstance(value, datetime) and value.tzinfo else type(value)

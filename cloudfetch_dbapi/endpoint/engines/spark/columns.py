@@ -37,6 +37,7 @@ _EXPORTS = {
 
 
 def field(name: str, kind: DataType, zone: str) -> pa.Field:
+    """Return the Arrow field for a column of Spark's, with its SQL type in the metadata."""
     return typed_field(name, _arrow_type(name, kind, zone), _type_name(kind))
 
 

@@ -20,6 +20,7 @@ _PLAN = re.compile(r";\n.*", re.DOTALL)
 
 @contextmanager
 def translated() -> Iterator[None]:
+    """Turn Spark's errors within a block into PEP 249 errors."""
     try:
         yield
     except (PySparkException, Py4JError, ConnectionError) as error:

@@ -45,6 +45,7 @@ def staged_view(spark: SparkSession, staged: StagedChunks, *, new_table: bool) -
 
 
 def append(spark: SparkSession, table: Sequence[str], view: str, schema: pa.Schema) -> None:
+    """Insert a view's rows into a table, matching the columns by name."""
     # An INSERT does not read text as a number or a date. A cast does, and fails only in ANSI mode.
     strict = spark.conf.get("spark.sql.ansi.enabled").lower() == "true"
     kinds = {name.lower(): kind for name, kind in spark.table(SPARK.quote(*table)).dtypes}
@@ -59,6 +60,7 @@ def append(spark: SparkSession, table: Sequence[str], view: str, schema: pa.Sche
 
 
 def create(spark: SparkSession, table: Sequence[str], view: str) -> None:
+    """Create a table from a view's rows."""
     spark.sql(f"CREATE TABLE {SPARK.quote(*table)} AS SELECT * FROM {view}")
 
 

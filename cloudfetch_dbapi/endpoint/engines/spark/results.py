@@ -17,6 +17,7 @@ _REPORT = from_arrow_schema(tasks.REPORT)
 
 
 def schema_of(frame: DataFrame) -> pa.Schema:
+    """Return the Arrow schema of a frame's result."""
     zone = frame.sparkSession.conf.get("spark.sql.session.timeZone")
     return pa.schema(columns.field(each.name, each.dataType, zone) for each in frame.schema)
 
@@ -24,6 +25,7 @@ def schema_of(frame: DataFrame) -> pa.Schema:
 def pieces_of(
     connection: SparkConnection, frame: DataFrame, schema: pa.Schema, target: ChunkTarget | None
 ) -> Iterator[Piece]:
+    """Run a frame, and yield its result in order. With no `target`, yield only batches."""
     if _is_listing(frame):
         values = list(zip(*frame.collect(), strict=True)) or [()] * len(schema)
         yield pa.record_batch(list(map(pa.array, values, schema.types)), schema=schema)
@@ -39,7 +41,7 @@ def pieces_of(
 
 
 def _is_listing(frame: DataFrame) -> bool:
-    """The driver already has the rows of a SHOW or a DESCRIBE, which need no free executor."""
+    """Return whether Spark's driver has the rows already, as it does for SHOW and DESCRIBE."""
     plain = all(kind in ("string", "boolean") for _, kind in frame.dtypes)
     return plain and bool(frame.isLocal())
 
