@@ -18,6 +18,8 @@ import pyarrow as pa
 
 from .codec import LZ4, NONE, ZSTD, Encoded, encode_in_place, encode_stream, serialize
 
+NO_LINK = 10**15  # bytes a second: the speed that stands for an embedded connection's link
+
 # Seconds for a byte of Arrow data on one core of a 2.6 GHz Xeon.
 _COMPRESS_TIME = {NONE: 0.0, LZ4: 2.2e-9, ZSTD: 4.2e-9}
 _DECOMPRESS_TIME = {NONE: 0.0, LZ4: 0.45e-9, ZSTD: 1.4e-9}
@@ -53,12 +55,17 @@ def choose_codec(size: int, codecs: Sequence[str], conditions: Conditions) -> st
     waiting = conditions.backlog / speed - _BURST
 
     def seconds(codec: str) -> float:
-        compressing = size * _COMPRESS_TIME[codec] / conditions.spare_cpu
+        encoding = size * _COMPRESS_TIME[codec] / conditions.spare_cpu
         sending = conditions.stored_size(size, codec) / speed
-        decompressing = size * _DECOMPRESS_TIME[codec] / _DECODERS
-        return max(compressing, waiting) + sending + decompressing
+        decoding = size * _DECOMPRESS_TIME[codec] / _DECODERS
+        return max(encoding, waiting) + sending + decoding
 
     return min(codecs, key=seconds)
+
+
+def compressing(codecs: Sequence[str]) -> Sequence[str]:
+    """Return those of the codecs that compress. If none does, the user has asked for that."""
+    return [codec for codec in codecs if codec != NONE] or codecs
 
 
 class ChunkEncoder:
@@ -81,7 +88,7 @@ class ChunkEncoder:
     def require_compression(self) -> None:
         """Compress every later chunk, unless its user has asked for no compression."""
         with self._lock:
-            self.codecs = [codec for codec in self.codecs if codec != NONE] or self.codecs
+            self.codecs = compressing(self.codecs)
 
     def encode(self, schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Encoded:
         """Return batches as the bytes of one chunk."""

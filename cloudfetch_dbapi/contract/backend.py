@@ -62,6 +62,7 @@ class Staging(Protocol):
     """A place in the server's store for the chunks of one load.
 
     The chunks are in LZ4, unless it has an attribute `codecs` that lists those to choose from.
+    That list may change during the upload.
     """
 
     def upload_link(self, index: int, size: int) -> Link:

@@ -16,7 +16,7 @@ from .._util.log import load_logger
 from .._util.workers import Workers
 from ..arrow.cutting import cut
 from ..chunks import codec
-from ..chunks.choice import ChunkEncoder
+from ..chunks.choice import NO_LINK, ChunkEncoder, compressing
 from ..chunks.manifest import StoredChunk, staged_name
 from ..contract.backend import Staging
 from ..contract.parts import FileLink, Link
@@ -60,9 +60,7 @@ class Upload:
         self._chunk_size = chunk_size(options)
         self._budget = options.memory_limit // 2
         self._algorithm = flavour_of(options).upload_checksum
-        self._encoder = ChunkEncoder(getattr(staging, "codecs", [codec.LZ4]))
-        if spool is not None:  # which would fill the disk with plain copies
-            self._encoder.require_compression()
+        self._encoder, self._is_embedded = ChunkEncoder(), options.host is None
         self._encoders = Workers("encode", min(os.cpu_count() or 1, 8))
         # Twice the streams, so that some threads fetch their links while the others send.
         self._senders = Workers("upload", 2 * options.max_streams)
@@ -104,11 +102,18 @@ class Upload:
                 raise self._failure
             self._cancel.check()
             report(self._rows, self._bytes)
-            self._encoder.link_speed = self._http.uploads.speed
+            self._update_encoder()
             is_early = self._encoder.awaits_speed and sum(self._unsent.values()) >= _UNMEASURED
             if not self._held or (sum(self._held.values()) + size <= self._budget and not is_early):
                 return
             self._changed.wait(_TICK)
+
+    def _update_encoder(self) -> None:
+        """Give the encoder the latest codecs and speed. A store that fills up rules a codec out."""
+        codecs = getattr(self._staging, "codecs", [codec.LZ4])
+        # A spool would fill the disk with plain copies.
+        self._encoder.codecs = codecs if self._spool is None else compressing(codecs)
+        self._encoder.link_speed = NO_LINK if self._is_embedded else self._http.uploads.speed
 
     def _guarded(self, step: Callable[..., None], *args: object) -> None:
         """Run a step on a worker thread, and pass its failure on to the thread in `run`."""

@@ -145,6 +145,19 @@ class TestAuto:
             assert opened.cursor().execute(NUMBERS).fetchall_arrow()["i"] == TABLE["i"]
         assert re.findall(r"codec (\w+) from row", caplog.text) == ["none", "lz4"]
 
+    def test_so_does_an_upload(self, set_speed, monkeypatch, caplog):
+        set_speed(FAST)
+        monkeypatch.setattr(FolderStore, "free_bytes", lambda store: 4_000_000)
+        caplog.set_level(logging.DEBUG, "cloudfetch.load")
+        with (
+            servers.serve_in_process(chunk_size=10**5, writers=1) as url,
+            cf.connect(url, memory_limit="2MB") as opened,
+        ):
+            opened.load("t", TABLE, "create")
+            assert opened.cursor().execute("FROM t").fetchall_arrow()["i"] == TABLE["i"]
+        codecs = re.findall(r"with codec (\w+)", caplog.text)
+        assert (codecs[0], codecs[-1]) == ("none", "lz4")
+
 
 @pytest.mark.parametrize("codec", ["zstd", "none"])
 class TestOtherClientsGetLZ4:

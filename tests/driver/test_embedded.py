@@ -1,6 +1,8 @@
 """What is particular to an embedded connection: it needs no socket, and reads chunks as files."""
 
+import logging
 import multiprocessing
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,7 +16,9 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.backends.statement_api.replies import read_link
+from cloudfetch_dbapi.chunks.codec import codec_of
 from cloudfetch_dbapi.contract.parts import FileLink
+from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
 from tests.conftest import LINKED
 from tests.support import eventually
 from tests.support.big import BIG, COMPLETE, ENDLESS
@@ -128,6 +132,39 @@ def test_a_codec_makes_the_files_smaller(folder):
             assert connection.cursor().execute(BIG, keep=True).fetchall() == COMPLETE
             sizes.append(sum(chunk.stat().st_size for chunk in chunks(folder)))
     assert sizes[0] >= 8 * len(COMPLETE) > 1.5 * sizes[1]
+
+
+class TestADiskThatIsShortOfRoom:
+    @pytest.fixture(autouse=True)
+    def small_disk(self, monkeypatch):
+        monkeypatch.setattr(FolderStore, "free_bytes", lambda store: 8_000_000)
+
+    @pytest.mark.parametrize("keep", [False, True])
+    @pytest.mark.parametrize(("codec", "last"), [("auto", "lz4"), ("none", "none")])
+    def test_a_result_turns_to_compression(self, folder, codec, last, keep):
+        expected = pa.chunked_array([pa.array(range(1_000_000))])
+        with cf.connect(codec=codec, **LINKED) as connection:
+            cursor = connection.cursor().execute("FROM range(1000000)", keep=keep)
+            assert cursor.fetchall_arrow()[0] == expected
+            parts = cursor.partitions()
+            assert pa.concat_tables(part.read() for part in parts)[0] == expected
+            codecs = [codec_of(chunk.read_bytes()) for chunk in chunks(folder)]
+        assert (codecs[0], codecs[-1]) == ("none", last)
+
+    @pytest.mark.parametrize(("codec", "last"), [("auto", "lz4"), ("none", "none")])
+    def test_a_load_turns_to_compression(self, caplog, codec, last):
+        caplog.set_level(logging.DEBUG, "cloudfetch.load")
+        table = pa.table({"i": range(1_000_000)})
+        with cf.connect(codec=codec, memory_limit="4MB", **LINKED) as connection:
+            connection.load("t", table, "create")
+            assert connection.cursor().execute("FROM t").fetchall_arrow()["i"] == table["i"]
+        codecs = re.findall(r"with codec (\w+)", caplog.text)
+        assert (codecs[0], codecs[-1]) == ("none", last)
+
+    def test_there_must_be_room_for_the_first_chunks_too(self, folder):
+        with cf.connect() as connection:
+            assert len(connection.cursor().execute(MAPPED, keep=True).fetchall_arrow()) == 3_000_000
+            assert {codec_of(chunk.read_bytes()) for chunk in chunks(folder)} == {"lz4"}
 
 
 def test_a_reader_takes_no_more_chunks_than_its_memory_limit(folder):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ..._util.cancel import CancelToken
 from ..._util.log import fetch_logger
+from ...chunks.choice import NO_LINK
 from ...chunks.codec import CODECS, LZ4, NONE
 from ...net.meter import ENOUGH, SMALLEST_SAMPLE, LinkMeter
 from ...options import Options
@@ -21,15 +22,17 @@ class CodecTerms:
 
     def __init__(self, options: Options, announcement: Json, meter: LinkMeter) -> None:
         self.meter = meter
-        is_embedded = options.host is None
-        option = NONE if is_embedded and options.codec == "auto" else options.codec
+        self._is_embedded, option = options.host is None, options.codec
         # An embedded endpoint has no other client, for which it would have to keep LZ4.
-        self.result_compression = "NONE" if is_embedded and option == NONE else "LZ4_FRAME"
+        is_plain = self._is_embedded and option in ("auto", NONE)
+        self.result_compression = "NONE" if is_plain else "LZ4_FRAME"
         offered = [name for name in announcement.get("codecs", ()) if name in CODECS]
         if not offered:  # release 0.1.0
             offered = [LZ4]
         elif option != "auto":
             offered = [option]
+        elif self._is_embedded:
+            offered = [NONE, LZ4]  # the second is for a disk that is short of room
         self.codecs: Sequence[str] = offered
 
     def request_fields(self) -> Json:
@@ -38,7 +41,9 @@ class CodecTerms:
 
     def link_speed(self) -> int:
         """Return the bytes a second to report, or 0 if they are unknown or would change nothing."""
-        return round(self.meter.speed or 0) if len(self.codecs) > 1 else 0
+        if len(self.codecs) == 1:
+            return 0
+        return NO_LINK if self._is_embedded else round(self.meter.speed or 0)
 
 
 class CodecWatch:

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from ..._util.cancel import CancelToken, closed_error
+from ...chunks.choice import compressing
 from ...chunks.codec import require_schema
 from ...chunks.manifest import StoredChunk, schema_to_text
 from ...contract.backend import Share, Staging, Statement
@@ -394,7 +395,10 @@ class ExtendedStaging:
 
     def upload_link(self, index: int, size: int) -> Link:
         path = f"/loads/{self._id}/chunks/{index}"
-        return read_link(self._api.call("POST", path, {"byte_count": size}))
+        reply = self._api.call("POST", path, {"byte_count": size})
+        if reply.get("compress"):
+            self.codecs = compressing(self.codecs)
+        return read_link(reply)
 
     def statement(
         self, target: LoadTarget, schema: pa.Schema, chunks: Sequence[StoredChunk]

@@ -113,8 +113,11 @@ async def upload_link(call: ApiCall) -> Json:
     index, size = call.path_params["index"], field(call.body, "byte_count", int, -1)
     if size < 0:
         raise RequestError("`byte_count` must be the size of the chunk")
-    key = call.tenant.storage.stage(checked_id(call.id), index, size)
-    return await call.run_blocking(call.replies.upload_link, key)
+    storage = call.tenant.storage
+    key = storage.stage(checked_id(call.id), index, size)
+    return await call.run_blocking(
+        lambda: call.replies.upload_link(key) | {"compress": storage.is_crowded()}
+    )
 
 
 async def discard_load(call: ApiCall) -> Json:

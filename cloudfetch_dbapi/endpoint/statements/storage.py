@@ -24,7 +24,7 @@ from .results import StatementResult
 logger = logging.getLogger("cloudfetch.endpoint")
 
 _MANIFEST = "manifest.json"
-_ROOM_FACTOR = 4  # results may stay uncompressed while this many times their size is free
+_ROOM_FACTOR = 4  # chunks may stay uncompressed while this many times their size is free
 # Only files that an endpoint writes are ever deleted, whatever else the operator keeps beside them.
 _OUR_KEY = re.compile(r"[^/]+/([0-9a-f]{32})/([^/]+\.chunk|manifest\.json)(\.\w+\.partial)?")
 
@@ -86,19 +86,26 @@ class TenantStorage:
         """Raise if `size` more bytes would exceed the tenant's quota."""
         if self._quota is None:
             return
-        staged = sum(sum(list(item.sizes.values())) for item in list(self._uploads.values()))
-        if self._other_bytes + self._live_bytes() + staged + size > self._quota:
+        if self._other_bytes + self._live_bytes() + self._staged_bytes() + size > self._quota:
             raise OperationalError(
                 f"this would take the tenant over its limit of {self._quota:,} stored bytes",
                 sqlstate=OUT_OF_RESOURCES,
             )
+
+    def is_crowded(self) -> bool:
+        """Return whether the tenant's results and uploads take a large part of the disk's room."""
+        if not isinstance(self.store, FolderStore):
+            return False
+        under_way = self._settings.writers * self._settings.chunk_size
+        used = self._live_bytes() + self._staged_bytes() + under_way
+        return _ROOM_FACTOR * used > self.store.free_bytes()
 
     def write(
         self, result: StatementResult, name: str, batches: list[pa.RecordBatch]
     ) -> StoredChunk:
         """Store the batches as one chunk. The list is emptied, to free them as early as can be."""
         rows = sum(map(len, batches))
-        if self._is_crowded():
+        if self.is_crowded():
             result.encoder.require_compression()
         encoded = result.encoder.encode(result.schema, batches)
         batches.clear()
@@ -175,10 +182,8 @@ class TenantStorage:
                 remaining += sum(item.size for item in items)
         self._other_bytes = remaining
 
-    def _is_crowded(self) -> bool:
-        """Whether the tenant's results have taken a large part of the disk's room."""
-        store, used = self.store, self._live_bytes()
-        return isinstance(store, FolderStore) and _ROOM_FACTOR * used > store.free_bytes()
+    def _staged_bytes(self) -> int:
+        return sum(sum(list(item.sizes.values())) for item in list(self._uploads.values()))
 
     def _is_over(self, statement_id: str, items: Sequence[StoredObject]) -> bool:
         if any(item.key.endswith(_MANIFEST) for item in items):

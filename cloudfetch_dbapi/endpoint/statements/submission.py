@@ -82,7 +82,7 @@ def parse_submission(body: Json) -> Submission:
         may_inline=disposition != "EXTERNAL_LINKS",
         may_link=disposition != "INLINE",
         compress=compress,
-        codecs=_codecs(extension, query.keep) if compress else [NONE],
+        codecs=_codecs(extension, compress, query.keep),
         link_speed=_limit(extension, "link_speed") or None,
         row_limit=_limit(body, "row_limit"),
         byte_limit=_limit(body, "byte_limit"),
@@ -130,9 +130,11 @@ def _format(body: Json, disposition: str, extended: bool) -> ResultFormat:
     return format_
 
 
-def _codecs(extension: Json, keep: bool) -> Sequence[str]:
+def _codecs(extension: Json, compress: bool, keep: bool) -> Sequence[str]:
     """Return the client's codecs that this release has. Any client may read a kept result."""
     accepted = field(extension, "codecs", list, [])
+    if not compress:  # an embedded connection accepts LZ4 for when the disk is short of room
+        return [NONE, LZ4] if accepted == [NONE, LZ4] else [NONE]
     return [name for name in CODECS if name in accepted and not keep] or [LZ4]
 
 
