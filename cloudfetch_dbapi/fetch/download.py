@@ -18,6 +18,7 @@ from ..contract.parts import Link
 from ..net.http import HttpClient
 from ..net.links import LinkKeeper
 from ..net.transfer import check_status, with_retries
+from .buffers import BufferPool
 
 _READ_SIZE = 2**20
 
@@ -59,6 +60,7 @@ class ChunkDownload:
         links: LinkKeeper,
         size: int | None,
         http: HttpClient,
+        buffers: BufferPool,
         locked: Callable[[], AbstractContextManager[None]],
         *,
         uses_ranges: bool,
@@ -66,7 +68,7 @@ class ChunkDownload:
         self.buffer: pa.Buffer | None = None
         self.size = size
         self.uses_ranges = uses_ranges
-        self._links, self._http, self._locked = links, http, locked
+        self._links, self._http, self._buffers, self._locked = links, http, buffers, locked
         self._requests: list[Request] = []  # those that may still write to the buffer
         self._requested = 0  # bytes
         self._etag: str | None = None
@@ -160,7 +162,7 @@ class ChunkDownload:
         self._check_same_object(request, size, response)
         view = memoryview(self.buffer).cast("B")  # type: ignore[arg-type]
         if body is not None:
-            view[:] = body
+            view[:size] = body
             request.received = size
         assert request.end is not None
         while request.position < request.end:
@@ -195,7 +197,7 @@ class ChunkDownload:
             if size != self.size:
                 raise DamagedChunk(f"it has {size:,} bytes, not {self.size:,}")
             if self.buffer is None:
-                self.buffer, self._etag = pa.allocate_buffer(size), etag
+                self.buffer, self._etag = self._buffers.take(size), etag
             if etag != self._etag:
                 raise DamagedChunk("it changed while it was being read")
 

@@ -246,6 +246,7 @@ class PartQueue:
                 slots, self._slots, self._active = self._slots, deque(), []
                 for slot in slots:
                     slot.stop()
+                self._shared.buffers.clear()
             for slot in slots:
                 slot.close()
 
@@ -269,9 +270,7 @@ class PartQueue:
         with self._lock:
             yield
             try:
-                if (wake_at := self._reschedule()) < self._wake_at:
-                    self._wake_at = wake_at
-                    _wake(self._wake_dispatcher)
+                self._wake_dispatcher_by(self._reschedule())
             except Exception as error:
                 self._crash(error)  # and not the worker's own job, which would try again
 
@@ -295,7 +294,7 @@ class PartQueue:
                 self._shared.produced += sum([output.size for output in slot.outputs])
                 self._slots.append(slot)
                 self._active.append(slot)
-            self._reschedule()
+            self._wake_dispatcher_by(self._reschedule())
         return part
 
     def _guarded(self, part: Part) -> Part:
@@ -323,6 +322,7 @@ class PartQueue:
             unread=max(0, ready - 1) if self._has_asked else ready,
             requests=shared.requests,
             largest_batch=shared.largest_batch,
+            largest_file=shared.largest_file,
             reader_waits=self._has_asked and not ready,
             can_list=not (self._is_listing or self._has_listed_all),
         )
@@ -330,6 +330,11 @@ class PartQueue:
         for action in plan.actions:
             self._carry_out(action, self._pools)
         return plan.wake_at
+
+    def _wake_dispatcher_by(self, wake_at: float) -> None:
+        if wake_at < self._wake_at:
+            self._wake_at = wake_at
+            _wake(self._wake_dispatcher)
 
     def _carry_out(self, action: scheduler.Action, pools: _Pools) -> None:
         match action:

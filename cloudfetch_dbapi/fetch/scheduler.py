@@ -34,6 +34,7 @@ class QueueState:
     unread: int = 0  # deliveries that lie between the reader and the head
     requests: int = 0  # under way
     largest_batch: int = 0  # bytes, of any stream so far
+    largest_file: int = 0  # bytes; an embedded chunk takes its room as soon as it is listed
     reader_waits: bool = False
     can_list: bool = False  # there may be more parts, and none is being listed
 
@@ -99,6 +100,7 @@ def schedule(state: QueueState, now: float) -> Plan:
         planner.add_decodes()
         planner.add_hedges(now)
     planner.add_transfers()
+    planner.watch_new_requests(now)
     planner.add_preparations()
     return planner.plan
 
@@ -155,7 +157,7 @@ class _Planner:
                     return
                 if not self._add_read(slot) and slot.state is State.WAITING:
                     return
-            elif isinstance(slot, LinkSlot):
+            elif isinstance(slot, LinkSlot) and slot.unrequested != 0:
                 room = self._download_room(slot)
                 if slot.state is State.WAITING:
                     if not self._may_start(slot, compressed, room):
@@ -165,6 +167,13 @@ class _Planner:
                     self._held += slot.stored_size
                 self._add_requests(slot, min(room, pending))
 
+    def watch_new_requests(self, now: float) -> None:
+        """Wake when a request of this plan may be slow. If it stalls, nothing else may happen."""
+        for action in self.plan.actions:
+            if isinstance(action, Download) and (delay := self._pace.hedge_delay(0)) is not None:
+                self.plan.wake_at = min(self.plan.wake_at, now + delay)
+                return
+
     def add_preparations(self) -> None:
         """Look up the links that are needed next, and list more parts."""
         waiting = [slot for slot in self._state.slots if slot.state is State.WAITING]
@@ -173,7 +182,10 @@ class _Planner:
         self.plan.actions += [
             LookUpLink(slot) for slot in islice(links, LINK_LOOKUPS) if slot.needs_link
         ]
-        if self._state.can_list and len(waiting) < LISTED_AHEAD and self._held < self._limit:
+        state = self._state
+        is_urgent = state.reader_waits and not state.slots
+        has_room = is_urgent or self._held + state.largest_file < self._limit
+        if state.can_list and len(waiting) < LISTED_AHEAD and has_room:
             self.plan.actions.append(ListPart())
 
     def _links_within(self, distance: int) -> list[LinkSlot]:
@@ -204,7 +216,7 @@ class _Planner:
             if left is None:  # the size is unknown, so one request finds it out
                 length, left = most, 0
             else:
-                length = left // max(1, round(left / most)) if most else left
+                length = left // math.ceil(left / most) if most else left
                 left -= length
             self._requests += 1
             self.plan.actions.append(Download(slot, length))

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 
@@ -35,6 +35,7 @@ from ..errors import IO_FAILED, LIMIT_EXCEEDED, OperationalError
 from ..net.http import HttpClient
 from ..net.links import LinkKeeper
 from ..net.pace import Pace
+from .buffers import BufferPool
 from .download import ChunkDownload, RangeIgnored, Request
 from .files import read_file
 from .log import cause_of, log_failure
@@ -79,10 +80,12 @@ class Shared:
     stats: Stats
     pace: Pace
     locked: Callable[[], AbstractContextManager[None]]  # the queue reschedules on leaving it
+    buffers: BufferPool = field(default_factory=BufferPool)
     requests: int = 0  # under way
     open_streams: int = 0
     produced: int = 0  # bytes of all the checked batches so far
     largest_batch: int = 0  # bytes, of any stream so far
+    largest_file: int = 0  # bytes, of any chunk of an embedded result so far
     uses_ranges: bool = True  # until the store ignores one
     # What the latest chunk measured, as the estimate for one whose sizes are not given.
     stored_size: int | None = None
@@ -199,6 +202,7 @@ class FileSlot(Slot):
         shared.stats.chunks += 1
         shared.stats.bytes += data.size
         shared.stats.streams = 1
+        shared.largest_file = max(shared.largest_file, output.size)
         self.outputs.append(output)
         self._move_to(State.DONE)
 
@@ -289,7 +293,12 @@ class LinkSlot(Slot):
         self._move_to(State.DOWNLOADING)
         self._attempts += 1
         self._download = ChunkDownload(
-            self._links, size, shared.http, shared.locked, uses_ranges=shared.uses_ranges
+            self._links,
+            size,
+            shared.http,
+            shared.buffers,
+            shared.locked,
+            uses_ranges=shared.uses_ranges,
         )
 
     def _drop_download(self) -> None:
@@ -355,19 +364,22 @@ class LinkSlot(Slot):
 
     def _run_decode(self, download: ChunkDownload) -> None:
         outcome: Output | Exception
-        began = time.monotonic()
+        shared, size, began = self._shared, download.size or 0, time.thread_time()
+        buffer, download.buffer = download.buffer, None
+        assert buffer is not None
         try:
-            outcome = self._decode(download.buffer)
+            outcome = self._decode(buffer.slice(0, size))
         except Exception as error:
             outcome = error
-        download.buffer, seconds = None, time.monotonic() - began
-        shared, size = self._shared, download.size or 0
+        seconds = time.thread_time() - began
         with shared.locked():
             if self._state is State.STOPPED:
                 return
             if isinstance(outcome, Exception):
                 self._attempt_failed(outcome)
                 return
+            if codec.codec_of(buffer) != codec.NONE:  # or the batches point into it
+                shared.buffers.give_back(buffer)
             shared.decoded_size = outcome.size
             shared.pace.record_decode(size, seconds)
             shared.stats.chunks += 1

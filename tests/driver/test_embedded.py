@@ -171,9 +171,9 @@ def test_a_reader_takes_no_more_chunks_than_its_memory_limit(folder):
     with cf.connect(memory_limit="200kB", **LINKED) as connection:
         cursor = connection.cursor().execute(BIG, keep=True)
         assert cursor.fetchone() == (0,)
-        eventually(lambda: cursor.stats.bytes >= 200_000)
+        eventually(lambda: cursor.stats.bytes >= 200_000 - LINKED["chunk_size"])
         time.sleep(0.05)
-        assert cursor.stats.bytes < 200_000 + 2 * LINKED["chunk_size"]
+        assert cursor.stats.bytes <= 200_000
         assert cursor.fetchall() == COMPLETE[1:]
 
 

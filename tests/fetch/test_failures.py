@@ -101,12 +101,13 @@ def test_an_interrupt_at_every_line_of_replacing_the_queue_loses_no_row():
     for line in itertools.count():
         with cursor_on(SHAPES["repeatable streams"](None)) as cursor:
             cursor.fetchmany_arrow(25)
+            cursor.fetchmany_arrow(10)  # which lets go of the first batches
             interrupts.raised.clear()
             despite_interrupts(lambda: cursor.scroll(3, "absolute"), [line])
             assert cursor.fetchall() == numbers(3, 50), line
         if not interrupts.raised:
             break
-    assert line > 50
+    assert line > 100
     eventually(lambda: driver_threads() <= before)
 
 

@@ -12,8 +12,8 @@ from cloudfetch_dbapi.options import parse_options
 
 def settled(connection_rate, link_rate, max_streams=64, decode_rate=3e9):
     pace = Pace(max_streams)
-    pace.record_decode(decode_rate / DECODERS, 1)
     for _ in range(500):
+        pace.record_decode(decode_rate / DECODERS, 1)
         rate = min(connection_rate, link_rate / pace.streams)
         pace.record(4_000_000, 4_000_000 / rate, pace.streams)
     return pace.streams

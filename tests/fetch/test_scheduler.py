@@ -23,7 +23,7 @@ from cloudfetch_dbapi.fetch.scheduler import (
     schedule,
 )
 from cloudfetch_dbapi.fetch.slots import LinkSlot, State, StreamSlot, make_slot
-from cloudfetch_dbapi.net.pace import FEWEST_STREAMS, SMALLEST_RANGE, Pace
+from cloudfetch_dbapi.net.pace import FEWEST_STREAMS, FIRST_RANGE, Pace
 
 MB = 1_000_000
 
@@ -99,8 +99,8 @@ def test_the_earliest_chunks_get_the_idle_streams():
 
 
 def test_a_large_chunk_is_split_evenly_before_the_next_starts():
-    first, second = Chunk(size=5 * MB), Chunk(size=2 * MB)
-    assert actions(first, second) == [*[Download(first, 2_500_000)] * 2, Download(second, 2 * MB)]
+    first, second = Chunk(size=1_500_000), Chunk()
+    assert actions(first, second) == [*[Download(first, 750_000)] * 2, Download(second, MB)]
 
 
 @pytest.mark.parametrize(("uses_ranges", "max_streams"), [(False, 64), (True, 1)])
@@ -109,9 +109,15 @@ def test_a_chunk_stays_whole_without_ranges_or_a_second_stream(uses_ranges, max_
     assert actions(chunk, max_streams=max_streams) == [Download(chunk, 9 * MB)]
 
 
+def test_a_chunk_stays_whole_on_a_link_that_carries_it_at_once():
+    pace, chunk = Pace(64), Chunk(size=20 * MB)
+    pace.record(MB, 0.001, 1)
+    assert actions(chunk, pace=pace) == [Download(chunk, 20 * MB)]
+
+
 def test_one_request_finds_out_an_unknown_size():
     chunk = Chunk(size=9 * MB, unrequested=None)
-    assert actions(chunk) == [Download(chunk, SMALLEST_RANGE)]
+    assert actions(chunk) == [Download(chunk, FIRST_RANGE)]
 
 
 @pytest.mark.parametrize(
