@@ -89,7 +89,7 @@ class _ApiRoute:
             reply = Reply(await self._handler(await self._read_call(scope, receive)))
         except Error as error:
             reply = Reply.refusing(error)
-        except ClientDisconnect:
+        except (ClientDisconnect, asyncio.CancelledError):  # the second, as the server stops
             return
         body = to_bytes(reply.body)
         headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]

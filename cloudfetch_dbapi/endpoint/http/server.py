@@ -105,9 +105,14 @@ class HttpServer(uvicorn.Server):
         if tasks := self.server_state.tasks:
             await asyncio.wait(tasks, timeout=_STOP_TIMEOUT / 2)
         for connection in list(self.server_state.connections):
-            connection.transport.abort()
+            # Not `abort`, which a `sendfile` under way would never notice.
+            if sock := connection.transport.get_extra_info("socket"):
+                with suppress(OSError):
+                    sock.shutdown(socket.SHUT_RDWR)
         if tasks:
             await asyncio.wait(tasks, timeout=_STOP_TIMEOUT / 2)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
     def _run(self) -> None:
         try:

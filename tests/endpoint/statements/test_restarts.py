@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -11,10 +12,11 @@ from uuid import UUID
 
 import psutil
 import pytest
+import requests
 
 import cloudfetch_dbapi as cf
 from tests.support import eventually, servers
-from tests.support.big import BIG, COMPLETE
+from tests.support.big import BIG, COMPLETE, ENDLESS
 
 SMALL_CHUNKS = ["--inline-threshold", "0", "--chunk-size", "80kB"]
 VERSION_1 = Path(__file__).with_name("result_v1")
@@ -95,3 +97,20 @@ def test_a_stored_result_opens_by_its_format_version(tmp_path):
         with pytest.raises(cf.OperationalError, match="manifest is damaged"):
             connection.attach("2" * 32)
     assert len(list(tmp_path.rglob("manifest.json"))) == 3
+
+
+def test_sigterm_logs_no_fault_for_requests_that_are_under_way():
+    login = {"Authorization": f"Bearer {servers.TOKEN}"}
+    with servers.serve() as endpoint, closing(cf.connect(endpoint.url)) as connection:
+        statements = f"http://127.0.0.1:{endpoint.port}/api/2.0/sql/statements"
+        kept = connection.cursor().execute("SELECT hash(i) FROM range(3000000) t(i)", keep=True)
+        reply = requests.get(f"{statements}/{kept.statement_id}", headers=login).json()
+        link = reply["result"]["external_links"][0]["external_link"]
+        slow = {"statement": ENDLESS, "warehouse_id": "w", "wait_timeout": "50s"}
+        with requests.get(link, stream=True), ThreadPoolExecutor() as pool:  # its body is unread
+            waiting = pool.submit(requests.post, statements, json=slow, headers=login)
+            assert not wait([waiting], timeout=0.5).done
+            endpoint.popen.terminate()
+            assert endpoint.popen.wait(60) == 0
+        assert "Traceback" not in endpoint.log
+        assert "ASGI" not in endpoint.log
