@@ -56,8 +56,8 @@ class CodecWatch:
 
     def note(self, item: Json) -> None:
         """Take note of an item of `external_links`."""
-        if item["byte_count"] >= SMALLEST_SAMPLE:
-            self._measurable += item["byte_count"]
+        if (size := item.get("byte_count") or 0) >= SMALLEST_SAMPLE:
+            self._measurable += size
         codec = item.get("codec", LZ4)
         if codec != self._codec and codec in CODECS:
             self._codec, speed = codec, self._terms.meter.speed
