@@ -30,6 +30,7 @@ SUPPORTED = """
 """
 
 NAMES = "DuckDB replaces a constraint's name with one of its own"
+REPEATED = "a DuckDB foreign key cannot name a column twice"
 
 LIMITS = {
     NAMES: "named_constraints reflects_pk_names foreign_key_constraint_name_reflection",
@@ -46,8 +47,7 @@ LIMITS = {
     "DuckDB's FETCH has no PERCENT and no WITH TIES": """
         fetch_percent fetch_ties fetch_offset_with_options""",
     "a DuckDB foreign key cannot leave its schema": "cross_schema_fk_reflection",
-    "a DuckDB foreign key cannot name a column twice": """
-        repeated_column_foreign_keys repeated_remote_col_foreign_keys""",
+    REPEATED: "repeated_column_foreign_keys repeated_remote_col_foreign_keys",
     "a DuckDB foreign key keeps no action and cannot be deferred": """
         deferrable_fks on_update_cascade
         foreign_key_constraint_option_reflection_ondelete
@@ -69,6 +69,7 @@ LIMITS = {
 
 # A pattern for tests, and the limit of the engine that they run into.
 FAILING = {
+    r"RepeatedColumnForeignKeyTest": REPEATED,
     r"test_long_convention_name\[(ck|pk|uq)": NAMES,
     r"test_get_unique_constraints(_quoted_name|\[(True|False))": NAMES,
     r"test_check_constraint_(mixed|parenthesized|(inline|standalone)\[.*-[Mm]y)": NAMES,
@@ -86,7 +87,7 @@ if SQLALCHEMY < (2, 0):  # later versions have tests of these that need no names
     FAILING[r"test_get_check_constraints\[(True|False)|test_get_temp_table_unique"] = NAMES
 
 # Patterns for tests that pass although the engine lacks something that they require.
-PASSING = [r"test_get_foreign_key_options\[.*NO ACTION"]
+PASSING = [r"test_get_foreign_key_options\[.*NO ACTION", r"IdentityColumnTest\.test_select_"]
 
 
 class Requirements(SuiteRequirements):

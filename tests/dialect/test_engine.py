@@ -111,7 +111,7 @@ def test_a_leaked_connection_may_be_collected_on_the_endpoints_thread(kind, capl
     collect = threading.Event()
 
     def collect_here(*_):
-        if collect.is_set() and threading.current_thread().name == "cloudfetch-http":
+        if collect.is_set() and threading.current_thread().name == "cloudfetch-call":
             collect.clear()
             gc.collect()
 
@@ -232,6 +232,8 @@ def test_a_result_streams_within_the_memory_limit(options):
     query = sa.select(text("range, repeat(md5(range::VARCHAR), 32)")).select_from(
         sa.func.range(rows)
     )
+    gc.collect()
+    before = pa.total_allocated_bytes()  # what earlier tests still hold
     with engine.connect() as connection:
         result = connection.execution_options(**options).execute(query)
         cursor, count, most = result.cursor, 0, 0
@@ -239,7 +241,7 @@ def test_a_result_streams_within_the_memory_limit(options):
             assert [row[0] for row in part] == list(range(count, count + len(part)))
             count += len(part)
             assert cursor.rownumber == count  # SQLAlchemy has not read ahead
-            most = max(most, pa.total_allocated_bytes())
+            most = max(most, pa.total_allocated_bytes() - before)
             assert cursor.stats.delivery == "links"
     engine.dispose()
     assert count == rows
