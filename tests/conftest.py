@@ -16,20 +16,33 @@ os.environ["JAVA_TOOL_OPTIONS"] = (
 # With these options, a result of any size arrives by links, in many chunks.
 LINKED = {"inline_threshold": 0, "chunk_size": 80_000}
 
+# The files that `make test` leaves to `make test-all`. Every area keeps some quick ones.
 SLOW = (
-    "tests/cli/",
-    "tests/backends/statement_api/",
-    "tests/endpoint/statements/test_delivery.py",
+    "tests/backends/flight/test_endpoints.py",
+    "tests/backends/flight/test_faults.py",
+    "tests/backends/flight/test_login.py",
+    "tests/backends/statement_api/test_fallbacks.py",
+    "tests/backends/statement_api/test_login.py",
+    "tests/backends/statement_api/test_waiting.py",
+    "tests/cli/test_check.py",
+    "tests/cli/test_query.py",
+    "tests/dialect/test_alembic.py",
+    "tests/dialect/test_compliance.py",
+    "tests/dialect/test_exact_values.py",
+    "tests/driver/test_partitions.py",
     "tests/endpoint/statements/test_restarts.py",
-    "tests/export/",
+    "tests/export/test_interrupted.py",
+    "tests/export/test_partitioned.py",
     "tests/faults/test_control.py",
     "tests/faults/test_lifetime.py",
-    "tests/backends/flight/",
-    "tests/driver/test_partitions.py",
+    "tests/faults/test_outcome.py",
+    "tests/faults/test_store.py",
     "tests/fetch/test_sized_frames.py",
-    "tests/kit/",
-    "tests/load/",
-    "tests/endpoint/stores/",
+    "tests/kit/test_conformance.py",
+    "tests/load/test_csv.py",
+    "tests/load/test_csv_values.py",
+    "tests/load/test_exactness.py",
+    "tests/load/test_upload.py",
 )
 
 
