@@ -24,6 +24,10 @@ test-all: $(READY)
 	$(BIN)/pytest -q -m servers -n 2 --dist loadgroup
 
 bench: $(READY)
+	$(BIN)/python -m tests.benchmarks.bench_embedded
+	$(BIN)/python -m tests.benchmarks.bench_served
+	$(BIN)/python -m tests.benchmarks.bench_small
+	$(BIN)/python -m tests.benchmarks.bench_load
 	$(BIN)/python -m tests.benchmarks.bench_peers
 
 soak: $(READY)

@@ -143,7 +143,7 @@ def endpoint_cpu_for_a_chunk(bucket, address, sql):
     """With chunks this small and many, the cost of the statement itself disappears."""
     with (
         spark.serve_spark(*bucket.flags, "--chunk-size", "100kB", master=address) as endpoint,
-        cloudfetch_dbapi.connect(endpoint.url) as connection,
+        cloudfetch_dbapi.connect(endpoint.url, codec="lz4") as connection,
     ):
         cursor = connection.cursor()
         cursor.execute("SELECT 1").fetchall()
@@ -170,7 +170,7 @@ def count_traffic(url, sql):
 
     with FaultProxy() as proxy:
         proxy.rule = count
-        with cloudfetch_dbapi.connect(url, proxy=proxy.url) as connection:
+        with cloudfetch_dbapi.connect(url, proxy=proxy.url, codec="lz4") as connection:
             table = fetch(connection.cursor, "fetchall_arrow", sql)
     stored = [(request.url.partition("?")[0], size) for request, size in sizes if request.is_store]
     by_endpoint = sum(size for path, size in stored if re.search(r"/\d+\.chunk$", path))

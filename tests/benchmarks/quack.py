@@ -38,7 +38,7 @@ def copy_of(database, table):
             with plain_duckdb(database, read_only=True) as ours:
                 ours.table(table).to_parquet(str(rows))
             program = "import sys, duckdb; duckdb.connect(sys.argv[1]).execute(sys.argv[2]).close()"
-            sql = f"CREATE TABLE {table} AS FROM {_literal(str(rows))}"
+            sql = f"PRAGMA disable_progress_bar; CREATE TABLE {table} AS FROM {_literal(str(rows))}"
             subprocess.run([quack_python(), "-c", program, copy, sql], check=True)
             copy.replace(path)
     return path

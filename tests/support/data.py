@@ -13,7 +13,9 @@ WIDE_SQL = Path(__file__).with_name("wide.sql")
 
 
 def plain_duckdb(database=":memory:", **options):
-    return duckdb.connect(str(database), config={"autoinstall_known_extensions": False}, **options)
+    config = {"autoinstall_known_extensions": False}
+    connection = duckdb.connect(str(database), config=config, **options)
+    return connection.execute("SET enable_progress_bar = false")
 
 
 def wide_query(rows):

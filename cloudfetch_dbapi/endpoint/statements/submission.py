@@ -101,13 +101,14 @@ def field(body: Json, name: str, kind: type[T], default: T) -> T:
 
 
 def checked_id(statement_id: str) -> str:
-    # It becomes a folder's name in the store.
+    """Return a client's id for a statement, if it is safe as a folder's name in the store."""
     if not STATEMENT_ID.fullmatch(statement_id):
         raise RequestError("a statement id is 32 lower-case hexadecimal digits")
     return statement_id
 
 
 def parse_wait(value: object) -> float:
+    """Return the seconds of a request's time to wait, such as `10s`."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)s?", str(value))
     if not match or float(match[1]) > LONGEST_WAIT:
         raise RequestError(f"the time to wait must be from 0s to {LONGEST_WAIT}s")
