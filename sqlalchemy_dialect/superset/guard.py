@@ -18,6 +18,7 @@ ALLOWED_OPTIONS = frozenset(
         "catalog",
         "client_id",
         "client_secret",
+        "codec",
         "headers",
         "http_path",
         "max_streams",

@@ -69,7 +69,7 @@ LIMITS = {
 
 # A pattern for tests, and the limit of the engine that they run into.
 FAILING = {
-    r"RepeatedColumnForeignKeyTest": REPEATED,
+    r"RepeatedColumnForeignKeyTest|test_fk_repeated_source_cols": REPEATED,
     r"test_long_convention_name\[(ck|pk|uq)": NAMES,
     r"test_get_unique_constraints(_quoted_name|\[(True|False))": NAMES,
     r"test_check_constraint_(mixed|parenthesized|(inline|standalone)\[.*-[Mm]y)": NAMES,
