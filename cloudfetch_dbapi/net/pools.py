@@ -75,6 +75,7 @@ class PooledConnection(HTTPConnection):
     """A connection that hands its socket to the cancel token of the exchange that uses it."""
 
     last_used = 0.0  # by the wall clock, as the monotonic one stands still while a laptop sleeps
+    _unsent: list[bytes] | None = None  # the pieces of a request that leaves in one write
 
     @property
     def is_connected(self) -> bool:
@@ -84,20 +85,32 @@ class PooledConnection(HTTPConnection):
         with ExitStack() as self._while_connecting:
             super().connect()
 
-    def request(self, *args: Any, **kwargs: Any) -> None:
+    def request(self, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
             self.connect()
         sock: Any = self.sock
         exchange = _exchange.get()
         exchange.watch(sock.socket if isinstance(sock, SSLTransport) else sock)
         exchange.sent = True
+        # Headers and a small body go together, or the server would wake up for each.
+        self._unsent = [] if isinstance(body, bytes) else None
         try:
-            super().request(*args, **kwargs)
+            super().request(method, url, body, *args, **kwargs)
+            if self._unsent:
+                super().send(b"".join(self._unsent))
             exchange.sent_whole = True
         except OSError as error:
             # A store may refuse an upload without reading it. Its reply then says why.
             if raised_by_signal_handler(error) or not wait_for_read(sock, timeout=0):
                 raise
+        finally:
+            self._unsent = None
+
+    def send(self, data: Any) -> None:
+        if self._unsent is None:
+            super().send(data)
+        else:
+            self._unsent.append(data)
 
     def _new_conn(self) -> socket.socket:
         is_socks = hasattr(self, "_socks_options")
