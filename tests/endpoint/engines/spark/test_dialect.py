@@ -138,6 +138,31 @@ def test_reflection_of_another_schema(engine, table):
         inspector.get_columns("nothing", schema)
 
 
+def test_a_temporary_view_is_listed_apart(engine, table):
+    with engine.begin() as connection:
+        connection.exec_driver_sql(f"CREATE TEMPORARY VIEW {table} AS SELECT 1 AS a")
+        inspector = sa.inspect(connection)
+        assert inspector.get_temp_view_names() == [table]
+        assert table not in inspector.get_view_names() + inspector.get_table_names()
+        assert [column["name"] for column in inspector.get_columns(table)] == ["a"]
+
+
+def test_the_isolation_level_is_none_by_default(engine):
+    with engine.connect() as connection:
+        assert connection.default_isolation_level == connection.get_isolation_level() == "NONE"
+
+
+def test_a_range_of_time_over_dates_that_are_cast(engine):
+    days = sa.values(sa.column("day", sa.Date), name="days")
+    days = days.data([(date(2025, 10, day),) for day in (1, 8, 10)])
+    week = sa.FrameClause(
+        timedelta(days=7), None, sa.FrameClauseType.PRECEDING, sa.FrameClauseType.CURRENT
+    )
+    in_week = sa.func.count().over(order_by=sa.cast(days.c.day, sa.DateTime), range_=week)
+    with engine.connect() as connection:
+        assert connection.scalars(sa.select(in_week).order_by(days.c.day)).all() == [1, 2, 2]
+
+
 def test_an_inspector_asks_once(engine, table):
     create(engine, table, sa.Column("a", sa.Integer))
     inspector, sent = sa.inspect(engine), []
