@@ -144,6 +144,8 @@ def run(arguments: argparse.Namespace) -> None:
     from ..endpoint.tenancy.config import open_tenants
 
     logging.basicConfig(format="%(asctime)s %(message)s")
+    # Every statement logs a line, and the format needs none of these.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.getLogger("cloudfetch").setLevel(logging.INFO)
     if arguments.tls_key and not arguments.tls_cert:
         raise InterfaceError("--tls-key needs --tls-cert")

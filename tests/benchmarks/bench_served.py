@@ -99,8 +99,10 @@ class Bench:
             for _ in range(runs):
                 reads["auto"].append(auto := self.read(row.way, sql, "auto"))
                 chosen = self.last_codecs()
+                # Not on loopback: a read that stops early frees less memory, which slows the next.
+                limit = GIVE_UP * auto.seconds if row.mbit else None
                 for codec in CODECS:
-                    reads[codec].append(self.read(row.way, sql, codec, GIVE_UP * auto.seconds))
+                    reads[codec].append(self.read(row.way, sql, codec, limit))
         auto, *fixed = map(report, reads, reads.values())
         print(f"  chunks of auto's last read: {chosen}")
         return auto / min(fixed)

@@ -10,6 +10,7 @@ import base64
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -99,10 +100,13 @@ def read_link(item: Json) -> Link:
     return Link(url, item.get("http_headers") or {}, expires_at)
 
 
+_parse_schema = lru_cache(maxsize=64)(schema_from_text)  # a dashboard repeats its queries
+
+
 def read_schema(extension: Json) -> pa.Schema:
     """Return the schema in the extension of a statement's reply."""
     schema = extension["arrow_schema"]
-    return schema if isinstance(schema, pa.Schema) else schema_from_text(schema)
+    return schema if isinstance(schema, pa.Schema) else _parse_schema(schema)
 
 
 def read_attachment(result: Json) -> InlinePart:

@@ -146,6 +146,8 @@ class StatementRunner:
 
 
 def _log(result: StatementResult, seconds: float) -> None:
+    if not logger.isEnabledFor(logging.INFO):
+        return
     codecs = Counter(chunk.codec for chunk in result.chunks)
     # Neither SQL nor messages: both can hold a tenant's data.
     logger.info(

@@ -71,7 +71,7 @@ def parse_submission(body: Json) -> Submission:
     query, load = _query(body, extension), field(extension, "load", dict, {})
     compress = compression != "NONE" and format_ is ResultFormat.ARROW_STREAM
     return Submission(
-        statement_id=checked_id(field(extension, "statement_id", str, uuid.uuid4().hex)),
+        statement_id=_statement_id(extension),
         query=query,
         load=_load(load, query.autocommit) if load else None,
         session_id=field(body, "session_id", str, "") or None,
@@ -98,6 +98,12 @@ def field(body: Json, name: str, kind: type[T], default: T) -> T:
     if not isinstance(value, kind):
         raise RequestError(f"`{name}` must be a JSON {kind.__name__}, not {type(value).__name__}")
     return value
+
+
+def _statement_id(extension: Json) -> str:
+    if extension.get("statement_id") is None:
+        return uuid.uuid4().hex
+    return checked_id(field(extension, "statement_id", str, ""))
 
 
 def checked_id(statement_id: str) -> str:
