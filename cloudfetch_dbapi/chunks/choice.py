@@ -23,6 +23,7 @@ NO_LINK = 10**15  # bytes a second: the speed that stands for an embedded connec
 # Seconds for a byte of Arrow data on one core of a 2.6 GHz Xeon.
 _COMPRESS_TIME = {NONE: 0.0, LZ4: 2.2e-9, ZSTD: 4.2e-9}
 _DECOMPRESS_TIME = {NONE: 0.0, LZ4: 0.45e-9, ZSTD: 1.4e-9}
+_STORE_TIME = 1.2e-9  # for a stored byte: to hash it, write it and send it
 _DECODERS = 2  # the fewest chunks that a reader decompresses at once
 _BURST = 0.1  # seconds of backlog that come and go even on a link that keeps up
 _SIZE_BESIDE_LZ4 = {LZ4: 1.0, ZSTD: 0.6}
@@ -55,8 +56,9 @@ def choose_codec(size: int, codecs: Sequence[str], conditions: Conditions) -> st
     waiting = conditions.backlog / speed - _BURST
 
     def seconds(codec: str) -> float:
-        encoding = size * _COMPRESS_TIME[codec] / conditions.spare_cpu
-        sending = conditions.stored_size(size, codec) / speed
+        stored = conditions.stored_size(size, codec)
+        encoding = (size * _COMPRESS_TIME[codec] + stored * _STORE_TIME) / conditions.spare_cpu
+        sending = stored / speed
         decoding = size * _DECOMPRESS_TIME[codec] / _DECODERS
         return max(encoding, waiting) + sending + decoding
 

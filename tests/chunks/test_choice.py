@@ -33,6 +33,10 @@ def test_spare_cpu_buys_compression(spare_cpu, codec):
     assert chosen(link_speed=1000 * MBIT, spare_cpu=spare_cpu) == codec
 
 
+def test_lz4_pays_on_a_busy_machine_because_it_leaves_less_to_store():
+    assert chosen(link_speed=1000 * MBIT, spare_cpu=0.4, lz4_share=0.4) == "lz4"
+
+
 def test_compression_is_free_while_earlier_chunks_wait_for_the_link():
     assert chosen(link_speed=1000 * MBIT, spare_cpu=0.1, backlog=10 * CHUNK) == "zstd"
 
