@@ -9,7 +9,7 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
-from cloudfetch_dbapi.net.pace import Pace
+from cloudfetch_dbapi.net.pace import FEWEST_STREAMS, Pace
 from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE
 from tests.support.data import plain_duckdb
@@ -200,10 +200,11 @@ def test_a_body_with_no_length_is_read(proxied, proxy):
     assert proxied().cursor().execute(BIG).fetchall() == COMPLETE
 
 
-def test_rows_keep_their_order_when_the_first_chunk_comes_last(proxied, proxy):
+def test_rows_keep_their_order_when_later_chunks_overtake_the_first(proxied, proxy):
     def rule(request):
         if request.chunk == 0:
-            eventually(lambda: proxy.gets(9))
+            # The fewest streams reach this chunk only once others have ended.
+            eventually(lambda: proxy.gets(FEWEST_STREAMS))
 
     proxy.rule = rule
     assert proxied().cursor().execute(BIG).fetchall() == COMPLETE
@@ -257,8 +258,10 @@ def large():
 
 
 @pytest.fixture
-def split(large, proxy):
-    """Opens a cursor on the large result through `proxy`."""
+def split(large, proxy, monkeypatch):
+    """Opens a cursor on the large result through `proxy`, which reads it in ranges."""
+    # Left to measure the link, a fast machine soon asks for whole chunks.
+    monkeypatch.setattr(Pace, "range_size", lambda self, room: 2 * 2**20)
     with ExitStack() as connections:
 
         def attach(**options):
