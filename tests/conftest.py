@@ -7,6 +7,8 @@ import cloudfetch_dbapi
 from tests.support import servers
 from tests.support.proxy import FaultProxy
 
+pytest.register_assert_rewrite("cloudfetch_dbapi.kit.conformance")
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # A JVM that lives for minutes spends more on its optimising compiler than that saves.
 os.environ["JAVA_TOOL_OPTIONS"] = (
