@@ -14,8 +14,10 @@ import pyarrow as pa
 import pytest
 
 import cloudfetch_dbapi as cf
+from cloudfetch_dbapi.endpoint.statements.runner import StatementRunner
+from cloudfetch_dbapi.endpoint.statements.storage import TenantStorage
 from tests.conftest import LINKED
-from tests.support import eventually
+from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE, ENDLESS
 from tests.support.proxy import STALL
 
@@ -49,6 +51,38 @@ def test_nothing_is_left_behind(linked_endpoint, embedded, ending):
             connection.close()
         del connection, cursor
     eventually(lambda: gc.collect() * 0 or all(map(int.__le__, resources(), before)))
+
+
+@pytest.mark.parametrize("embedded", [True, False])
+def test_a_reader_learns_why_the_chunks_of_a_failed_query_are_gone(embedded, monkeypatch):
+    is_listed, is_deleted, has_raised = (threading.Event() for _ in range(3))
+    attempt, delete = StatementRunner._attempt, TenantStorage.delete
+
+    def fail_once_listed(runner, engine):
+        error = attempt(runner, engine)
+        is_listed.wait(20)
+        return error
+
+    def delete_slowly(*arguments):
+        delete(*arguments)
+        is_deleted.set()
+        has_raised.wait(3)  # a reader that waits for the end of the statement never sets it
+
+    late = "SELECT CASE WHEN i < 2000000 THEN i ELSE error('late') END FROM range(2500000) t(i)"
+    chunks = {"inline_threshold": 0, "chunk_size": 1_000_000}
+    with servers.serve_in_process(**chunks) as url:
+        url, options = ("cloudfetch://", chunks) if embedded else (url, {})
+        with cf.connect(url, memory_limit=2_000_000, **options) as connection:
+            monkeypatch.setattr(StatementRunner, "_attempt", fail_once_listed)
+            monkeypatch.setattr(TenantStorage, "delete", delete_slowly)
+            cursor = connection.cursor().execute(late)
+            is_listed.set()
+            assert is_deleted.wait(20)
+            with pytest.raises(cf.DatabaseError) as raised:
+                cursor.fetchall_arrow()
+            has_raised.set()
+            connection.rollback()
+    assert "late" in str(raised.value)
 
 
 def test_a_close_wakes_a_fetch_on_another_thread(proxied, proxy):

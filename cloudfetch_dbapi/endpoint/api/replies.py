@@ -50,7 +50,8 @@ class ReplyBuilder:
 
     def is_answerable(self, result: StatementResult) -> bool:
         """Return whether a request that waits on the statement should be answered now."""
-        return result.has_ended or (self.extended and bool(result.chunks) and not result.kept)
+        has_links = bool(result.chunks) and not (result.kept or result.error)
+        return result.has_ended or (self.extended and has_links)
 
     def statement(self, result: StatementResult) -> Json:
         """Describe a statement: its status and, once there are any, its first rows or links."""

@@ -76,7 +76,7 @@ async def links(call: ApiCall) -> Json:
     def ready() -> bool:
         # To skip ahead is to have read the chunks before, or the query would stay paused.
         result.note_links(min(first(), len(result.chunks)))
-        return result.has_ended or first() < len(result.chunks)
+        return result.has_ended or (first() < len(result.chunks) and not result.error)
 
     await call.wait_until(ready, result, _wait(call))
     return await call.run_blocking(call.replies.page, result, first)

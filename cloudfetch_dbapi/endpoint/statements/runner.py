@@ -53,6 +53,8 @@ class StatementRunner:
         if self._load:
             self._storage.unstage(result.id)
         if error and self._may_touch_store:
+            with result.changing():
+                result.error = error  # a reader that misses a deleted chunk will ask why
             self._storage.delete(result.folder)
         with result.changing():
             result.in_transaction = engine.in_transaction
