@@ -15,7 +15,11 @@ pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
 
 # The driver's options that Superset refuses. Any other must be in ALLOWED_OPTIONS.
 LOCAL_OPTIONS = {
+    "auth_type",
+    "profile",
     "ca_file",
+    "cert_file",
+    "key_file",
     "progress",
     "read_only",
     "inline_threshold",
