@@ -35,11 +35,9 @@ def main(chromium, url, user, password, database, sql, screenshot):
         context.on("response", lambda response: answered.add(urlsplit(response.url).hostname))
         page = context.new_page()
 
-        page.goto(f"{url}/login/")
-        page.fill("#username", user)
-        page.fill("#password", password)
-        page.press("#password", "Enter")
-        page.wait_for_url("**/welcome/")
+        # Not through the login page, which now and then does not respond to Enter.
+        login = context.request.post(f"{url}/login/", form={"username": user, "password": password})
+        assert login.url.endswith("/welcome/"), login.url
 
         page.goto(f"{url}/sqllab/?{urlencode({'dbid': database, 'schema': 'main', 'sql': sql})}")
         page.locator(".ace_content", has_text="SELECT").click()
