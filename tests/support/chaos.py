@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from dataclasses import replace
 
 from .proxy import RESET, Reply
 
@@ -27,6 +28,7 @@ class Chaos:
         if kind == "slow":  # for longer than the hedge delay of a quick store
             time.sleep(0.3)
         if kind == "ignored Range":
+            request = replace(request, headers=dict(request.headers))  # the proxy keeps a record
             request.headers.pop("Range", None)
         reply = request.forward()
         place = self._random.randrange(len(reply.body))
