@@ -1,3 +1,4 @@
+import logging
 import os
 from contextlib import ExitStack, closing
 
@@ -56,6 +57,15 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("spark" if in_spark else "rest"))
         if item.nodeid.startswith(SLOW):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def log_level_restored():
+    """`cloudfetch serve` turns on the log of its process, which later tests would see."""
+    logger = logging.getLogger("cloudfetch")
+    level = logger.level
+    yield
+    logger.setLevel(level)
 
 
 @pytest.fixture(params=["inline", "files", "links"])

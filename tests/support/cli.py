@@ -1,6 +1,5 @@
 """Running the `cloudfetch` command: in this process, which is quick, or as a child."""
 
-import logging
 import os
 import pty
 import subprocess
@@ -55,23 +54,11 @@ def _captured(is_terminal, into):
         yield file
 
 
-@contextmanager
-def _logging_restored():
-    """`serve` sets up the log of its process, which later tests would see."""
-    logger = logging.getLogger("cloudfetch")
-    level = logger.level
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def run(*words, env=None, terminal=()):
     """`terminal` names those of "stdout" and "stderr" that are one."""
     data, err = bytearray(), bytearray()
     with (
         mock.patch.dict(os.environ, _environment(env), clear=True),
-        _logging_restored(),
         _captured("stdout" in terminal, data) as stdout,
         _captured("stderr" in terminal, err) as stderr,
         redirect_stdout(stdout),
