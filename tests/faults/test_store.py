@@ -9,7 +9,7 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
-from cloudfetch_dbapi.net.pace import FEWEST_STREAMS, Pace
+from cloudfetch_dbapi.net.pace import Pace
 from tests.support import eventually, servers
 from tests.support.big import BIG, COMPLETE
 from tests.support.data import plain_duckdb
@@ -200,11 +200,13 @@ def test_a_body_with_no_length_is_read(proxied, proxy):
     assert proxied().cursor().execute(BIG).fetchall() == COMPLETE
 
 
-def test_rows_keep_their_order_when_later_chunks_overtake_the_first(proxied, proxy):
+def test_rows_keep_their_order_when_the_first_chunk_comes_last(proxied, proxy, monkeypatch):
+    # On a fast link the queue would stay within a few chunks of the first.
+    monkeypatch.setattr(Pace, "window", lambda self, room, chunk_size: room)
+
     def rule(request):
         if request.chunk == 0:
-            # The fewest streams reach this chunk only once others have ended.
-            eventually(lambda: proxy.gets(FEWEST_STREAMS))
+            eventually(lambda: proxy.gets(9))
 
     proxy.rule = rule
     assert proxied().cursor().execute(BIG).fetchall() == COMPLETE
