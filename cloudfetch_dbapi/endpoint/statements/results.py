@@ -51,7 +51,7 @@ class StatementResult:
         self.id, self.folder, self.kept = statement_id, folder, kept
         self.lock = threading.Condition()
         self.state = StatementState.PENDING
-        self.error: Error | None = None
+        self.error: Error | None = None  # set before its chunks are deleted, and so before it ends
         self.schema = pa.schema([])
         self.format = ResultFormat.ARROW_STREAM
         self.compressed = True  # in LZ4, for any client but the one that chose other codecs
