@@ -32,6 +32,7 @@ examples:
   cloudfetch serve --database sales.duckdb --token SECRET
   cloudfetch serve --tenants tenants.ini --store s3://bucket/results \\
       --host 0.0.0.0 --tls-cert cert.pem --tls-key key.pem
+  cloudfetch serve --engine postgresql --source postgresql://reader@db/sales --token SECRET
   cloudfetch serve --engine spark --master spark://master:7077 --token SECRET \\
       --store s3://bucket/results --conf spark.executor.memory=8g
 """
@@ -54,7 +55,12 @@ def register(commands: Commands) -> None:
     engines = (f"{name} (the default)" if name == DEFAULT_ENGINE else name for name in ENGINES)
     add_setting(parser, "--engine", "NAME", " or ".join(engines), default=DEFAULT_ENGINE)
     add_setting(parser, "--master", "URL", "Spark's master, or an sc:// address (local[*])")
+    add_setting(parser, "--source", "URL", "the PostgreSQL database to serve")
+    add_setting(
+        parser, "--scan-connections", "N", "connections of a PostgreSQL scan (4)", units.count
+    )
     add_setting(parser, "--database", "FILE", "DuckDB file (in memory)", local_path)
+    add_setting(parser, "--init-sql", "FILE", "SQL for DuckDB to run before it is locked", _file)
     add_setting(
         parser, "--store", "URL", "folder or bucket for chunks (a temporary one)", _not_blank
     )
@@ -81,7 +87,8 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     size, time, count = units.positive_size, units.duration, units.count
     add_setting(parser, "--inline-threshold", "SIZE", "smaller results go inline (1MB)", units.size)
     add_setting(parser, "--chunk-size", "SIZE", "chunk size before compression (20MB)", size)
-    add_setting(parser, "--read-ahead", "SIZE", "how far a query leads its reader (500MB)", size)
+    leads = "how far a query leads its reader (500MB; 10GB on PostgreSQL)"
+    add_setting(parser, "--read-ahead", "SIZE", leads, size)
     add_setting(parser, "--link-life", "TIME", "how long a link works (15min)", time)
     add_setting(parser, "--result-life", "TIME", "how long a result is stored (1h)", time)
     add_setting(parser, "--session-idle", "TIME", "when an idle session is closed (1h)", time)
@@ -154,10 +161,11 @@ def run(arguments: argparse.Namespace) -> None:
     _warn_of_unread_variables()
     _warn_of_repeats("--conf", arguments.conf)
     _warn_of_repeats("--store-option", arguments.store_option)
-    given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
-    settings = Settings(**{name: value for name, value in given.items() if value is not None})
     address = ListenAddress(arguments.host, arguments.port, arguments.tls_cert, arguments.tls_key)
     specs = open_tenants(serve_config(arguments))
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
+    given["read_ahead"] = arguments.read_ahead or ENGINES[arguments.engine].read_ahead
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
 
     signals: list[int] = []  # no Event: a handler must take no lock, and a wait can miss it
     for number in (signal.SIGINT, signal.SIGTERM):

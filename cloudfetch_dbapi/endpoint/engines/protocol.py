@@ -30,7 +30,11 @@ class EngineConfig:
     read_only: bool = False
     allowed_folders: Sequence[str] | None = ()  # None lets SQL use any file of the process
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)  # the engine's own
+    init_sql: str | None = None  # the path of a file with the operator's SQL
     master: str | None = field(default=None, repr=False)
+    source: str | None = field(default=None, repr=False)  # a URL, which may hold a password
+    scan_connections: int | None = None
+    is_embedded: bool = False  # its only client is the process that it runs in
     # Whether the operator gave --tenants, --store and --read-ahead.
     has_tenants_file: bool = False
     has_store: bool = False

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from ...errors import InterfaceError
+from ..settings import Settings
 from .protocol import Engine, EngineConfig
 
 
@@ -20,10 +21,15 @@ class Registration:
 
     package: str
     own_options: Sequence[str] = ()
+    read_ahead: int = Settings.read_ahead  # its default for that setting
 
 
 ENGINES = {
-    "duckdb": Registration(".duckdb"),
+    "duckdb": Registration(".duckdb", own_options=["init_sql"]),
+    # A paused query holds a snapshot and locks on a database that others use too.
+    "postgresql": Registration(
+        ".postgresql", own_options=["source", "scan_connections"], read_ahead=10_000_000_000
+    ),
     "spark": Registration(".spark", own_options=["master"]),
 }
 DEFAULT_ENGINE = "duckdb"

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from ...errors import InterfaceError
+from ...errors import Error, InterfaceError
 from ..engines.protocol import EngineConfig
 from ..engines.registry import open_engine
 from ..settings import Limits
@@ -27,6 +27,9 @@ class TenantConfig:
     name: str
     token: str | None
     database: str | None
+    source: str | None
+    scan_connections: int | None
+    init_sql: str | None
     read_only: bool
     allow_folder: Sequence[str]
     max_running: int | None
@@ -63,6 +66,8 @@ def _configured_tenants(config: ServeConfig) -> list[TenantConfig]:
         return [defaults]
     if defaults.token or defaults.database:
         raise InterfaceError("with --tenants, each token and database goes in the file")
+    if defaults.source:
+        raise InterfaceError("with --tenants, each tenant's source goes in the file")
     sections = read_tenants(Path(config.tenants_file))
     return [replace(defaults, name=name, **values) for name, values in sections.items()]
 
@@ -73,12 +78,20 @@ def _open_tenant(tenant: TenantConfig, config: ServeConfig) -> TenantSpec:
         read_only=tenant.read_only,
         allowed_folders=tenant.allow_folder,
         settings=config.engine_settings,
+        init_sql=tenant.init_sql,
         master=config.master,
+        source=tenant.source,
+        scan_connections=tenant.scan_connections,
         has_tenants_file=bool(config.tenants_file),
         has_store=config.store_url is not None,
         has_read_ahead=bool(config.read_ahead),
     )
-    engine = open_engine(config.engine, engine_config)
+    try:
+        engine = open_engine(config.engine, engine_config)
+    except Error as error:
+        if config.tenants_file:
+            error.args = (f"tenant {tenant.name}: {error}",)
+        raise
     return TenantSpec(tenant.name, engine, tenant.token, _limits(tenant))
 
 

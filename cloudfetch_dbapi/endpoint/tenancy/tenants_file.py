@@ -29,6 +29,9 @@ def _folders(text: str) -> list[str]:
 KEYS: dict[str, Callable[[str], Any]] = {
     "token": str,
     "database": local_path,
+    "source": str,
+    "scan_connections": units.count,
+    "init_sql": local_path,
     "read_only": units.flag,
     "allow_folder": _folders,
     "max_running": units.count,
@@ -114,7 +117,7 @@ def _check_defaults(defaults: Mapping[str, str], tenants: Mapping[str, Mapping[s
             "[DEFAULT] has a token, but is no tenant: its keys go to every tenant. "
             "For a tenant of that name, write [default]"
         )
-    for key in ("database", "allow_folder"):
+    for key in ("database", "source", "allow_folder"):
         if defaults.get(key):
             logger.warning("the %s of [DEFAULT] goes to every tenant that has none of its own", key)
 
