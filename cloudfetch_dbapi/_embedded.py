@@ -29,7 +29,7 @@ from .contract.backend import Backend
 from .endpoint.api.calls import Reply
 from .endpoint.api.local import LocalApi
 from .endpoint.engines.protocol import Engine, EngineConfig
-from .endpoint.engines.registry import DEFAULT_ENGINE, open_engine
+from .endpoint.engines.registry import DEFAULT_ENGINE, ENGINES, open_engine
 from .endpoint.service import EndpointService
 from .endpoint.settings import Settings
 from .endpoint.tenancy.tenant import TenantSpec
@@ -105,13 +105,14 @@ _held_by_parent: set[str] = set()
 @contextmanager
 def embedded_endpoint(options: Options) -> Iterator[EmbeddedEndpoint]:
     """Start or join the endpoint of a database."""
-    key = _key(options.database)
     given = {name: getattr(options, name) for name in EMBEDDED_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
+    is_duckdb = options.flavour == DEFAULT_ENGINE
+    key = _file_key(options.database) if is_duckdb else _source_key(options.database, given)
     with _lock:
-        shared = _running[key] = _running.get(key) or _start(key, given)
+        shared = _running[key] = _running.get(key) or _start(options.flavour, key, given)
         in_use = {"read_only": False, **asdict(Settings()), **shared.given}
-        if differing := [name for name in given if given[name] != in_use[name]]:
+        if differing := [name for name in given if given[name] != in_use.get(name)]:
             raise InterfaceError(f"the database is already open with another {differing[0]}")
         shared.users += 1
     try:
@@ -124,8 +125,21 @@ def embedded_endpoint(options: Options) -> Iterator[EmbeddedEndpoint]:
                 _running.pop(key).close()
 
 
-def _key(database: str) -> str:
-    """Return the name under which connections share a database: for a file, its real path."""
+def _source_key(database: str, given: dict[str, Any]) -> str:
+    """Return the name under which connections to a database server share an endpoint.
+
+    Nothing limits such a database to one endpoint, so each process and set of options has its own.
+    """
+    if database or not given.get("source"):
+        raise InterfaceError(
+            "with no host, cloudfetch_postgresql:// takes no path, and needs the option `source`, "
+            'as in source="postgresql://user@host/database"'
+        )
+    return f"{os.getpid()} {given}"
+
+
+def _file_key(database: str) -> str:
+    """Return the name under which connections share DuckDB: for a file, its real path."""
     if database in ("", ":memory:"):
         return f":memory:{secrets.token_hex()}"
     if database.startswith(":memory:"):
@@ -143,19 +157,24 @@ def _key(database: str) -> str:
     return path
 
 
-def _start(key: str, given: dict[str, Any]) -> EmbeddedEndpoint:
+def _start(engine_name: str, key: str, given: dict[str, Any]) -> EmbeddedEndpoint:
     if key in _held_by_parent:
         raise InterfaceError(
             "the parent of this forked process has the database open, and DuckDB would lose the "
             "writes made here; share a database between processes with `cloudfetch serve`"
         )
-    settings = dict(given)
+    if engine_name == DEFAULT_ENGINE and given.keys() & {"source", "scan_connections"}:
+        raise InterfaceError("`source` and `scan_connections` are for cloudfetch_postgresql://")
+    settings = {"read_ahead": ENGINES[engine_name].read_ahead, **given}
     config = EngineConfig(
-        database=":memory:" if key.startswith(":memory:") else key,
+        database=key if engine_name == DEFAULT_ENGINE and not key.startswith(":memory:") else None,
         read_only=settings.pop("read_only", False),
         allowed_folders=None,
+        source=settings.pop("source", None),
+        scan_connections=settings.pop("scan_connections", None),
+        is_embedded=True,
     )
-    engine = open_engine(DEFAULT_ENGINE, config)
+    engine = open_engine(engine_name, config)
     # Nobody else waits for this database, and a notebook's connection may rest for days.
     return EmbeddedEndpoint(engine, Settings(**settings, session_idle=float("inf")), given)
 

@@ -14,7 +14,16 @@ from urllib.parse import parse_qsl
 from .errors import InterfaceError
 
 # A wrong guess between two values of one of these could read or write in the wrong place or way.
-_ONE_VALUE = ("autocommit", "catalog", "http_path", "profile", "read_only", "schema", "tls")
+_ONE_VALUE = (
+    "autocommit",
+    "catalog",
+    "http_path",
+    "profile",
+    "read_only",
+    "schema",
+    "source",
+    "tls",
+)
 _DATABRICKS = ("http_path", "client_id", "client_secret")
 _NETWORK = ("tls", "ca_file", "cert_file", "key_file", "proxy", "allow_http_links")
 _BLANK_IS_DEFAULT = ("catalog", "schema", "http_path", "ca_file", "cert_file", "key_file")
@@ -40,7 +49,7 @@ def check_use(values: Mapping[str, Any], backend: str | None, *, embedded: bool)
         if name := next((name for name in _DATABRICKS if name in given), None):
             raise InterfaceError(f"option {name!r} is for a server, but the URL has no host")
         ignored = ["token", "allowed_locations", *_NETWORK]
-        reason = "the URL has no host, so DuckDB runs in this process"
+        reason = "the URL has no host, so the engine runs in this process"
     elif backend is None:
         ignored, reason = ["allowed_locations"], "it is for cloudfetch+flight://"
     elif backend == "flight":

@@ -19,8 +19,9 @@ def connect(url: str = "cloudfetch://", **options: Any) -> Connection:
     """Open a connection to a database.
 
     The URL names the server, as in `cloudfetch://token:SECRET@host:8815`. With no host in it,
-    DuckDB runs in this process. Each option can be given as a keyword or in the URL's query:
-    docs/options.md lists them.
+    the engine runs in this process: DuckDB for `cloudfetch://`, and for `cloudfetch_postgresql://`
+    a reader of the database that `source` names. Each option can be given as a keyword or in the
+    URL's query: docs/options.md lists them.
     """
     return Connection(parse_options(url, options))
 

@@ -75,8 +75,9 @@ class NotSupportedError(DatabaseError):
 
 _BY_SQLSTATE_CLASS: dict[str, type[DatabaseError]] = {
     **dict.fromkeys(["08", "28", "40", "53", "54", "55", "57", "58"], OperationalError),
-    **dict.fromkeys(["07", "21", "3D", "3F", "42"], ProgrammingError),
-    **dict.fromkeys(["25", "2B", "XX"], InternalError),
+    **dict.fromkeys(["27", "2F", "38", "39", "3B", "F0", "HV"], OperationalError),
+    **dict.fromkeys(["07", "20", "21", "26", "34", "3D", "3F", "42", "44", "P0"], ProgrammingError),
+    **dict.fromkeys(["24", "25", "2B", "2D", "XX"], InternalError),
     "0A": NotSupportedError,
     "22": DataError,
     "23": IntegrityError,

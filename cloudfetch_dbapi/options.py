@@ -90,7 +90,7 @@ def _option(parse: Callable[[Any], Any], default: Any = None, **traits: bool) ->
 class Options:
     """The parsed settings of a connection. docs/options.md describes each one."""
 
-    flavour: str  # "duckdb" or "spark": the scheme's first half
+    flavour: str  # "duckdb", "postgresql" or "spark": the scheme's first half
     backend: str | None  # the scheme's second half, as in `cloudfetch+flight`
     host: str | None  # None: embedded
     port: int | None
@@ -131,6 +131,10 @@ class Options:
     # What `token=` was, if it was a function. It is kept apart so that `token` is always text.
     token_function: Callable[[], object] | None = field(default=None, repr=False)
 
+    source: str | None = _option(_text, embedded=True, secret=True)
+    scan_connections: int | None = _option(units.count, embedded=True)
+    read_ahead: int | None = _option(units.positive_size, embedded=True)
+
     @property
     def uses_databricks_config(self) -> bool:
         """Whether databricks-sdk supplies the login, and perhaps the host."""
@@ -153,6 +157,7 @@ class Options:
             profile=None,
             auth_type=None,
             headers=(),
+            source=None,
         )
 
     def fresh_token(self) -> str | None:
@@ -194,7 +199,10 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
     _check_login(values, flavour, backend, is_password)
     host_may_follow = not parts.netloc and (values.get("profile") or values.get("auth_type"))
     if host is None and not host_may_follow and (not flavour.can_embed or backend or parts.netloc):
-        raise InterfaceError("the URL has no host; only cloudfetch:// runs embedded")
+        raise InterfaceError(
+            "the URL has no host; only cloudfetch:// runs embedded, and cloudfetch_postgresql:// "
+            "with a source"
+        )
     if (host is not None or host_may_follow) and path:
         raise InterfaceError("a URL with a host takes no path; use ?catalog= or ?schema=")
     user = unquote(parts.username) if parts.username else None

@@ -91,6 +91,14 @@ def bucket():
 
 
 @pytest.fixture(scope="session")
+def postgresql():
+    from tests.support.postgresql import postgresql  # other environments have no psycopg
+
+    with postgresql() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def linked_endpoint():
     """`cloudfetch serve`, with every result forced to links."""
     with servers.serve("--inline-threshold", "0", "--chunk-size", "80kB") as endpoint:

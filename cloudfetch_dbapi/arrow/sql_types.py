@@ -12,6 +12,8 @@ from decimal import Decimal
 import pyarrow as pa
 
 TYPE_KEY = b"cloudfetch:type"
+# Where the Arrow type and the SQL name do not decide it, this names the form of a value in a row.
+ROW_FORM_KEY = b"cloudfetch:row"
 MAX_DECIMAL_DIGITS = 38
 
 _NAMES = {
@@ -49,6 +51,17 @@ def sql_type(field: pa.Field) -> str | None:
     """Return the SQL type that the field carries, such as `DECIMAL(18,2)`."""
     text: bytes | None = (field.metadata or {}).get(TYPE_KEY)
     return None if text is None else text.decode()
+
+
+def row_form(field: pa.Field) -> str | None:
+    """Return the name of the form that the field's values have in rows, such as `json`."""
+    text: bytes | None = (field.metadata or {}).get(ROW_FORM_KEY)
+    return None if text is None else text.decode()
+
+
+def holds_json(field: pa.Field) -> bool:
+    """Tell whether a field's values are JSON text."""
+    return sql_type(field) in ("JSON", "JSONB")
 
 
 def decimal_shape(value: Decimal) -> tuple[int, int]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ..arrow import layout
 from ..arrow.bounds import unrepresentable_error
+from ..arrow.sql_types import row_form
 from ..errors import InterfaceError
 from .rows import RowBuilder
 from .rows.scalars import TEXT, is_huge_integer, text_parser, time_zone
@@ -56,7 +57,7 @@ def _pandas_column(pandas: Any, table: pa.Table) -> Any:
     if types.is_date(kind) or (types.is_decimal128(kind) and not is_huge_integer(field)):
         return pandas.arrays.ArrowExtensionArray(column)
     values = field.with_type(kind.value_type) if types.is_dictionary(kind) else field
-    if values.type in TEXT and not text_parser(values):
+    if values.type in TEXT and not (text_parser(values) or row_form(values)):
         return _pandas_text(pandas, table)
     return pandas.Series(_column_values(table), dtype=object)
 

@@ -60,6 +60,8 @@ def insert_many(
 
 def _plain_insert(sql: object, flavour: Flavour) -> Insert | None:
     """Return the statement's parts if it only puts parameters into a table's columns."""
+    if not flavour.loads_like_insert:
+        return None
     if not isinstance(sql, str) or "\0" in sql or not (insert := flavour.parse_insert(sql)):
         return None
     is_plain = 1 <= len(insert.table) <= 3 and insert.has_only_markers

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from ..arrow.sql_types import sql_type
+from ..arrow.sql_types import holds_json, sql_type
 from ..errors import DataError, ProgrammingError
 from . import tables
 from .sources import Source
@@ -18,7 +18,7 @@ from .values.targets import prepare
 from .values.widening import declarable, plain, wider
 
 # Types that travel as text or bytes, and that only their SQL name tells apart from those.
-_DISGUISED = re.compile(r"\b(UUID|JSON|VARIANT|BIT|BIGNUM|GEOMETRY|TIME WITH TIME ZONE)\b")
+_DISGUISED = re.compile(r"\b(UUID|JSONB?|VARIANT|BIT|BIGNUM|GEOMETRY|TIME WITH TIME ZONE)\b")
 
 
 class FittedSource:
@@ -86,7 +86,7 @@ class _Column:
         self._target = target
         # The engine converts values to JSON much faster than we do. But it would also write the
         # struct fields that widening adds, so it gets the job only if the types cannot change.
-        if target is not None and sql_type(target) == "JSON" and source.is_uniform:
+        if target is not None and holds_json(target) and source.is_uniform:
             self._target = pa.field(target.name, pa.null())
         self._has_values = False
         with converting(self._name):

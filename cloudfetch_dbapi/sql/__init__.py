@@ -10,16 +10,18 @@ from typing import Protocol
 
 from .duckdb import DuckDBFlavour
 from .flavour import Flavour
+from .postgresql import PostgreSQLFlavour
 from .spark import SparkFlavour
 
-__all__ = ["DUCKDB", "FLAVOURS", "GENERIC", "SPARK", "Flavour", "flavour_of"]
+__all__ = ["DUCKDB", "FLAVOURS", "GENERIC", "POSTGRESQL", "SPARK", "Flavour", "flavour_of"]
 
 GENERIC = Flavour()
 DUCKDB = DuckDBFlavour()
+POSTGRESQL = PostgreSQLFlavour()
 SPARK = SparkFlavour()
 
 # The engines by name. Listing one here is what makes its URL scheme valid.
-FLAVOURS: dict[str, Flavour] = {flavour.name: flavour for flavour in [DUCKDB, SPARK]}
+FLAVOURS: dict[str, Flavour] = {flavour.name: flavour for flavour in [DUCKDB, POSTGRESQL, SPARK]}
 
 
 class _Scheme(Protocol):

@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
 from uuid import UUID
 
@@ -23,6 +24,7 @@ import pyarrow as pa
 from ..arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
 from ..contract.query import Parameters
 from ..errors import DataError, ProgrammingError
+from .psycopg_values import psycopg_text
 
 MAX_INTEGER_DIGITS = 4300  # Python's own limit on turning an int into text
 
@@ -176,6 +178,7 @@ _COPIES: list[tuple[Any, Callable[[Any], object]]] = [
     (time, lambda value: datetime.combine(date.min, value).timetz()),
     (timedelta, lambda value: timedelta(value.days, value.seconds, value.microseconds)),
     (UUID, lambda value: UUID(int=value.int)),
+    ((IPv4Address, IPv6Address, IPv4Network, IPv6Network), str),
     (Mapping, dict),
     (tuple, tuple),
     (list, list),
@@ -208,6 +211,8 @@ def _plain(value: Any) -> object:
         return list(value) if value.ndim else value[()]
     if numpy and isinstance(value, numpy.generic) and not isinstance(value, numpy.longdouble):
         return _plain_numpy(value)
+    if (text := psycopg_text(value)) is not None:
+        return text
     for base, copy in _COPIES:
         if isinstance(value, base):
             return copy(value)

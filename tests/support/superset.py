@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from .servers import answers, free_port, running
-from .tools import environment, unavailable
+from .tools import debian_program, environment
 
 # Superset 6.1.0 does not start without the three after it.
 PACKAGES = ["apache-superset==6.1.0", "rich", "cachetools", "flask-caching==2.3.1"]
@@ -49,12 +49,7 @@ def playwright_python():
 
 
 def chromium():
-    """Return the path of Chromium. In CI, which has none at first, install Debian's."""
-    if not shutil.which("chromium") and os.environ.get("CI"):
-        subprocess.run(["apt-get", "update", "-qq"], check=True)
-        install = ["apt-get", "install", "-qq", "-y", "--no-install-recommends", "chromium"]
-        subprocess.run(install, check=True, env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"})
-    return shutil.which("chromium") or unavailable("the browser test needs chromium on PATH")
+    return debian_program("chromium")
 
 
 @contextmanager

@@ -42,6 +42,18 @@ def conda_program(package, program):
     return path
 
 
+def debian_program(name):
+    """Return the path of a program. In CI, which has none at first, install Debian's package."""
+    search = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
+    with _alone("apt"):
+        if not shutil.which(name, path=search) and os.environ.get("CI"):
+            subprocess.run(["apt-get", "update", "-qq"], check=True)
+            install = ["apt-get", "install", "-qq", "-y", "--no-install-recommends", name]
+            unattended = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            subprocess.run(install, check=True, env=unattended)
+    return shutil.which(name, path=search) or unavailable(f"this test needs {name} on PATH")
+
+
 def environment(name, *requirements, project=True, base=sys.executable):
     """Return the Python of a virtual environment with these packages, and with this project."""
     folder = TOOLS / name

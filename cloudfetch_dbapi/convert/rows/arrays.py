@@ -10,7 +10,8 @@ import pyarrow as pa
 from ...arrow import layout
 from ...arrow.bounds import UnrepresentableValue, unrepresentable_error
 from ...arrow.layout import SHORT_INTERVALS
-from ...arrow.sql_types import sql_type
+from ...arrow.sql_types import row_form, sql_type
+from .forms import FINISHERS
 from .scalars import Converter, scalar_converter, uuid_converter
 
 
@@ -37,6 +38,20 @@ def _intervals_as_bytes(field: pa.Field) -> pa.Field:
 
 
 def _converter(field: pa.Field) -> Converter:
+    inner = _by_type(field)
+    if (finish := FINISHERS.get(row_form(field) or "")) is None:
+        return inner
+
+    def convert(array: pa.Array) -> list[Any]:
+        try:
+            return [None if value is None else finish(value) for value in inner(array)]
+        except (ArithmeticError, ValueError, RecursionError) as error:
+            raise UnrepresentableValue(f"a value which Python cannot hold ({error})") from None
+
+    return convert
+
+
+def _by_type(field: pa.Field) -> Converter:
     kind = field.type
     if isinstance(kind, pa.BaseExtensionType):
         return _extension(field)

@@ -6,7 +6,7 @@ import decimal
 
 import pyarrow as pa
 
-from ...arrow.sql_types import sql_type
+from ...arrow.sql_types import row_form, sql_type
 from ._native import build, doubtful_columns, left_to_python, make_plan
 from .arrays import column_converter
 from .python import PythonBuilder, Row, check_types
@@ -22,7 +22,8 @@ class CompiledBuilder:
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
         hints = tuple(map(_hint, schema))
-        self._plan = make_plan(schema.__arrow_c_schema__(), hints, all(map(_is_flat, schema.types)))
+        is_flat = all(_is_flat(field.type) and not row_form(field) for field in schema)
+        self._plan = make_plan(schema.__arrow_c_schema__(), hints, is_flat)
         self._converters = [
             column_converter(schema.field(index), index) for index in left_to_python(self._plan)
         ]
@@ -45,6 +46,8 @@ def columns_to_validate(batch: pa.RecordBatch) -> list[int]:
 
 def _hint(field: pa.Field) -> object:
     """Return what the C reader needs besides the Arrow type, or `...` if Python must convert."""
+    if row_form(field):
+        return ...
     if isinstance(field.type, pa.DictionaryType):
         field = field.with_type(field.type.value_type)
     kind = field.type

@@ -37,12 +37,7 @@ class Transaction:
             return
         if self._is_aborted():  # the engine's own COMMIT would roll back and report success
             self.rollback()
-            cause = f" ({self._last_failure})" if self._last_failure else ""
-            raise InternalError(
-                "the transaction was rolled back, because a statement in it failed or was "
-                f"cancelled; none of its changes were stored{cause}",
-                sqlstate=TRANSACTION_ABORTED,
-            )
+            raise refused_commit(self._last_failure)
         try:
             self._execute("COMMIT")
         except BaseException:
@@ -79,6 +74,16 @@ class Transaction:
             raise
         if autocommit:
             self.commit()
+
+
+def refused_commit(last_failure: str) -> InternalError:
+    """Make the error of a COMMIT that found its transaction aborted, and rolled it back."""
+    cause = f" ({last_failure})" if last_failure else ""
+    return InternalError(
+        "the transaction was rolled back, because a statement in it failed or was "
+        f"cancelled; none of its changes were stored{cause}",
+        sqlstate=TRANSACTION_ABORTED,
+    )
 
 
 def refuse_unless_commit(engine_name: str, verb: str) -> None:

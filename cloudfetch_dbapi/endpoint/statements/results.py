@@ -175,9 +175,9 @@ class StatementResult:
         if error is None:
             self.state = StatementState.SUCCEEDED
         else:
-            self.state = (
-                StatementState.CANCELED if error.sqlstate == CANCELLED else StatementState.FAILED
-            )
+            # The database's own timeout has the same code, and only a failure carries a message.
+            was_asked = error.sqlstate == CANCELLED and (self.cancel_token.is_set or self.released)
+            self.state = StatementState.CANCELED if was_asked else StatementState.FAILED
             self.inline, self.stored_bytes = None, 0
 
     def cancel(self) -> None:

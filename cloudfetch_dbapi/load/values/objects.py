@@ -18,11 +18,11 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from ...arrow.sql_types import MAX_DECIMAL_DIGITS, sql_type, typed_field
+from ...arrow.sql_types import MAX_DECIMAL_DIGITS, holds_json, sql_type, typed_field
+from ...wire.json_text import to_json
 from ...wire.parameters import PLAIN_TYPES, plain_value
 from . import casts, targets
 from .casts import LossyConversion, is_list
-from .json_text import to_json
 
 _NONE = type(None)
 _FLAT = {
@@ -82,7 +82,7 @@ def _holds_nan(kinds: set[type], target: pa.Field | None) -> bool:
     """Tell whether values of these Python types end up where NaN is a value."""
     if target is None:
         return kinds <= {int, float}
-    return bool(pa.types.is_floating(target.type)) or sql_type(target) in ("JSON", "VARIANT")
+    return pa.types.is_floating(target.type) or holds_json(target) or sql_type(target) == "VARIANT"
 
 
 def _from_numpy(values: list[Any], kinds: set[type]) -> pa.Array | None:
@@ -108,7 +108,7 @@ def _of_one_type(values: list[Any], kind: type, target: pa.Field | None) -> pa.A
     if target is None:
         return _alone(values, kind)
     wanted = target.type
-    if sql_type(target) == "JSON" and kind is not str:  # text is JSON already
+    if holds_json(target) and kind is not str:  # text is JSON already
         return pa.array([None if v is None else to_json(v) for v in values], pa.large_string())
     if kind in (list, tuple):
         if pa.types.is_struct(wanted):

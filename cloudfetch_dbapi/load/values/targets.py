@@ -14,10 +14,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...arrow.sql_types import sql_type
+from ...arrow.sql_types import holds_json, sql_type
+from ...wire.json_text import to_json
 from . import casts, nested_text
 from .casts import LossyConversion, exact, is_bytes, is_list, is_number, is_text, refuse
-from .json_text import to_json
 from .widening import wider
 
 # A time with an offset or the name of a zone, other than UTC's.
@@ -31,7 +31,7 @@ _ESCAPED_IN_BYTES = r"[^\x00-\x7f]|\\"
 def holds_text(target: pa.Field) -> bool:
     """Tell whether the column's values are text as they stand, unlike JSON or VARIANT."""
     is_textual = is_text(target.type) or pa.types.is_dictionary(target.type)
-    return is_textual and sql_type(target) not in ("JSON", "VARIANT")
+    return is_textual and not holds_json(target) and sql_type(target) != "VARIANT"
 
 
 def prepare(array: pa.Array, target: pa.Field) -> pa.Array:
@@ -44,7 +44,7 @@ def prepare(array: pa.Array, target: pa.Field) -> pa.Array:
         return prepare(array.storage, target) if is_plain and not is_text(kind) else array
     if is_text(given):
         return _prepare_text(array, target)
-    if sql_type(target) == "JSON":
+    if holds_json(target):
         values = python_values(array)
         return pa.array([None if v is None else to_json(v) for v in values], pa.large_string())
     if holds_text(target):

@@ -10,8 +10,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from ...wire.parameters import plain_value
-from .casts import LossyConversion
+from .parameters import plain_value
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 # A key that may have been a number, a boolean or None, and so the same as another once it is text.
@@ -38,14 +37,14 @@ def _write(value: Any, native_only: bool) -> str:
     if isinstance(value, dict):
         members = {_key(key, native_only): _write(v, native_only) for key, v in value.items()}
         if len(members) < len(value):
-            raise LossyConversion("two keys of a dict are the same as text")
+            raise ValueError("two keys of a dict are the same as text")
         return "{" + ",".join(f"{key}:{text}" for key, text in members.items()) + "}"
     if not native_only:
         if isinstance(value, Decimal) and value.is_finite():
             return str(value)
         if isinstance(value, date | time | UUID):
             return _encode(str(value))
-    raise LossyConversion(f"JSON cannot hold the {type(value).__name__} {str(value)[:80]}")
+    raise ValueError(f"JSON cannot hold the {type(value).__name__} {str(value)[:80]}")
 
 
 def _key(key: object, native_only: bool) -> str:
@@ -53,5 +52,5 @@ def _key(key: object, native_only: bool) -> str:
     if text.startswith('"'):
         return text
     if native_only or key is None or text.startswith("["):
-        raise LossyConversion(f"JSON cannot hold the key {key!r}")
+        raise ValueError(f"JSON cannot hold the key {key!r}")
     return _encode(text)

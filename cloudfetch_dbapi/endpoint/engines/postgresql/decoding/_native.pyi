@@ -1,0 +1,16 @@
+from collections.abc import Sequence
+from typing import TypeAlias
+
+_Plan: TypeAlias = tuple[int, int, int, tuple[_Plan, ...]]
+_Buffer: TypeAlias = tuple[int, int, object] | None
+Node: TypeAlias = tuple[int, int, tuple[_Buffer, _Buffer, _Buffer], tuple[Node, ...]]
+
+class BadValue(Exception): ...
+
+class Decoder:
+    def __init__(self, plans: tuple[_Plan, ...], /) -> None: ...
+    def append(self, row: Sequence[object], /) -> None: ...
+    def receive(
+        self, functions: bytes, connection: int, types: bytes, limit: int, /
+    ) -> tuple[bool, bytes, bytes | None] | None: ...
+    def take(self) -> Node: ...

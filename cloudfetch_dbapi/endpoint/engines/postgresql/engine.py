@@ -1,0 +1,114 @@
+"""One PostgreSQL database, on which each session is a connection of its own."""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import closing, suppress
+
+from psycopg.sql import SQL, Identifier, Literal
+
+from ....errors import CONNECTION_LOST, Error, OperationalError, ProgrammingError
+from ....sql import POSTGRESQL
+from ..protocol import time_zone_of
+from .failures import translated
+from .parallel_scan import Scanner
+from .session import PostgreSQLSession
+from .source import Connection, Source
+
+logger = logging.getLogger("cloudfetch.endpoint")
+
+_FACTS = """SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_database(),
+    EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = $1)"""
+_LIST_ITEM = re.compile(r'"((?:[^"]|"")*)"|([^,\s]+)')
+
+
+class PostgreSQLEngine:
+    """An engine on the database that `source` names. SQL can do whatever the source's role can.
+
+    `settings` are PostgreSQL's own, for every session.
+    """
+
+    name = "postgresql"
+    has_transactions = True
+
+    def __init__(self, source: str, settings: Mapping[str, str], scan_connections: int) -> None:
+        self._source, self._settings = Source(source), settings
+        self._scanner = Scanner(self._source, scan_connections)
+        self._lock = threading.Lock()
+        self._sessions: weakref.WeakSet[PostgreSQLSession] | None = weakref.WeakSet()
+
+    def check(self, *, must_answer: bool) -> None:
+        """Connect once, so that a wrong source or setting is reported when the endpoint starts."""
+        try:
+            with closing(self._source.connect()) as connection, translated(connection):
+                self._configure(connection, None, None, None)
+                if connection.info.parameter_status("is_superuser") == "on":
+                    logger.warning(
+                        "the source's role is a superuser, so clients can run programs on the "
+                        "database's host; use a role with only the rights that they need"
+                    )
+        except OperationalError as error:
+            if must_answer:
+                raise
+            logger.warning("%s", error)
+
+    def connect(
+        self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
+    ) -> PostgreSQLSession:
+        connection = self._source.connect()
+        try:
+            with translated(connection):
+                commands = self._configure(connection, catalog, schema, time_zone_of(settings))
+            with self._lock:
+                if self._sessions is None:
+                    raise OperationalError("the endpoint is closing", sqlstate=CONNECTION_LOST)
+                self._sessions.add(
+                    session := PostgreSQLSession(connection, commands, self._scanner)
+                )
+        except BaseException:
+            connection.close()
+            raise
+        return session
+
+    def close(self) -> None:
+        with self._lock:
+            sessions, self._sessions = list(self._sessions or ()), None
+        for session in sessions:
+            with suppress(Error):  # its connection is lost already
+                session.close()
+
+    def _configure(
+        self, connection: Connection, catalog: str | None, schema: str | None, zone: str | None
+    ) -> list[str]:
+        """Apply a session's settings, or return the commands that do so in each transaction.
+
+        Behind a pool such as pgbouncer, a setting that outlasts its transaction reaches others.
+        """
+        process, database, has_schema = next(connection.execute(_FACTS, [schema]))
+        if catalog and catalog not in (database, connection.info.dbname):
+            message = (
+                f"the source is the database {database!r}, so the catalog cannot be {catalog!r}"
+            )
+            raise ProgrammingError(message, sqlstate="3D000")
+        if schema and not has_schema:
+            raise ProgrammingError(f"the database has no schema {schema!r}", sqlstate="3F000")
+        settings = {name.lower(): value for name, value in self._settings.items()}
+        settings |= {"timezone": zone} if zone else {}
+        settings |= {"search_path": POSTGRESQL.quote(schema)} if schema else {}
+        is_pooled = process != connection.info.backend_pid  # a pool makes up the one that it tells
+        for name, value in settings.items():
+            connection.execute("SELECT pg_catalog.set_config($1, $2, $3)", [name, value, is_pooled])
+        return list(map(_set_local, settings, settings.values())) if is_pooled else []
+
+
+def _set_local(name: str, value: str) -> str:
+    """Return a SET command. `set_config` would take a snapshot, and so forbid SET TRANSACTION."""
+    items = [value]
+    if name == "search_path":  # SET would read the whole list as one name
+        items = [a.replace('""', '"') or b.lower() for a, b in _LIST_ITEM.findall(value)] or [""]
+    values = SQL(", ").join(map(Literal, items))
+    return SQL("SET LOCAL {} = {}").format(Identifier(*name.split(".")), values).as_string()

@@ -1,0 +1,131 @@
+"""Bulk loads into PostgreSQL, each as one COPY of the uploaded chunks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+
+import pyarrow as pa
+
+from ...._util.cancel import CancelToken
+from ....arrow import layout
+from ....arrow.cutting import cut
+from ....arrow.sql_types import sql_type
+from ....contract.query import LoadTarget
+from ....errors import DataError, ProgrammingError
+from ....sql import POSTGRESQL
+from ..protocol import Done, StagedChunks
+from . import copy_text, libpq
+from .catalog import BUILT_IN, Catalog
+from .columns import Column, columns_of, numeric_digits, time_zone
+from .source import Connection
+
+_LONGEST_NAME = 63  # bytes; PostgreSQL cuts a longer one short
+_PIECE_BYTES = 2**20
+_BUILT_IN_NAMES = {"CHAR", *(kind.sql_name for kind in BUILT_IN.values() if kind.name)} - {"RECORD"}
+_RENAMED = {"BIGNUM": "NUMERIC", "BIT": "VARBIT", "VARIANT": "JSONB"}  # from DuckDB's
+_EXTENSIONS = {"arrow.uuid": "UUID", "arrow.json": "JSONB", "arrow.bool8": "BOOLEAN"}
+_TIMES = ("time", "timetz", "timestamp", "timestamptz", "interval")
+
+
+def run(
+    connection: Connection,
+    catalog: Catalog,
+    target: LoadTarget,
+    staged: StagedChunks,
+    cancel: CancelToken,
+) -> Done:
+    """Write a load's staged chunks to its table, in the open transaction."""
+    for name in [*target.table, *staged.schema.names]:
+        if len(name.encode()) > _LONGEST_NAME or "\0" in name:
+            message = f"PostgreSQL's names have at most {_LONGEST_NAME} bytes, unlike {name!r}"
+            raise ProgrammingError(message, sqlstate="42622")
+    table = POSTGRESQL.quote(*target.table)
+    names = ", ".join(map(POSTGRESQL.quote, staged.schema.names))
+    if target.mode == "replace":
+        connection.execute(f"DROP TABLE IF EXISTS {table}")
+    if target.mode != "append":
+        fields = (f"{POSTGRESQL.quote(field.name)} {_declared(field)}" for field in staged.schema)
+        connection.execute(f"CREATE TABLE {table} ({', '.join(fields)})")
+    zone, no_values = time_zone(connection), libpq.bind(connection, [])
+    described = libpq.describe(connection, [], f"SELECT {names} FROM {table}", no_values)
+    columns = columns_of(described, catalog, zone)
+    _refuse_rounding(connection, columns, staged, zone)
+    with connection.cursor() as cursor, closing(staged.read()) as batches:
+        with cursor.copy(f"COPY {table} ({names}) FROM STDIN (FORMAT csv)") as copy:
+            for piece in (piece for batch in batches for piece, _ in cut(batch, _PIECE_BYTES)):
+                cancel.check()
+                copy.write(memoryview(copy_text.to_csv(piece, columns, zone)))
+                libpq.flush(connection.pgconn)  # or libpq would queue all the data in memory
+        return Done(cursor.rowcount)
+
+
+def _declared(field: pa.Field) -> str:
+    """Return the type of a new column. That of one of our results is kept, if it is built in."""
+    kind, types = field.type, pa.types
+    name = _RENAMED.get(sql_type(field) or "", sql_type(field) or "")
+    base = re.sub(r"\(\d+(,-?\d+)?\)$", "", name)
+    is_disguised = kind == pa.string() if not name.endswith("RANGE") else kind.num_fields
+    if base in _BUILT_IN_NAMES and is_disguised:
+        return name
+    if isinstance(kind, pa.BaseExtensionType):
+        return _EXTENSIONS.get(kind.extension_name) or _declared(field.with_type(kind.storage_type))
+    if layout.is_list(kind) and not types.is_map(kind):
+        item = _declared(kind.field(0))
+        # An array's rows must be of one length, which only a fixed size or PostgreSQL promises.
+        is_ragged = item.endswith("[]") and not types.is_fixed_size_list(kind.value_type)
+        is_ragged = is_ragged and sql_type(kind.field(0)) != name
+        return (
+            "JSONB"
+            if is_ragged or (item == "JSONB" and kind.value_type.num_fields)
+            else f"{item}[]"
+        )
+    if kind.num_fields:
+        return "JSONB"
+    if types.is_duration(kind) or types.is_interval(kind):
+        return "INTERVAL"
+    if types.is_fixed_size_binary(kind):
+        return "BYTEA"
+    return "TIME" if types.is_time(kind) else POSTGRESQL.column_type(kind) or "TEXT"
+
+
+def _refuse_rounding(
+    connection: Connection, columns: Sequence[Column], staged: StagedChunks, zone: str
+) -> None:
+    """Refuse values that a column such as TIMESTAMP(0) would round. The driver checks the rest."""
+    tests = {}
+    for index, column in enumerate(columns):
+        if _may_round(column):
+            exact, declared = next(
+                connection.execute(
+                    "SELECT pg_catalog.format_type($1, NULL), pg_catalog.format_type($1, $2)",
+                    [column.type.oid, column.modifier],
+                )
+            )
+            test = f"v::{exact} <> v::{exact}::{declared}"
+            tests[index] = (
+                f"SELECT v FROM pg_catalog.unnest($1::text[]) v WHERE {test} LIMIT 1",
+                declared,
+            )
+    if not tests:
+        return
+    with closing(staged.read()) as batches:
+        for batch in batches:
+            for index, (sql, declared) in tests.items():
+                texts = copy_text.text_for(columns[index], batch.field(index), batch[index], zone)
+                if found := connection.execute(sql, [texts.unique().to_pylist()]).fetchone():
+                    raise DataError(
+                        f"column {columns[index].name!r} cannot be loaded: it holds {declared}, "
+                        f"but the data has {found[0][:80]}; round or convert the data first",
+                        sqlstate="22000",
+                    )
+
+
+def _may_round(column: Column) -> bool:
+    name = (column.type.item or column.type).name
+    if column.modifier < 0:
+        return False
+    if name == "numeric":  # which the driver takes for text, or for whole numbers
+        return column.item.type == pa.string() or numeric_digits(column.modifier)[1] < 0
+    return name in _TIMES and column.modifier != 6

@@ -1,0 +1,230 @@
+"""A session on PostgreSQL, which runs statements and loads on one connection."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+
+import psycopg
+import pyarrow as pa
+from psycopg.pq import TransactionStatus
+
+from ...._util.cancel import CancelToken
+from ....contract.query import LoadTarget, Query
+from ....errors import TRANSACTION_ABORTED, Error, InternalError, NotSupportedError
+from ....sql import POSTGRESQL
+from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
+from ..transactions import refused_commit
+from . import binding, libpq, loads, statements
+from .batches import BatchMaker
+from .catalog import Catalog
+from .columns import columns_of, time_zone
+from .failures import committing, translated
+from .parallel_scan import Scanner
+from .queries import StreamedQuery
+from .reading import decode_text
+from .source import Connection
+from .statements import Script
+from .transaction import Transaction
+
+_CLOSE_INTERVAL = 0.05
+_SAVEPOINT = re.compile(r"\bsavepoint\b", re.IGNORECASE)
+_RETURNING = re.compile(r"\breturning\b", re.IGNORECASE)
+
+
+class PostgreSQLSession:
+    """An `EngineSession` on one PostgreSQL connection, which streams one result at a time.
+
+    `settings` are the commands that each transaction starts with.
+    """
+
+    def __init__(self, connection: Connection, settings: Sequence[str], scanner: Scanner) -> None:
+        self._connection, self._scanner = connection, scanner
+        self._transaction = Transaction(connection, settings)
+        self._catalog = Catalog(connection)
+        self._interrupter = libpq.interrupter_of(connection)
+        self._cancel = CancelToken()  # of the latest statement
+        self._query: StreamedQuery | None = None
+        self._busy = threading.RLock()  # held while a thread is using the connection
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._transaction.is_open and not (self._query and self._query.is_alone)
+
+    def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
+        if not query.parameter_sets:
+            return Done(0)
+        sql, sets = binding.numbered(query.sql, query.parameter_sets)
+        script = statements.parse(sql)
+        with self._statement(cancel):
+            if len(sets) > 1:
+                return self._run_many(sql, sets, query.autocommit)
+            if script.query is None:
+                return self._run_to_end(script, sets[0], query.autocommit)
+            self._query = streamed = StreamedQuery(
+                self._connection, self._transaction, script.query, sets[0], query.autocommit
+            )
+            with self._reading(streamed):
+                streamed.start(script.settings, self._catalog, self._scanner, cancel)
+        pieces = self._pieces(streamed)
+        next(pieces)  # a generator that has not started would skip its clean-up when closed
+        return Rows(streamed.schema, pieces)
+
+    def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
+        with self._statement(cancel), self._transaction.atomic(target.autocommit):
+            try:
+                with self._running():
+                    return loads.run(self._connection, self._catalog, target, staged, cancel)
+            except Error as error:  # such as a value that is refused once the old table is dropped
+                self._transaction.abort(error)
+                raise
+
+    def close(self) -> None:
+        # The engine closes its sessions from any thread, and they may be running.
+        while not self._busy.acquire(timeout=_CLOSE_INTERVAL):
+            self._cancel.set()
+        with ExitStack() as steps, translated(self._connection):
+            steps.callback(self._busy.release)
+            steps.callback(self._connection.close)
+            self._give_up_query()
+            self._transaction.rollback()  # so that its locks are gone when this returns
+
+    # Around every statement
+
+    @contextmanager
+    def _statement(self, cancel: CancelToken) -> Iterator[None]:
+        with self._using_connection():
+            self._cancel = cancel
+            self._give_up_query()
+            libpq.require_alive(self._connection)
+            if not self._transaction.is_aborted:
+                self._transaction.cause = ""
+            yield
+
+    @contextmanager
+    def _using_connection(self) -> Iterator[None]:
+        """Translate the block's errors, and tell later statements why a transaction was aborted."""
+        transaction = self._transaction
+        with self._busy:
+            try:
+                with translated(self._connection):
+                    yield
+                    self._require_utf8()
+            except Error as error:
+                if error.sqlstate != TRANSACTION_ABORTED:
+                    transaction.note_failure(error)
+                elif transaction.cause and transaction.is_aborted:
+                    error.args = (f"{error} ({transaction.cause})",)
+                raise
+
+    def _running(self) -> AbstractContextManager[None]:
+        """Let a cancel interrupt the block, which is never a BEGIN, a COMMIT or a ROLLBACK."""
+        return self._interrupter.interruptible(self._cancel)
+
+    def _require_utf8(self) -> None:
+        status = self._connection.pgconn.parameter_status(b"client_encoding")
+        if status != b"UTF8" and not self._transaction.is_aborted:
+            self._connection.execute(b"SET client_encoding = 'UTF8'")
+            message = "client_encoding cannot be changed: results are always Unicode"
+            raise NotSupportedError(message, sqlstate="0A000")
+
+    # Queries
+
+    @contextmanager
+    def _reading(self, query: StreamedQuery) -> Iterator[None]:
+        """Wrap a step of a query, and end the query if that step was its last or has failed."""
+        try:
+            with translated(self._connection), self._running():
+                yield
+        except BaseException as error:
+            self._query = None
+            query.fail(error)
+            raise
+        if query.has_ended:
+            query.finish()
+
+    def _pieces(self, query: StreamedQuery) -> Generator[Piece, None, None]:
+        try:
+            yield None
+            while True:
+                with self._using_connection():
+                    if self._query is not query:
+                        raise InternalError("the result was closed", sqlstate="25000")
+                    with self._reading(query):
+                        batch = query.read()
+                if batch is None:
+                    return
+                yield batch
+        finally:
+            if self._query is query:
+                with self._using_connection():
+                    self._give_up_query()
+
+    def _give_up_query(self) -> None:
+        query, self._query = self._query, None
+        if query is not None:
+            query.give_up()
+
+    # Other statements
+
+    def _run_to_end(self, script: Script, values: list[object], autocommit: bool) -> Rows | Done:
+        transaction = self._transaction
+        with ExitStack() as steps:
+            is_control = script.verb in statements.CONTROLS
+            # With RETURNING, a row that cannot be read must undo the write.
+            if not is_control and (
+                not autocommit or transaction.settings or _RETURNING.search(script.sql)
+            ):
+                steps.enter_context(transaction.atomic(autocommit))
+            transaction.has_savepoints |= bool(_SAVEPOINT.search(script.sql))
+            was_open = transaction.is_open
+            cursor = self._send(script, values, is_control)
+            if cursor.statusmessage == "ROLLBACK" and script.verb not in ("ROLLBACK", "ABORT"):
+                raise refused_commit(transaction.cause)
+            if transaction.is_open and not was_open:
+                transaction.run(*transaction.settings)
+            while cursor.nextset():
+                pass
+            return self._outcome(cursor)
+
+    def _send(self, script: Script, values: list[object], is_control: bool) -> psycopg.Cursor:
+        effects = POSTGRESQL.effects_of(script.sql)
+        may_commit = effects.commits or (effects.writes and not self._transaction.is_open)
+        must_finish = is_control and ";" not in script.sql.rstrip("; \r\n")
+        with (
+            (committing if may_commit else translated)(self._connection),
+            nullcontext() if must_finish else self._running(),
+        ):
+            try:
+                return self._connection.execute(script.sql.encode(), values or None)
+            finally:
+                if self._connection.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                    self._connection.close()  # a COPY that waits for a client has gone unnoticed
+
+    def _outcome(self, cursor: psycopg.Cursor) -> Rows | Done:
+        result = cursor.pgresult
+        if result is None or not result.nfields:
+            return Done(cursor.rowcount if cursor.rowcount >= 0 else None)
+        self._require_utf8()
+        columns = columns_of(result, self._catalog, time_zone(self._connection))
+        decoded = decode_text(self._connection, result, columns)
+        maker = BatchMaker(columns, decoded[0])
+        batches: list[pa.RecordBatch] = list(map(maker.batch, decoded))
+        return Rows(maker.schema, (batch for batch in batches))
+
+    def _run_many(self, sql: str, sets: list[list[object]], autocommit: bool) -> Done:
+        with self._transaction.atomic(autocommit), self._connection.cursor() as cursor:
+            try:
+                with translated(self._connection), self._running():
+                    cursor.executemany(sql.encode(), self._until_cancelled(sets))
+            except Error as error:  # half of the request must not be stored
+                self._transaction.abort(error)
+                raise
+            return Done(cursor.rowcount if cursor.rowcount >= 0 else None)
+
+    def _until_cancelled(self, sets: list[list[object]]) -> Iterator[list[object]]:
+        for values in sets:
+            self._cancel.check()
+            yield values
