@@ -15,6 +15,8 @@ from .._util import units
 from .._util.paths import local_path
 from ..endpoint.engines.registry import DEFAULT_ENGINE, ENGINES
 from ..endpoint.settings import Settings
+from ..endpoint.stores import folder_of
+from ..endpoint.stores.lake_urls import allowed_folder
 from ..errors import InterfaceError
 from ..options import DEFAULT_PORT
 from .arguments import add_command, add_setting, checked, key_value
@@ -32,6 +34,7 @@ examples:
   cloudfetch serve --database sales.duckdb --token SECRET
   cloudfetch serve --tenants tenants.ini --store s3://bucket/results \\
       --host 0.0.0.0 --tls-cert cert.pem --tls-key key.pem
+  cloudfetch serve --allow-folder s3://bucket/lake --init-sql views.sql --token SECRET
   cloudfetch serve --engine postgresql --source postgresql://reader@db/sales --token SECRET
   cloudfetch serve --engine spark --master spark://master:7077 --token SECRET \\
       --store s3://bucket/results --conf spark.executor.memory=8g
@@ -66,7 +69,7 @@ def register(commands: Commands) -> None:
     )
     for flag, what in [
         ("--conf", "setting of the engine"),
-        ("--store-option", "option of the store"),
+        ("--store-option", "option of the store and of lakes"),
     ]:
         parser.add_argument(
             flag, metavar="KEY=VALUE", help=what, type=key_value, action="append", default=[]
@@ -74,8 +77,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--allow-folder",
         metavar="FOLDER",
-        help="folder that SQL may read and write (none)",
-        type=checked(local_path),
+        help="folder that SQL may read and write, or s3://, az:// or gs:// prefix to read (none)",
+        type=checked(allowed_folder),
         action="append",
         default=[],
     )
@@ -139,6 +142,7 @@ def serve_config(arguments: argparse.Namespace) -> ServeConfig:
         engine_settings=dict(arguments.conf),
         master=arguments.master,
         store_url=arguments.store,
+        store_options=dict(arguments.store_option),
         tls_key_file=arguments.tls_key or arguments.tls_cert,  # one file may hold both
         read_ahead=arguments.read_ahead,
     )
@@ -170,9 +174,9 @@ def run(arguments: argparse.Namespace) -> None:
     signals: list[int] = []  # no Event: a handler must take no lock, and a wait can miss it
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
-    endpoint = EndpointService(
-        specs, settings, address, arguments.store, dict(arguments.store_option)
-    )
+    # With a folder as the store, the options are for lakes.
+    store_options = {} if folder_of(arguments.store) else dict(arguments.store_option)
+    endpoint = EndpointService(specs, settings, address, arguments.store, store_options)
     try:
         scheme = "https" if address.tls_cert else "http"
         print(f"Serving on {scheme}://{address.host}:{endpoint.port}", flush=True)

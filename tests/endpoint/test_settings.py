@@ -83,7 +83,35 @@ def test_a_blank_folder_flag_allows_nothing(start, folder, caplog, blank):
         (TENANT + "allow_folder =\n  ../one\n  read_only true", "not indented"),
         (TENANT + "allow_folder = ../one\n  [b]\n  token = SECRET2", "not indented"),
         (TENANT + "allow_folder = ../one read_only=true", "a line of its own"),
-        (TENANT + "allow_folder = s3://bucket/lake", "not a URL"),
+        (TENANT + "allow_folder = https://user:SECRET@127.0.0.1/lake", "not a URL"),
+        (TENANT + "allow_folder = S3://b/lake?token=SECRET", "starts with s3://"),
+        (TENANT + "allow_folder = s3:/b/lake?token=SECRET", "starts with s3://"),
+        (TENANT + "allow_folder = s3//b/lake?token=SECRET", "starts with s3://"),
+        (TENANT + "allow_folder = s3://key:SECRET@b/lake", "as options"),
+        (TENANT + "allow_folder = s3:///lake", "s3://bucket/prefix"),
+        (TENANT + "allow_folder = s3://b /lake", "s3://bucket/prefix"),
+        (TENANT + "allow_folder = s3://b/lake/..", "a plain folder"),
+        (TENANT + "allow_folder = s3://b//lake", "a plain folder"),
+        (TENANT + "allow_folder = s3://b/lake/*.csv", "a plain folder"),
+        (TENANT + "allow_folder = s3://b/lake&token=SECRET", "follow a ?"),
+        (TENANT + "allow_folder = s3://b/?lake", "key=value"),
+        (TENANT + "allow_folder = s3://b/lake?access_key_id=&token=SECRET", "no blanks"),
+        (TENANT + "allow_folder = s3://b/lake?bucket=other", "names its bucket"),
+        (TENANT + "allow_folder = s3://b/lake\n  ?token=SECRET", "not indented"),
+        (TENANT + "allow_folder = s3://b/one, s3://b/two", "a line of its own"),
+        (TENANT + "allow_folder = ../one s3://b/two?token=SECRET", "stands alone"),
+        (TENANT + "allow_folder = s3://b/lake read_only = true", "a line of its own"),
+        (TENANT + "allow_folder = ../one\n  source = postgresql://u:SECRET@h", "not indented"),
+        (TENANT + "init_sql = a.sql source = postgresql://u:SECRET@h", "a line of its own"),
+        (TENANT + "init_sql =", "blank"),
+        (TENANT + "init_sql = ../one/a.sql\nallow_folder = ../one", "reach the init SQL"),
+        (TENANT + "allow_folder = ../one\n[b]\ntoken = b\ninit_sql = ~/one/b.sql", "init SQL"),
+        (TENANT + "source =", "blank"),
+        (TENANT + "source = postgresql://u:SECRET@h/db read_only = true", "a line of its own"),
+        (TENANT + "source = postgresql://u:SECRET@h/db\n  read_only = true", "indented"),
+        (TENANT + "source = postgresql://u:\nSECRET@h:5432/db", "unknown key"),
+        (TENANT + "source = 'postgresql://u:SECRET@h/db'", "no quotes"),
+        (TENANT + "scan_connections = 0", "scan_connections"),
         (TENANT + "database = https://user:SECRET@127.0.0.1/a.duckdb", "not a URL"),
         (TENANT + "read_only =", "true or false"),
         (TENANT + "max_stored_bytes =", "expected a size"),
@@ -163,9 +191,12 @@ def test_no_setting_makes_a_read_only_tenant_writable(start, caplog):
             (flag, "", "blank")
             for flag in ("--token", "--tenants", "--tls-cert", "--tls-key", "--store", "--host")
         ],
+        ("--init-sql", "", "blank"),
+        ("--allow-folder", "ftp://user:SECRET@127.0.0.1/x", "not a URL"),
+        ("--allow-folder", "s3://key:SECRET@bucket/x", "as options"),
         *[
             (flag, "s3://bucket/x", "not a URL")
-            for flag in ("--database", "--allow-folder", "--tenants", "--tls-cert", "--tls-key")
+            for flag in ("--database", "--init-sql", "--tenants", "--tls-cert", "--tls-key")
         ],
         ("--token", "SECRET\n", "no client could send it"),
         ("--link-life", "nan", "expected a time"),
@@ -183,3 +214,83 @@ def test_a_bad_flag_is_refused(flag, value, cause):
 def test_a_variable_that_stands_for_no_flag_warns(caplog):
     cli.fail("serve", "--tenants", "missing.ini", env={"CLOUDFETCH_READ_ONLY": "true"})
     assert "CLOUDFETCH_READ_ONLY is ignored: --read-only" in caplog.text
+
+
+# Nothing listens at this address, and no test here reads a lake.
+S3 = ["endpoint=http://127.0.0.1:1", "access_key_id=key", "secret_access_key=SECRET"]
+
+
+def options(*pairs):
+    return [f"--store-option={pair}" for pair in pairs]
+
+
+@pytest.mark.parametrize(
+    ("lake", "store"),
+    [
+        ("s3://b/results", "s3://b/results"),
+        ("s3://b", "s3://b/results"),
+        ("s3://b/results/default/", "s3://b/results"),
+        ("s3://b/lake", "s3://b"),
+        ("s3a://b/results", "s3://B/results/?region=x"),
+        ("gs://b/results", "s3://b/results"),
+        ("s3://b/a b", "s3://b/a%20b"),
+        ("s3://b/lake", "s3://b/results/../lake/x"),
+        ("az://c/results", "abfss://c@account.dfs.core.windows.net/results"),
+        ("abfs://c@account.dfs.core.windows.net", "azure://c/results"),
+    ],
+)
+def test_a_lake_that_overlaps_the_store_is_refused(start, lake, store):
+    with pytest.raises(cf.InterfaceError, match="would let SQL reach the store") as caught:
+        start("--allow-folder", f"{lake}?token=SECRET", "--store", store, *options(*S3))
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize("store", ["s3://b/lake2", "s3://b/lak", "s3://other/lake", None])
+def test_a_lake_beside_the_store_starts_with_no_warning(start, folder, caplog, store):
+    flags = ["--store", store] if store else []
+    cursor = start("--allow-folder=s3://b/lake", "--allow-folder=../one", *flags, *options(*S3))
+    assert can_read(cursor, folder / "one")
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        (["--allow-folder=s3://b/"], "is a whole bucket"),
+        (["--allow-folder=s3://b/lake", *options("azure_token=SECRET")], "azure_token is ignored"),
+        (["--allow-folder=s3://b/lake", "--conf=enable_external_file_cache=true"], "old rows"),
+        ([], "the store is a folder, so it ignores endpoint"),
+    ],
+)
+def test_a_surprise_about_lakes_gets_a_warning(start, caplog, flags, warning):
+    start(*flags, *options(*S3))
+    assert warning in caplog.text
+    assert "SECRET" not in caplog.text
+
+
+def test_an_option_must_name_its_cloud_if_there_are_two(start):
+    with pytest.raises(cf.InterfaceError, match="--store-option endpoint must say which"):
+        start("--allow-folder=az://c/lake", "--store=s3://b/results", *options("timeout=5", *S3))
+
+
+@pytest.mark.parametrize(
+    "query", ["service_account=SECRET-KEY", "service_account_key=SECRET-KEY", "no_such=SECRET"]
+)
+def test_a_lake_that_cannot_be_opened_shows_no_key(start, query):
+    with pytest.raises(cf.InterfaceError, match="cannot open the lake gs://b/lake/: ") as caught:
+        start(f"--allow-folder=gs://b/lake?base_url=http://127.0.0.1:1&{query}")
+    assert "SECRET" not in str(caught.value)
+
+
+def test_each_tenant_runs_the_init_sql_once(start, folder):
+    (folder / "etc/init.sql").write_text("CREATE TABLE t (i INT); INSERT INTO t VALUES (1)")
+    cursor = start("--init-sql=../etc/init.sql", tenants="[b]\ntoken = b\n" + TENANT)
+    assert cursor.execute("FROM t").fetchall() == [(1,)]
+
+
+def test_an_attached_database_is_out_of_other_tenants_reach(start, folder):
+    (folder / "etc/a.sql").write_text("ATTACH '../one/a.duckdb'")
+    tenants = f"[b]\ntoken = b\nallow_folder = ../one\n{TENANT}init_sql = ../etc/a.sql\n"
+    with pytest.raises(cf.InterfaceError, match="tenant a: another tenant's allowed folder"):
+        start(tenants=tenants)
+    assert can_read(start(tenants=tenants + "allow_folder = ../one"), folder / "one")

@@ -30,6 +30,9 @@ class EngineConfig:
     read_only: bool = False
     allowed_folders: Sequence[str] | None = ()  # None lets SQL use any file of the process
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)  # the engine's own
+    # The options of each allowed folder that is in a bucket, by its URL.
+    lakes: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    others_folders: Sequence[str] = ()  # the local folders that other tenants are allowed
     init_sql: str | None = None  # the path of a file with the operator's SQL
     master: str | None = field(default=None, repr=False)
     source: str | None = field(default=None, repr=False)  # a URL, which may hold a password

@@ -6,7 +6,6 @@ Spark's tasks carry this code to executors, which have no other library than obs
 from __future__ import annotations
 
 import math
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,12 +20,15 @@ from obstore.store import AzureStore, from_url
 from ...chunks.codec import Segment, joined
 from ...contract.parts import Link
 from ...errors import IO_FAILED, InterfaceError, OperationalError
-from .cloud_options import longest_link_life, obstore_arguments
-from .protocol import StoredObject
-
-_CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gcs"} | dict.fromkeys(
-    ["az", "azure", "abfs", "abfss"], "azure"
+from .cloud_options import (
+    cloud_of,
+    for_cloud,
+    longest_link_life,
+    obstore_arguments,
+    refuse_encryption,
+    summary,
 )
+from .protocol import StoredObject
 
 
 class CloudStore:
@@ -37,13 +39,15 @@ class CloudStore:
 
     def __init__(self, url: str, options: Mapping[str, str]) -> None:
         self.url, _, query = url.partition("?")
-        self.options: Mapping[str, str] = {**dict(parse_qsl(query)), **options}
-        cloud = _cloud_of(self.url)
+        cloud = cloud_of(self.url)
+        self.options: Mapping[str, str] = {**dict(parse_qsl(query)), **for_cloud(cloud, options)}
         self.longest_link_life = longest_link_life(cloud, self.options)
         try:
+            refuse_encryption(cloud, self.options)
             self._store: Any = from_url(self.url, **obstore_arguments(cloud, self.options))
         except (BaseError, ValueError) as error:
-            raise InterfaceError(f"cannot open the store {self.url}: {_summary(error)}") from None
+            message = f"cannot open the store {self.url}: {summary(error, self.options)}"
+            raise InterfaceError(message) from None
 
     def put(self, key: str, *segments: Segment) -> None:
         data = memoryview(joined(segments)).cast("B")
@@ -88,29 +92,5 @@ class CloudStore:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
-            message = f"cannot {action} the store {self.url}: {_summary(error)}"
+            message = f"cannot {action} the store {self.url}: {summary(error, self.options)}"
             raise OperationalError(message, sqlstate=IO_FAILED) from None
-
-
-def _cloud_of(url: str) -> str:
-    """Return the cloud that a URL names. No message repeats the URL, which may hold a key."""
-    scheme, _, rest = url.partition("://")
-    if scheme not in _CLOUDS:
-        raise InterfaceError(
-            f"a store is a folder, or an s3://, az:// or gs:// URL, and not {scheme}://"
-        )
-    # obstore would drop a key or a port, and go to the public cloud with the machine's login.
-    if ":" in rest.partition("/")[0] or "#" in rest:
-        raise InterfaceError(
-            f"a store's URL is {scheme}://bucket/prefix, with no #; "
-            "give a server's address and its keys as options, such as endpoint=http://host:9000"
-        )
-    return _CLOUDS[scheme]
-
-
-def _summary(error: Exception) -> str:
-    """Shorten an error to its first line and its code. The rest may hold signatures."""
-    text = str(error)
-    code = re.search(r"<Code>(\w+)</Code>", text)
-    line = re.sub(r"\?\S*", "", re.split(r"[\n<]", text, maxsplit=1)[0]).strip()
-    return f"{line} {code[1]}" if code else line

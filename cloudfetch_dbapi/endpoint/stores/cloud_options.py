@@ -1,6 +1,6 @@
-"""A cloud store's options, checked and turned into the arguments of obstore's `from_url`.
+"""A bucket's URL and options, checked and turned into the arguments of obstore's `from_url`.
 
-Each function raises `ValueError`, with a message that holds no option's value.
+A bad option raises `ValueError`, with a message that holds no option's value.
 """
 
 from __future__ import annotations
@@ -11,8 +11,12 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from ...errors import InterfaceError
 from .aws_profiles import implied_profile, profile_credentials
 
+CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gcs"} | dict.fromkeys(
+    ["az", "azure", "abfs", "abfss"], "azure"
+)
 # obstore's own default tries for three minutes, which no waiting client would see the end of.
 _RETRIES = {"max_retries": 6, "retry_timeout": timedelta(seconds=15)}
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AZURE_STORAGE_ENDPOINT", "GOOGLE_BASE_URL")
@@ -43,6 +47,61 @@ _CLIENT_KEYS = (
     "user_agent",
 )
 _ENCRYPTION_KEYS = ("server_side_encryption", "encryption_key")
+_LOGIN = re.compile(
+    r"key|secret|token|sas|credential|service_account|profile|signature|client_id|use_azure_cli"
+)
+
+
+def cloud_of(url: str) -> str:
+    """Return the cloud that a URL names. No message repeats the URL, which may hold a key."""
+    scheme, _, rest = url.partition("://")
+    if scheme not in CLOUDS:
+        raise InterfaceError(
+            f"a store is a folder, or an s3://, az:// or gs:// URL, and not {scheme}://"
+        )
+    # obstore would drop a key or a port, and go to the public cloud with the machine's login.
+    if ":" in rest.partition("/")[0] or "#" in rest:
+        raise InterfaceError(
+            f"a store's URL is {scheme}://bucket/prefix, with no #; "
+            "give a server's address and its keys as options, such as endpoint=http://host:9000"
+        )
+    return CLOUDS[scheme]
+
+
+def cloud_of_option(key: str) -> str | None:
+    """Return the cloud that an option's name starts with, as `aws_region` does."""
+    prefixes = _VARIABLE_PREFIXES.items()
+    return next((cloud for cloud, prefix in prefixes if key.upper().startswith(prefix)), None)
+
+
+def suits_every_cloud(key: str) -> bool:
+    """Return whether an option is one of the HTTP client's."""
+    return plain_name(key) in _CLIENT_KEYS
+
+
+def is_login(key: str) -> bool:
+    """Return whether an option is a part of a login."""
+    return bool(_LOGIN.search(plain_name(key)))
+
+
+def for_cloud(cloud: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Return the options without those that only another cloud takes."""
+    return {
+        key: value
+        for key, value in options.items()
+        if cloud_of_option(key) in (cloud, None) or suits_every_cloud(key)
+    }
+
+
+def summary(error: Exception, options: Mapping[str, str]) -> str:
+    """Shorten an error to its first line and its code. The rest may hold signatures."""
+    text = str(error)
+    for key, value in options.items():
+        if is_login(key) and len(value) > 5:  # a shorter one would match ordinary words
+            text = text.replace(value, "***")
+    code = re.search(r"<Code>(\w+)</Code>", text)
+    line = re.sub(r"\?\S*|(?<=://)[^/\s]*:[^/\s]*@", "", re.split(r"[\n<]", text)[0]).strip()
+    return f"{line} {code[1]}" if code else line
 
 
 def obstore_arguments(cloud: str, options: Mapping[str, str]) -> dict[str, Any]:
@@ -50,14 +109,13 @@ def obstore_arguments(cloud: str, options: Mapping[str, str]) -> dict[str, Any]:
     config: dict[str, str] = {}
     client: dict[str, str] = {}
     for key, value in options.items():
-        name = _plain_name(key)
+        name = plain_name(key)
         if name in _ENDPOINT_KEYS and not re.fullmatch(r"https?://\S+", value, re.IGNORECASE):
             raise ValueError(f"{key} must be an address that starts with http:// or https://")
         if name in _CLIENT_KEYS:
             client[name] = _with_unit(value) if name.endswith(("timeout", "interval")) else value
         else:
             config[key.lower()] = value
-    _refuse_encryption(cloud, options)
 
     endpoints = [*config.values(), *(os.environ.get(name, "") for name in _ENDPOINT_VARIABLES)]
     if any(endpoint.lower().startswith("http://") for endpoint in endpoints):
@@ -68,14 +126,14 @@ def obstore_arguments(cloud: str, options: Mapping[str, str]) -> dict[str, Any]:
 
 def longest_link_life(cloud: str, options: Mapping[str, str]) -> float:
     """Return the most seconds for which the cloud accepts a link."""
-    names = {_plain_name(key) for key in [*options, *_variables(cloud)]}
+    names = {plain_name(key) for key in [*options, *_variables(cloud)]}
     # Azure limits only the links that an identity signs, and not those of the account's key.
     if cloud == "azure" and names & {"account_key", "access_key", "master_key", "use_emulator"}:
         return float("inf")
     return timedelta(days=7).total_seconds()
 
 
-def _plain_name(key: str) -> str:
+def plain_name(key: str) -> str:
     """Return a key's shortest spelling: obstore ignores case, and allows the cloud as a prefix."""
     return re.sub(r"^(aws|azure_storage|azure|google)_", "", key.lower())
 
@@ -91,10 +149,10 @@ def _with_unit(duration: str) -> str:
     return f"{duration}s" if duration.isdecimal() else duration
 
 
-def _refuse_encryption(cloud: str, options: Mapping[str, str]) -> None:
-    """These options become headers, which a link has to sign, and obstore signs none."""
+def refuse_encryption(cloud: str, options: Mapping[str, str]) -> None:
+    """Refuse the options that become headers: a link has to sign those, and obstore signs none."""
     for key in [*options, *_variables(cloud)]:
-        name = _plain_name(key)
+        name = plain_name(key)
         if name in _ENCRYPTION_KEYS or name.startswith("sse_"):
             raise ValueError(
                 f"{key} is not supported, because the links that clients use cannot carry it; "
@@ -104,11 +162,11 @@ def _refuse_encryption(cloud: str, options: Mapping[str, str]) -> None:
 
 def _configure_s3(config: dict[str, str]) -> dict[str, Any]:
     """Add our defaults to `config`, and return the further arguments that a profile needs."""
-    names = {_plain_name(key) for key in config}
+    names = {plain_name(key) for key in config}
     # A chunk has a checksum of its own, so hashing it for the signature only costs time.
     if "unsigned_payload" not in names:
         config["unsigned_payload"] = "true"
-    profile = config.pop("profile", None)
+    profile = config.pop("profile", None) or config.pop("aws_profile", None)
     if not profile and "access_key_id" not in names:
         profile = implied_profile()
     if not profile:

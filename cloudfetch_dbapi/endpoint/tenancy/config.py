@@ -6,6 +6,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from ..engines.protocol import EngineConfig
 from ..engines.registry import open_engine
 from ..settings import Limits
 from ..stores import folder_of
+from ..stores.lake_urls import is_lake
+from . import lakes
 from .tenant import TenantSpec
 from .tenants_file import read_tenants
 
@@ -36,6 +39,11 @@ class TenantConfig:
     max_sessions: int | None
     max_stored_bytes: int | None
 
+    @property
+    def local_folders(self) -> list[str]:
+        """The allowed folders that are not lakes."""
+        return [folder for folder in self.allow_folder if not is_lake(folder)]
+
 
 @dataclass(frozen=True, repr=False)
 class ServeConfig:
@@ -47,6 +55,7 @@ class ServeConfig:
     engine_settings: Mapping[str, str]
     master: str | None
     store_url: str | None
+    store_options: Mapping[str, str]
     tls_key_file: str | None
     read_ahead: int | None
 
@@ -55,9 +64,17 @@ def open_tenants(config: ServeConfig) -> list[TenantSpec]:
     """Read and check the tenants, and then open an engine for each."""
     tenants = [_without_blank_folders(tenant) for tenant in _configured_tenants(config)]
     _check_isolation(tenants, config)
+    folders = [folder for tenant in tenants for folder in tenant.allow_folder]
+    lakes.check(folders, config.store_url, config.store_options)
     for tenant in tenants:
         _warn_of_surprises(tenant, config)
-    return [_open_tenant(tenant, config) for tenant in tenants]
+    with ExitStack() as opened:
+        specs = []
+        for tenant in tenants:
+            specs.append(_open_tenant(tenant, tenants, config))
+            opened.callback(specs[-1].engine.close)
+        opened.pop_all()
+    return specs
 
 
 def _configured_tenants(config: ServeConfig) -> list[TenantConfig]:
@@ -72,11 +89,16 @@ def _configured_tenants(config: ServeConfig) -> list[TenantConfig]:
     return [replace(defaults, name=name, **values) for name, values in sections.items()]
 
 
-def _open_tenant(tenant: TenantConfig, config: ServeConfig) -> TenantSpec:
+def _open_tenant(
+    tenant: TenantConfig, tenants: Sequence[TenantConfig], config: ServeConfig
+) -> TenantSpec:
+    own_lakes = lakes.with_options(tenant.allow_folder, config.store_options)
     engine_config = EngineConfig(
         database=tenant.database,
         read_only=tenant.read_only,
-        allowed_folders=tenant.allow_folder,
+        allowed_folders=[*tenant.local_folders, *own_lakes],
+        lakes=own_lakes,
+        others_folders=[path for t in tenants if t is not tenant for path in t.local_folders],
         settings=config.engine_settings,
         init_sql=tenant.init_sql,
         master=config.master,
@@ -125,13 +147,16 @@ def _check_isolation(tenants: Sequence[TenantConfig], config: ServeConfig) -> No
         "the tenants file": config.tenants_file,
         "the TLS key": config.tls_key_file,
     }
+    for tenant in (config.defaults, *tenants):
+        if tenant.init_sql:  # it may hold keys
+            shared[f"the init SQL in {tenant.init_sql}"] = os.path.expanduser(tenant.init_sql)
     if len(tenants) > 1:
         settings = {name.lower(): value for name, value in config.engine_settings.items()}
         parent = settings.get("temp_directory") or tempfile.gettempdir()
         shared["other tenants' spill files"] = Path(parent, "cloudfetch-spill-")
     for tenant in tenants:
         others = {f"{t.name}'s database": _database_file(t) for t in tenants if t is not tenant}
-        for folder in tenant.allow_folder:
+        for folder in tenant.local_folders:
             for what, path in (shared | others).items():
                 if path and _overlap(Path(folder).resolve(), Path(path).resolve()):
                     raise InterfaceError(f"the allowed folder {folder} would let SQL reach {what}")
@@ -145,7 +170,7 @@ def _warn_of_surprises(tenant: TenantConfig, config: ServeConfig) -> None:
     if config.defaults.read_only and not tenant.read_only:
         warnings.append("it can write, as its read_only = false wins over --read-only")
     database = _database_file(tenant)
-    for folder in tenant.allow_folder:
+    for folder in tenant.local_folders:
         path = Path(folder).resolve()
         if not path.is_dir():
             warnings.append(f"the allowed folder {str(path)!r} does not exist")

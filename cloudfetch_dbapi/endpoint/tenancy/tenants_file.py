@@ -8,6 +8,7 @@ so it is refused.
 from __future__ import annotations
 
 import configparser
+import difflib
 import logging
 import os
 import re
@@ -18,31 +19,38 @@ from typing import Any
 from ..._util import units
 from ..._util.paths import local_path
 from ...errors import InterfaceError
+from ..stores.lake_urls import allowed_folder, is_lake
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
 
 def _folders(text: str) -> list[str]:
-    return [local_path(line) for line in text.split("\n") if line]
+    return [allowed_folder(line) for line in text.split("\n") if line]
+
+
+def _not_blank(text: str) -> str:
+    """Refuse a blank: it would drop the operator's SQL, or log in as the machine's own user."""
+    if not text:
+        raise ValueError("the value is blank; give one, or leave the key out")
+    return text
 
 
 KEYS: dict[str, Callable[[str], Any]] = {
     "token": str,
     "database": local_path,
-    "source": str,
+    "source": _not_blank,
     "scan_connections": units.count,
-    "init_sql": local_path,
+    "init_sql": lambda text: local_path(_not_blank(text)),
     "read_only": units.flag,
     "allow_folder": _folders,
     "max_running": units.count,
     "max_sessions": units.count,
     "max_stored_bytes": units.positive_size,
 }
-# A `[tenant]`, a `key = value` or one of our keys, where a path should be. `C:\` is a path.
-_MISPLACED = re.compile(
-    rf"^\[|^[\w -]{{2,}}(=|:(?![/\\]))|(^|\s)({'|'.join(KEYS)})(\s|=|:|$)|\s\[[\w-]+\]$",
-    re.IGNORECASE,
-)
+# One of our keys or a `[tenant]`, on the line of another key's value.
+_RUN_ON = re.compile(rf"(^|[\s,;])({'|'.join(KEYS)})(\s|=|:|$)|\s\[[\w-]+\]$", re.IGNORECASE)
+# A `[tenant]`, a `key = value` or a lake's options, where a path should be. `C:\` is a path.
+_MISPLACED = re.compile(r"^[\[?&]|^[\w -]{2,}(=|:(?![/\\]))")
 _TEXT_AFTER_HEADER = re.compile(r"\s*\[[^]]*\]\s*[^\s#;]")
 
 
@@ -54,8 +62,10 @@ def read_tenants(path: Path) -> dict[str, dict[str, Any]]:
     tenants = {name: _read_section(name, parser[name]) for name in parser.sections()}
     _check_defaults(parser.defaults(), tenants)
     for name, values in tenants.items():
-        for file in filter(None, [values.get("database"), *values.get("allow_folder", [])]):
-            _warn_if_relative(name, file, path)
+        files = [values.get("database"), values.get("init_sql"), *values.get("allow_folder", [])]
+        for file in files:
+            if file and not is_lake(file):
+                _warn_if_relative(name, file, path)
     return tenants
 
 
@@ -68,6 +78,9 @@ def _parse(path: Path) -> configparser.ConfigParser:
         # Its own message quotes the line, which may hold a token.
         number = getattr(error, "lineno", None) or error.errors[0][0]
         raise InterfaceError(f"{path}, line {number}: expected [tenant] or key = value") from None
+    except configparser.DuplicateOptionError as error:
+        message = f"{path}, line {error.lineno}: {_named(error.option)} already exists"
+        raise InterfaceError(f"{message} in [{error.section}]") from None
     except (OSError, UnicodeError, configparser.Error) as error:
         raise InterfaceError(f"cannot read {path} as a UTF-8 INI file: {error}") from None
     for number, line in enumerate(text.split("\n"), start=1):
@@ -84,7 +97,7 @@ def _read_section(name: str, section: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for key, text in section.items():
         if key not in KEYS:
-            raise InterfaceError(f"tenant {name}: unknown key {key!r}; use {', '.join(KEYS)}")
+            raise InterfaceError(f"tenant {name}: unknown {_named(key)}; use {', '.join(KEYS)}")
         try:
             _check_layout(key, text)
             values[key] = KEYS[key](text)
@@ -95,15 +108,22 @@ def _read_section(name: str, section: Mapping[str, str]) -> dict[str, Any]:
     return values
 
 
+def _named(key: str) -> str:
+    """Name a key for a message, unless it may be the wrapped end of a token or a password."""
+    return f"key {key!r}" if difflib.get_close_matches(key, KEYS) else "key"
+
+
 def _check_layout(key: str, text: str) -> None:
     """Refuse a value that has taken in text which was not meant as a part of it."""
     if re.search(r"""^["']|[ \t][#;]""", text, re.MULTILINE):
         raise ValueError("use no quotes, and no comment after it")
     if "\n" in text and key != "allow_folder":
         raise ValueError("the next line is indented, which makes it a part of this value")
-    if key in ("database", "allow_folder"):
+    if key == "source" and _RUN_ON.search(text):
+        raise ValueError("a key or a [tenant] follows it; give that a line of its own")
+    if key in ("database", "init_sql", "allow_folder"):
         for line in text.split("\n"):
-            if _MISPLACED.search(line) and not os.path.exists(line):
+            if (_MISPLACED.search(line) or _RUN_ON.search(line)) and not os.path.exists(line):
                 raise ValueError(
                     "a key or a [tenant] stands where a path should; give it a line of its own "
                     "that is not indented, or start a path that looks like one with ./"
@@ -117,7 +137,7 @@ def _check_defaults(defaults: Mapping[str, str], tenants: Mapping[str, Mapping[s
             "[DEFAULT] has a token, but is no tenant: its keys go to every tenant. "
             "For a tenant of that name, write [default]"
         )
-    for key in ("database", "source", "allow_folder"):
+    for key in ("database", "source", "init_sql", "allow_folder"):
         if defaults.get(key):
             logger.warning("the %s of [DEFAULT] goes to every tenant that has none of its own", key)
 

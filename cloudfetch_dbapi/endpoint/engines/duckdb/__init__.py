@@ -15,4 +15,7 @@ def open_engine(config: EngineConfig) -> Engine:
         allowed_folders=config.allowed_folders,
         read_only=config.read_only,
         settings=config.settings,
+        lakes=config.lakes,
+        init_sql=config.init_sql,
+        others_folders=config.others_folders,
     )

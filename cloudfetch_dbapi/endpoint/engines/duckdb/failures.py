@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from .... import errors
+from ...._util.cancel import cancelled_error
 
 # The first row whose class fits, and whose pattern is in the message's first line, gives the code.
 _SQLSTATES: list[tuple[type[Exception], str, str]] = [
@@ -65,6 +66,11 @@ _BY_HEADING: dict[str, type[Exception]] = {
     for name in dir(duckdb)
     if name.endswith("Exception")
 }
+# DuckDB reports an error of our file system as text: its traceback, which ends in this line.
+_OUR_ERROR = re.compile(
+    r"Traceback \(most recent call last\):\n.*?^(OperationalError|ProgrammingError): ([^\n]*)",
+    re.DOTALL | re.MULTILINE,
+)
 _TOO_WIDE = (
     "the rows are too wide: a column holds more than 2 GB in one batch of up to 2,048 rows; "
     "read fewer rows at a time"
@@ -80,7 +86,17 @@ def translated() -> Iterator[None]:
         message = str(error) or type(error).__name__
         if "SET arrow_large_buffer_size" in message:  # advice that the engine would refuse
             raise errors.OperationalError(_TOO_WIDE, sqlstate=errors.LIMIT_EXCEEDED) from None
+        if ours := _OUR_ERROR.search(message):
+            raise _lake_error(*ours.groups()) from None
         raise errors.from_sqlstate(message, _sqlstate(error, message)) from None
+
+
+def _lake_error(kind: str, message: str) -> errors.Error:
+    """Make again the error that the lakes' file system raised."""
+    if message == str(cancelled := cancelled_error()):
+        return cancelled
+    is_refusal = kind == errors.ProgrammingError.__name__
+    return errors.from_sqlstate(message, "42501" if is_refusal else errors.IO_FAILED)
 
 
 def _sqlstate(error: Exception, message: str) -> str:

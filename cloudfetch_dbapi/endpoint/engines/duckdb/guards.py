@@ -19,10 +19,21 @@ PINNED_SETTINGS = {
     "python_enable_replacements": "false",
 }
 # IMPORT DATABASE runs a script that is not checked here.
-_MAKES_SECRETS = re.compile(
+_CHANGES_SECRETS = re.compile(
     r"\bcreate (or replace )?((local |global )?temp(orary)? |persistent )?secret\b"
+    r"|\bdrop (temp(orary)? |persistent )?secret\b"
     r'|\bimport database\b|\bpragma "?import_database\b'
 )
+
+
+def refuse_unknown_kinds(statement: duckdb.Statement) -> None:
+    """Refuse a statement such as CONNECT, whose kind DuckDB's Python client cannot name."""
+    try:
+        _ = statement.type
+    except ValueError:
+        raise NotSupportedError(
+            "the endpoint does not support this kind of statement", sqlstate="0A000"
+        ) from None
 
 
 def refuse_pinned_settings(statement: duckdb.Statement) -> None:
@@ -38,13 +49,26 @@ def refuse_pinned_settings(statement: duckdb.Statement) -> None:
 
 
 def refuse_secrets(statement: duckdb.Statement) -> None:
-    """Refuse to create secrets: DuckDB's sandbox would let one expose the environment."""
-    if statement.type.name not in ("CREATE", "PRAGMA", "EXPLAIN", "PREPARE"):
+    """Refuse to drop the operator's secrets, or to create one, which can expose the environment."""
+    if statement.type.name not in ("CREATE", "DROP", "PRAGMA", "EXPLAIN", "PREPARE"):
         return
     text = " ".join(word for word in _words(statement.query) if not word.endswith("'"))
-    if _MAKES_SECRETS.search(text):
+    if _CHANGES_SECRETS.search(text):
         raise ProgrammingError(
-            "a served endpoint allows neither CREATE SECRET nor IMPORT DATABASE", sqlstate="42501"
+            "a served endpoint allows no CREATE SECRET, DROP SECRET or IMPORT DATABASE",
+            sqlstate="42501",
+        )
+
+
+def refuse_detaching(statement: duckdb.Statement) -> None:
+    """Refuse to detach databases: a client could attach a read-only one again, and write to it."""
+    if statement.type.name not in ("ATTACH", "DETACH", "EXPLAIN"):
+        return
+    if statement.type.name == "DETACH" or "attach or replace" in " ".join(_words(statement.query)):
+        raise ProgrammingError(
+            "this endpoint's databases were attached by its operator, so it allows neither "
+            "DETACH nor ATTACH OR REPLACE",
+            sqlstate="42501",
         )
 
 

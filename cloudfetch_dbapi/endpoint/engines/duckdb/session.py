@@ -23,6 +23,7 @@ from ..transactions import Transaction
 from . import binding, guards, inserts, loads, statements
 from .failures import translated
 from .results import RelationReader
+from .snapshots import Snapshot
 
 _INTERRUPT_INTERVAL = 0.02
 
@@ -37,8 +38,11 @@ class DuckDBSession:
         schema: str | None,
         time_zone: str | None,
         sandboxed: bool,
+        keeps_attached: bool,
+        snapshot: Snapshot,
     ) -> None:
-        self._sandboxed = sandboxed
+        self._sandboxed, self._keeps_attached = sandboxed, keeps_attached
+        self._snapshot = snapshot
         self._connection = connection
         self._transaction = Transaction(connection.execute, partial(_is_aborted, connection))
         self._interrupter = Interrupter(partial(_interrupt, connection), _INTERRUPT_INTERVAL)
@@ -56,9 +60,10 @@ class DuckDBSession:
         return self._transaction.is_open
 
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
-        with self._busy, translated():
+        with self._using():
             self._cancel = cancel
             self._close_result()
+            self._snapshot.begin(cancel)
             script = self._parse(query)
             if not script or not query.parameter_sets:
                 return Done(0 if script else None)
@@ -73,9 +78,10 @@ class DuckDBSession:
         return Rows(outcome.schema, pieces)
 
     def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
-        with self._busy, translated():
+        with self._using():
             self._cancel = cancel
             self._close_result()
+            self._snapshot.begin(cancel)
             with self._transaction.atomic(target.autocommit), self._running():
                 return loads.run(self._connection, target, staged)
 
@@ -98,6 +104,16 @@ class DuckDBSession:
                 self._connection.execute("SET SESSION TimeZone = ?", [time_zone])
             except duckdb.NotImplementedException as error:
                 raise DataError(str(error), sqlstate="22009") from None
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        """Give this thread the connection for a block, and translate the block's errors."""
+        with self._busy, translated(), self._snapshot.on_this_thread():
+            try:
+                yield
+            finally:
+                if self._result is None:  # DuckDB reads ahead for a result that is open
+                    self._snapshot.end()
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -126,9 +142,12 @@ class DuckDBSession:
                 raise binding.missing(markers[0].text[1:], first) from None
             raise
         for statement in script:
+            guards.refuse_unknown_kinds(statement)
             guards.refuse_pinned_settings(statement)
             if self._sandboxed:
                 guards.refuse_secrets(statement)
+            if self._keeps_attached:
+                guards.refuse_detaching(statement)
         return script
 
     def _run_script(
@@ -142,6 +161,7 @@ class DuckDBSession:
                 continue
             if not (autocommit or self.in_transaction) and statements.needs_transaction(statement):
                 self._transaction.begin()
+            self._snapshot.begin(self._cancel)
             run = statements.run if statement is script[-1] else statements.run_for_effect
             with self._running():
                 outcome = run(self._connection, statement, binding.bind(self._connection, values))
@@ -172,7 +192,7 @@ class DuckDBSession:
         try:
             yield None
             while True:
-                with self._busy, translated(), self._running():
+                with self._using(), self._running():
                     if self._result is not result:
                         raise InternalError("the result was closed", sqlstate="25000")
                     batch = result.read()
@@ -181,13 +201,17 @@ class DuckDBSession:
                 yield batch
         finally:
             if self._result is result:
-                with self._busy, translated():
+                with self._using():
                     self._close_result()
 
     def _close_result(self) -> None:
         result, self._result = self._result, None
         if result is not None:
-            result.close()
+            self._snapshot.abandon()  # so that closing does not wait for a silent lake
+            try:
+                result.close()
+            finally:
+                self._snapshot.end()
 
     # Transactions
 
