@@ -104,6 +104,8 @@ class ConnectionCheck:
             raise InterfaceError(f"there is no database file {options.database}")
         connection = self._connect()
         self._connection = self._resources.enter_context(closing(connection))
+        if options.source:
+            return "connected to PostgreSQL, through an endpoint in this process"
         if options.host is None:
             return "opened an embedded DuckDB, which needs no login"
         if options.backend not in (None, "flight"):
@@ -177,6 +179,8 @@ def _advice(step: str, error: Exception, options: Options | None) -> str:
         return "Do not rely on results from this connection, and report this output as a bug."
     if isinstance(error, InterfaceError):
         return "Correct the URL or its options; docs/options.md lists them."
+    if options is not None and options.source and step == "login":
+        return "Check the source: its host, port, database, role and password."
     if sqlstate == NOT_AUTHORIZED:
         rights = " The user needs CAN USE on the warehouse." if is_databricks else ""
         return (
@@ -185,7 +189,7 @@ def _advice(step: str, error: Exception, options: Options | None) -> str:
         )
     if sqlstate == CANCELLED:
         return "The server may be starting or busy. Try again, or raise the option timeout."
-    if options is not None and options.host is None:
+    if options is not None and options.host is None and not options.source:
         return "Check that this is a DuckDB file that no other process has open, and free disk."
     if sqlstate == CONNECTION_LOST:
         return (
