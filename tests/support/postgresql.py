@@ -29,7 +29,7 @@ def _program(name):
 
 
 @contextmanager
-def _folder():
+def scratch_folder():
     with tempfile.TemporaryDirectory() as folder:
         if _NOT_ROOT:
             os.chown(folder, 65534, 65534)
@@ -106,7 +106,7 @@ def initialize(folder):
 @contextmanager
 def postgresql(**settings):
     """Run a new, empty server."""
-    with _folder() as folder:
+    with scratch_folder() as folder:
         initialize(folder)
         with started(folder, **settings) as server:
             yield server
@@ -115,7 +115,7 @@ def postgresql(**settings):
 @contextmanager
 def replica_of(primary):
     """Run a read replica, which streams from `primary`."""
-    with _folder() as parent:
+    with scratch_folder() as parent:
         flags = ["-d", primary.url(user="postgres"), "-D", parent / "data", "-R", "-c", "fast"]
         subprocess.run([*_program("pg_basebackup"), *flags, "--no-sync"], check=True, cwd=parent)
         with started(parent / "data") as server:
@@ -126,7 +126,7 @@ def replica_of(primary):
 def pgbouncer(server, database, pool_size=8):
     """Run pgbouncer in transaction mode before one database, and yield its URL."""
     program, port = debian_program("pgbouncer"), servers.free_port()
-    with _folder() as folder:
+    with scratch_folder() as folder:
         (folder / "users").write_text(f'"{USER}" "{PASSWORD}"\n')
         (folder / "ini").write_text(
             f"[databases]\n{database} = host=127.0.0.1 port={server.port}\n"

@@ -35,7 +35,7 @@ def declared(connection):
         (TEXTS, pa.string(), "text"),
         ([None], pa.null(), "text"),
         ([True, None], pa.bool_(), "boolean"),
-        ([2**64 - 1], pa.uint64(), "numeric(20,0)"),
+        ([2**32 - 1], pa.uint32(), "bigint"),
         ([0.1, -0.0, 5e-324, float("nan"), float("-inf")], pa.float64(), "double precision"),
         ([Decimal("0.00000001"), Decimal("0E-8")], pa.decimal128(20, 8), "numeric(20,8)"),
         ([b"", b"\0\\\xff", None], pa.binary(), "bytea"),
@@ -102,6 +102,11 @@ def test_python_objects_are_appended(connection, sql_type, values):
     connection.cursor().execute(f"CREATE TABLE loaded (v {sql_type})")
     connection.load("loaded", pandas.DataFrame({"v": pandas.Series(values, dtype=object)}))
     assert read(connection) == [(value,) for value in values]
+
+
+def test_the_largest_unsigned_integer_fits(connection):
+    connection.load("loaded", pa.table({"v": pa.array([2**64 - 1], pa.uint64())}), "create")
+    assert (declared(connection), read(connection)) == (["numeric(20,0)"], [(2**64 - 1,)])
 
 
 def test_an_instant_gets_the_sessions_zone_in_a_column_without_one(connection):

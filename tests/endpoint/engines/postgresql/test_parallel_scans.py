@@ -24,14 +24,15 @@ PAUSING = {"chunk_size": "100kB", "read_ahead": "100kB", "memory_limit": "100kB"
 @pytest.fixture(scope="module", autouse=True)
 def tables(peer, admin):
     peer.execute(f"""
-        CREATE TABLE big AS {FILL}; CREATE INDEX ON big (i); CREATE TABLE accounts AS TABLE big;
+        CREATE TABLE big AS {FILL}; CREATE INDEX ON big ((-i)); CREATE TABLE accounts AS TABLE big;
         CREATE MATERIALIZED VIEW stored AS TABLE big; CREATE VIEW seen AS TABLE big;
         CREATE TABLE guarded AS TABLE big; CREATE POLICY p ON guarded
             USING (i <= current_setting('app.most', true)::int);
         ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
         CREATE TABLE parent AS TABLE big; CREATE TABLE child () INHERITS (parent);
         INSERT INTO child (i) VALUES (0);
-        CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 2 * n; END';
+        CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN 2 * n; END';
         CREATE FUNCTION pid(int, int) RETURNS int STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN pg_backend_pid(); END';
         CREATE OPERATOR ### (leftarg = int, rightarg = int, function = pid);
@@ -50,7 +51,8 @@ def scans(caplog):
 
 def backends(admin):
     sql = """SELECT pid FROM pg_stat_activity WHERE application_name = 'cloudfetch'
-        AND datname = current_database() AND backend_type = 'client backend' ORDER BY backend_start"""
+        AND datname = current_database() AND backend_type = 'client backend'
+        ORDER BY backend_start"""
     return [pid for (pid,) in admin.execute(sql)]
 
 
@@ -112,7 +114,7 @@ def test_the_number_of_connections_is_a_setting(connect, scans):
         ("", "SELECT i FROM private"),
         ("", "SELECT i FROM seen"),
         ("", "SELECT i FROM parent"),
-        ("", "SELECT i FROM big WHERE i = 5"),
+        ("", "SELECT i FROM big WHERE -i = -5"),
         ("", "SELECT i FROM big LIMIT 3"),
         ("", "SELECT i FROM big ORDER BY i DESC"),
         ("", "SELECT DISTINCT balance FROM big"),

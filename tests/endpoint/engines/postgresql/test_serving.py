@@ -117,7 +117,7 @@ def test_the_commands(served, source, peer, tmp_path):
         sql = "SELECT sum(id) AS n FROM orders WHERE tags ? 'a'"
         assert cli.succeed("query", "--url", url, "--format", "csv", sql).out == "n\n6\n"
         assert "all correct" in cli.succeed("check", "--url", url).out
-    months = ["--partition-by", "day:month", "-o", tmp_path / "out"]
+    months = ["--partition-by", "day", "--every", "month", "-o", tmp_path / "out"]
     cli.succeed("extract", "--url", served.url, "orders", *months)
     files = sorted((tmp_path / "out" / "orders").glob("*.parquet"))
     assert [file.stem for file in files] == ["2024-01", "2024-02"]

@@ -79,7 +79,7 @@ class TestParameters:
             ("SELECT groups ? ? FROM (SELECT ? AS groups) s LIMIT?OFFSET?", ["a", {"a": 1}, 1, 0]),
             ("SELECT $1 ? $2 AND $2 = 'a'", [{"a": 1}, "a"]),
             ("SELECT :doc ? :key AND :key::text = 'a'", {"doc": {"a": 1}, "key": "a", "unused": 1}),
-            ("SELECT (ARRAY[1, 2])[1:n] = ARRAY[:n] FROM (SELECT 1 AS n) s", {"n": 1}),
+            ("SELECT (ARRAY[1, 2])[1:n] = ARRAY[:n::int] FROM (SELECT 1 AS n) s", {"n": 1}),
         ],
     )
     def test_markers_live_beside_jsonbs_operators(self, connection, sql, parameters):

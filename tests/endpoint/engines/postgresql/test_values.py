@@ -243,8 +243,8 @@ def test_what_cannot_be_held_names_its_column_and_spares_the_transaction(
 
 def test_arrow_types_and_descriptions(connection):
     cursor = connection.cursor().execute("""
-        SELECT 1.5::numeric(15, 2), 1.5, 'a'::varchar(3), ARRAY[[1::int8]], now(), '1 mon'::interval,
-            '{}'::jsonb, ''::bytea, 0.1::float4, int4range(1, 2)""")
+        SELECT 1.5::numeric(15, 2), 1.5, 'a'::varchar(3), ARRAY[[1::int8]], now(),
+            '1 mon'::interval, '{}'::jsonb, ''::bytea, 0.1::float4, int4range(1, 2)""")
     table = cursor.fetchall_arrow()
     flags = [(name, pa.bool_()) for name in ("lower_inc", "upper_inc", "isempty")]
     assert table.schema.types == [
