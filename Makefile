@@ -24,6 +24,7 @@ test-all: $(READY)
 	$(BIN)/pytest -q -m servers -n 2 --dist loadgroup
 
 bench: $(READY)
+	$(BIN)/python -m tests.benchmarks.bench_postgresql
 	$(BIN)/python -m tests.benchmarks.bench_embedded
 	$(BIN)/python -m tests.benchmarks.bench_served
 	$(BIN)/python -m tests.benchmarks.bench_small
@@ -33,6 +34,7 @@ bench: $(READY)
 soak: $(READY)
 	$(BIN)/python -m tests.benchmarks.soak
 	FULL_SIZE=1 $(BIN)/pytest -q tests/system/test_minio.py -k every_value
+	FULL_SIZE=1 $(BIN)/pytest -q tests/endpoint/engines/postgresql/test_damage.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from cloudfetch_dbapi.sql import POSTGRESQL
     "marked",
     [
         "SELECT ¿, f(¿), ¿::int, -¿, ¿||'a', a[¿:¿], ARRAY[¿], x=¿, x <@¿",
-        "SELECT d ? 'a', d?¿, d ?| ¿, d ?& ¿, d @? ¿, ¿ ? ¿, f(d) ? 'a', a[1] ? 'a', d::jsonb ? 'a'",
+        "SELECT d ? 'a', d?¿, d ?| ¿, d ?& ¿, d @? ¿, ¿ ? ¿, f(d) ? 'a', a[1] ? 'a', d::json ? 'a'",
         """SELECT "select" ? 'a', t.limit ? 'a', d OPERATOR(pg_catalog.?) 'a', l ?# m, p ?- q""",
         "SELECT groups ? 'a', zone ? ¿, first ? 'a', rows ? ¿, CASE WHEN ¿ THEN ¿ ELSE ¿ END ? 'a'",
         "SELECT t AT TIME ZONE ¿, sum(x) OVER (ROWS ¿ PRECEDING) OFFSET ¿ FETCH FIRST ¿ ROWS ONLY",

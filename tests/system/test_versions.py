@@ -77,6 +77,7 @@ def lower_bounds():
 
 def lowest(**overrides):
     bounds = lower_bounds() | overrides
+    bounds["psycopg[binary]"] = bounds.pop("psycopg")
     return [f"{name}=={version}" for name, version in bounds.items() if name not in APART]
 
 
@@ -94,6 +95,13 @@ def run_tests(python, *paths):
 
 def test_the_lowest_versions_pass():
     run_tests(environment("lowest", *lowest(), *TEST_TOOLS), *REPRESENTATIVE)
+
+
+def test_the_lowest_psycopg_reads_postgresql():
+    python = environment("lowest", *lowest(), *TEST_TOOLS)
+    folder = "tests/endpoint/engines/postgresql"
+    files = [f"{folder}/test_statements.py", f"{folder}/test_loads.py"]
+    run(python, "-m", "pytest", "-q", "-pno:cacheprovider", *files)
 
 
 def test_the_lowest_databricks_sdk_logs_in():

@@ -13,6 +13,7 @@ import pytest
 
 import cloudfetch_dbapi as driver
 from cloudfetch_dbapi.kit.conformance import Conformance
+from tests.driver.test_docs import run_examples_with
 from tests.support import cli, eventually
 from tests.support import postgresql as servers
 from tests.support.postgresql import PASSWORD
@@ -122,6 +123,13 @@ def test_the_commands(served, source, peer, tmp_path):
     files = sorted((tmp_path / "out" / "orders").glob("*.parquet"))
     assert [file.stem for file in files] == ["2024-01", "2024-02"]
     assert pyarrow.dataset.dataset(files).to_table()["id"].to_pylist() == [1, 1, 2, 2]
+
+
+def test_the_example_in_the_docs_runs(source, peer):
+    placeholder = "postgresql://reader:SECRET@db.example.com/sales"
+    names = run_examples_with("docs/postgresql.md", {placeholder: source})
+    assert len(names["frame"]) == 100_000
+    assert peer.execute("SELECT sum(quarter) FROM quarters").fetchone() == (13.75,)
 
 
 class TestThroughPgbouncer:

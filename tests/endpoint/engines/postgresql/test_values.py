@@ -259,6 +259,11 @@ def test_arrow_types_and_descriptions(connection):
     assert {index: cursor.description[index].type_code for index in families} == families
 
 
+def test_a_libpq_before_17_gives_one_row_at_a_time(connection, peer, decoder, monkeypatch):
+    monkeypatch.setattr(psycopg.capabilities, "has_stream_chunked", lambda check=False: False)
+    assert len(agree(connection, peer, "SELECT i, i::text FROM generate_series(1, 999) i")) == 999
+
+
 def test_data_frames_hold_the_same_values(connection):
     sql = """SELECT 12345678901234567890.123 AS n, '{"a": 1}'::jsonb AS j, ARRAY[1] AS a"""
     frame = connection.cursor().execute(sql).fetch_pandas()
