@@ -11,7 +11,7 @@ from ...arrow import layout
 from ...arrow.bounds import UnrepresentableValue, unrepresentable_error
 from ...arrow.layout import SHORT_INTERVALS
 from ...arrow.sql_types import row_form, sql_type
-from .forms import FINISHERS
+from .forms import finisher
 from .scalars import Converter, scalar_converter, uuid_converter
 
 
@@ -39,7 +39,7 @@ def _intervals_as_bytes(field: pa.Field) -> pa.Field:
 
 def _converter(field: pa.Field) -> Converter:
     inner = _by_type(field)
-    if (finish := FINISHERS.get(row_form(field) or "")) is None:
+    if (finish := finisher(row_form(field))) is None:
         return inner
 
     def convert(array: pa.Array) -> list[Any]:

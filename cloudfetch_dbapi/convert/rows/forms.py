@@ -8,7 +8,9 @@ from __future__ import annotations
 import ipaddress
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from decimal import Decimal
 from functools import cache
@@ -68,7 +70,8 @@ def _range(value: dict[str, Any]) -> object:
 
 
 # For each form, the function that makes it from the value that the Arrow type alone would give.
-FINISHERS: dict[str, Callable[[Any], object]] = {
+Finishers = Mapping[str, Callable[[Any], object]]
+FINISHERS: Finishers = {
     "array": _array,
     "cidr": ipaddress.ip_network,
     "decimal": Decimal,
@@ -79,3 +82,19 @@ FINISHERS: dict[str, Callable[[Any], object]] = {
     "record": _record,
     "timedelta": _timedelta,
 }
+_in_use = ContextVar("finishers", default=FINISHERS)
+
+
+def finisher(form: str | None) -> Callable[[Any], object] | None:
+    """Return the function that makes values of a form, or None for one that is not known."""
+    return _in_use.get().get(form or "")
+
+
+@contextmanager
+def finishing(replacements: Finishers) -> Iterator[None]:
+    """Give other forms to the rows of the statements that a block runs, as the dialect needs to."""
+    token = _in_use.set({**_in_use.get(), **replacements})
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
