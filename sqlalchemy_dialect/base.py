@@ -153,15 +153,19 @@ class CloudFetchDialect(default.DefaultDialect):
         return AUTOCOMMIT if dbapi_connection.autocommit else self.transaction_level
 
     def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
+        level = self._checked_level(dbapi_connection, level)
+        # SQLAlchemy 1.4 may pass the pool's proxy, which forwards reads but not writes.
+        connection = getattr(dbapi_connection, "dbapi_connection", dbapi_connection)
+        connection.autocommit = level == AUTOCOMMIT
+
+    def _checked_level(self, dbapi_connection: Any, level: str) -> str:
         levels = self.get_isolation_level_values(dbapi_connection)
         if (level := level.replace("_", " ").upper()) not in levels:
             raise exc.ArgumentError(
                 f"Invalid value {level!r} for isolation_level. "
                 f"Valid isolation levels for {self.name!r} are {', '.join(levels)}"
             )
-        # SQLAlchemy 1.4 may pass the pool's proxy, which forwards reads but not writes.
-        connection = getattr(dbapi_connection, "dbapi_connection", dbapi_connection)
-        connection.autocommit = level == AUTOCOMMIT
+        return level
 
     def detect_autocommit_setting(self, dbapi_conn: Any) -> bool:
         return bool(dbapi_conn.autocommit)

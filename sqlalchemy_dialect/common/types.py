@@ -51,7 +51,7 @@ class _ExactNumber:
             return None if coltype in ("DOUBLE", "FLOAT") else unless_null(float)
         if str(coltype).startswith("DECIMAL"):
             return None
-        digits = _float32_digits if coltype == "FLOAT" else str
+        digits = float32_digits if coltype == "FLOAT" else str
         if (places := self.decimal_return_scale) is not None:
             return unless_null(lambda value: Decimal(f"{Decimal(digits(value)):.{places}f}"))
         # `scale` must not round: SQLAlchemy gives `a / b` the type of `a`, whatever the result.
@@ -60,7 +60,7 @@ class _ExactNumber:
         return unless_null(lambda value: _at_scale(Decimal(digits(value)), scale))
 
 
-def _float32_digits(value: float) -> str:
+def float32_digits(value: float) -> str:
     """Return the fewest digits that identify a 32-bit float."""
     for count in range(6, 9):
         text = f"{value:.{count}g}"

@@ -50,7 +50,9 @@ class AsWrittenParser(parser.Parser):
         ending = " ".join(token.text for token in self._tokens[self._index - 2 : self._index])
         if ordered and ending.upper() in ("NULLS FIRST", "NULLS LAST"):
             ordered.meta["nulls"] = ending
-            ordered.set("nulls_first", not ordered.args["desc"])  # the default: prints nothing
+            # The dialect's default, for which sqlglot prints nothing.
+            are_large = self.dialect.NULL_ORDERING == "nulls_are_large"
+            ordered.set("nulls_first", bool(ordered.args["desc"]) == are_large)
         return ordered
 
 

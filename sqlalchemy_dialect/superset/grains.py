@@ -50,12 +50,15 @@ def whole_units(truncate: Truncate, time: str = "{col}") -> Grains:
     return {None: "{col}", **grains}
 
 
-def every_grain(truncate: Truncate, time: str) -> Grains:
-    """Return `whole_units`, steps such as five minutes, and weeks that start on other days."""
+def every_grain(truncate: Truncate, time: str, extract: str = "{unit}({time})") -> Grains:
+    """Return `whole_units`, steps such as five minutes, and weeks that start on other days.
+
+    `extract` is the SQL that gives one unit of a time, such as its minute.
+    """
     grains = whole_units(truncate, time)
     for grain, (size, unit, larger) in _STEPS.items():
         start = truncate(larger, time)
-        steps = f"CAST(FLOOR({unit}({time}) / {size}) AS INT)"
+        steps = f"CAST(FLOOR({extract.format(unit=unit, time=time)} / {size}) AS INT)"
         grains[grain] = f"({start} + INTERVAL '{size}' {unit} * {steps})"
     for grain, (early, label) in _WEEKS.items():
         monday = truncate("week", f"{time} + INTERVAL '{early}' DAY")

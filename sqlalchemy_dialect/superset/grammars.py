@@ -6,11 +6,11 @@ import re
 from typing import Any, ClassVar
 
 from sqlglot import Dialect, exp, tokens
-from sqlglot.dialects import Databricks, DuckDB
+from sqlglot.dialects import Databricks, DuckDB, Postgres
 from sqlglot.tokens import TokenType
 
 from .as_written import AsWrittenGenerator, AsWrittenParser
-from .writes import WriteMarkingParser
+from .writes import POSTGRESQL_UNPARSED, POSTGRESQL_WRITES, WriteMarkingParser
 
 
 class AnyFlavour(Dialect):
@@ -74,6 +74,21 @@ class _SparkGenerator(AsWrittenGenerator, Databricks.Generator):
     """Databricks' generator, which prints expressions as they were written."""
 
 
+class _PostgreSQLParser(WriteMarkingParser, AsWrittenParser, Postgres.Parser):
+    """PostgreSQL's parser, which also marks writes and keeps the text of expressions."""
+
+    WRITES = POSTGRESQL_WRITES
+    UNPARSED = POSTGRESQL_UNPARSED
+
+
+class _PostgreSQLGenerator(AsWrittenGenerator, Postgres.Generator):
+    """PostgreSQL's generator, which prints expressions as they were written."""
+
+
+class CloudFetchPostgreSQL(Postgres):
+    """The sqlglot dialect for PostgreSQL."""
+
+
 class CloudFetchDuckDB(DuckDB):
     """The sqlglot dialect for DuckDB."""
 
@@ -90,3 +105,5 @@ class CloudFetchSpark(Databricks):
 # the generator of any dialect whose name it does not know.
 CloudFetchDuckDB.parser_class, CloudFetchDuckDB.generator_class = _DuckDBParser, _DuckDBGenerator
 CloudFetchSpark.parser_class, CloudFetchSpark.generator_class = _SparkParser, _SparkGenerator
+CloudFetchPostgreSQL.parser_class = _PostgreSQLParser
+CloudFetchPostgreSQL.generator_class = _PostgreSQLGenerator

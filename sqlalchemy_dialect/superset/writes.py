@@ -36,9 +36,28 @@ _UNPARSED = re.compile(
     r"|DECLARE (OR REPLACE|VARIABLE)|(UN)?SET TAG ON)( |$)"
 )
 
+# The same two patterns for PostgreSQL, which has no other commands that write.
+_POSTGRESQL_RUNNER = r"(EXPLAIN (ANALY[SZ]E|\( [^)]*ANALY[SZ]E[^)]*\))( VERBOSE)? |PREPARE .*? AS )"
+POSTGRESQL_WRITES = re.compile(
+    rf"{_POSTGRESQL_RUNNER}?"
+    r"((ALTER|ANALY[SZ]E|CALL|CLUSTER|COMMENT|COPY|CREATE|DELETE|DO|DROP|GRANT|IMPORT|INSERT|LOAD"
+    r"|LOCK|MERGE|NOTIFY|REASSIGN|REFRESH|REINDEX|REVOKE|SECURITY|TRUNCATE|UPDATE|VACUUM"
+    r"|PREPARE TRANSACTION|(COMMIT|ROLLBACK) PREPARED)\b"
+    r"|(SELECT|WITH|\() (.* )?((?<!\. )(?<!\bAS )INTO|DELETE FROM|UPDATE .* SET) )"
+)
+POSTGRESQL_UNPARSED = re.compile(
+    r"(?!.*\b(SELECT|VALUES)\b|.*\( (TABLE|WITH)\b)"
+    r"(COMMENT ON|IMPORT FOREIGN|REASSIGN OWNED|SECURITY LABEL|(COMMIT|ROLLBACK) PREPARED"
+    r"|ALTER|ANALY[SZ]E|DROP|GRANT|REVOKE|LOAD \?$|NOTIFY \S+( , \?)?$|LOCK TABLE|LOCK .* MODE"
+    r"|(CLUSTER( VERBOSE| \( [^)]* \))?|LOCK)( \S+ \.)? \S+( USING \S+)?$)( |$)"
+)
+
 
 class WriteMarkingParser(parser.Parser):
     """A parser that marks every statement that writes, so that Superset sees it as a mutation."""
+
+    WRITES = _WRITES
+    UNPARSED = _UNPARSED
 
     def _parse_statement(self) -> Any:
         if self._index > 0 or not self._curr:  # a part of another statement, or an empty one
@@ -46,7 +65,7 @@ class WriteMarkingParser(parser.Parser):
         first, text = self._curr, self._statement_text()
         words = self._words(text)
         statement: exp.Expression | None
-        if _UNPARSED.match(words):
+        if self.UNPARSED.match(words):
             statement = exp.Command(this=first.text.upper(), expression=text[len(first.text) :])
             self._retreat(len(self._tokens))
         else:
@@ -71,13 +90,13 @@ class WriteMarkingParser(parser.Parser):
 
     def _words(self, text: str) -> str:
         """Return the tokens in capitals, without comments, and with `?` for all that is quoted."""
-        quoted = (TokenType.STRING, TokenType.IDENTIFIER)
+        quoted = {*self.STRING_PARSERS, TokenType.BYTE_STRING, TokenType.IDENTIFIER}
         tokens = self._tokenize(text)
         return " ".join("?" if t.token_type in quoted else t.text.upper() for t in tokens)
 
     def _writes(self, text: str, words: str) -> bool:
         if not words.startswith("EXECUTE IMMEDIATE"):
-            return bool(_WRITES.match(words))
+            return bool(self.WRITES.match(words))
         if not re.match(r"EXECUTE IMMEDIATE \?($| INTO| USING)", words):
             return True  # the SQL that it runs can be judged only if it is one literal
         inner = self._tokenize(text)[2].text

@@ -26,6 +26,8 @@ LOCAL_OPTIONS = {
     "chunk_size",
     "link_life",
     "result_life",
+    "source",
+    "scan_connections",
 }
 
 

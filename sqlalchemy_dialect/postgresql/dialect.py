@@ -1,0 +1,94 @@
+"""The dialect class for PostgreSQL: SQLAlchemy's own, on our driver."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
+
+from cloudfetch_dbapi.options import parse_options
+
+from ..base import AUTOCOMMIT, CloudFetchDialect, CloudFetchExecutionContext
+from ..common.versions import SQLALCHEMY
+from .connection import Connection
+from .types import COLSPECS
+
+_LEVELS = ["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE", AUTOCOMMIT]
+
+
+class PostgreSQLExecutionContext(CloudFetchExecutionContext, PGExecutionContext):
+    """The state of one execution of a statement on PostgreSQL."""
+
+
+class PostgreSQLDialect(CloudFetchDialect, PGDialect):
+    """The SQLAlchemy dialect for PostgreSQL, embedded or served: `cloudfetch_postgresql://`."""
+
+    name = "cloudfetch_postgresql"
+    execution_ctx_cls = PostgreSQLExecutionContext
+    colspecs = COLSPECS
+    supports_statement_cache = True
+
+    if SQLALCHEMY >= (2, 0):
+        # With `?`, PostgreSQL cannot tell that `GROUP BY f(x, ?)` is the selected `f(x, ?)`.
+        default_paramstyle = "numeric_dollar"
+
+    def __init__(self, paramstyle: Any = None, **options: Any) -> None:
+        super().__init__(paramstyle=paramstyle or self.default_paramstyle, **options)
+        # Programs look for this name on an instance. The class keeps its own, because Superset
+        # offers a database only if the name of some dialect class is that of its URL scheme.
+        self.name = PGDialect.name
+
+    def connect(self, *args: Any, **options: Any) -> Any:
+        finishers: dict[str, Any] = {}
+        if self._json_deserializer:
+            finishers["json"] = self._json_deserializer
+        if getattr(self, "_native_inet_types", None) is False:
+            finishers["inet"] = finishers["cidr"] = str
+        return Connection(parse_options(args[0], options), finishers)
+
+    def schema_parts(self, schema: str) -> list[str]:
+        return [schema]
+
+    # SQLAlchemy's range types for psycopg ask the dialect for these classes.
+
+    @property
+    def _psycopg_Range(self) -> Any:
+        from psycopg.types.range import Range
+
+        return Range
+
+    @property
+    def _psycopg_Multirange(self) -> Any:
+        from psycopg.types.multirange import Multirange
+
+        return Multirange
+
+    # The modes of a transaction
+
+    def get_isolation_level_values(self, dbapi_conn: Any) -> list[Any]:
+        return list(_LEVELS)
+
+    def get_isolation_level(self, dbapi_connection: Any) -> Any:
+        return dbapi_connection.isolation_level()
+
+    def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
+        level = self._checked_level(dbapi_connection, level)
+        super().set_isolation_level(dbapi_connection, level)
+        dbapi_connection.modes["level"] = "" if level == AUTOCOMMIT else f"ISOLATION LEVEL {level}"
+
+    def reset_isolation_level(self, dbapi_conn: Any) -> None:
+        self.set_isolation_level(dbapi_conn, self.isolation_level or "READ COMMITTED")
+        if not self.isolation_level:
+            dbapi_conn.modes["level"] = ""  # the server's default, which needs no BEGIN of ours
+
+    def get_readonly(self, connection: Any) -> bool:
+        return bool(connection.modes.get("readonly"))
+
+    def set_readonly(self, connection: Any, value: bool) -> None:
+        connection.modes["readonly"] = "READ ONLY" if value else ""
+
+    def get_deferrable(self, connection: Any) -> bool:
+        return bool(connection.modes.get("deferrable"))
+
+    def set_deferrable(self, connection: Any, value: bool) -> None:
+        connection.modes["deferrable"] = "DEFERRABLE" if value else ""

@@ -1,0 +1,109 @@
+"""Superset's engine spec for `cloudfetch_postgresql://`."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from typing import Any
+
+import flask  # type: ignore[import-not-found]  # only Superset's environment has it
+from sqlalchemy import types
+from superset import config
+from superset.db_engine_specs.postgres import PostgresBaseEngineSpec, PostgresEngineSpec
+from superset.errors import SupersetErrorType
+from superset.sql.parse import SQLGLOT_DIALECTS
+from superset.utils.core import GenericDataType
+
+from cloudfetch_dbapi.convert.rows.forms import Finishers, finishing
+
+from ..superset.endpoint import EndpointSpec
+from ..superset.grains import date_trunc, every_grain
+from ..superset.grammars import CloudFetchPostgreSQL
+from ..superset.messages import error_types
+
+_ENGINE = "cloudfetch_postgresql"
+SQLGLOT_DIALECTS.setdefault(_ENGINE, CloudFetchPostgreSQL)
+
+# What Superset forbids on PostgreSQL, such as `pg_read_file`, is listed by the engine's name.
+_settings = flask.current_app.config if flask.has_app_context() else vars(config)
+for _lists in (_settings["DISALLOWED_SQL_FUNCTIONS"], _settings["DISALLOWED_SQL_TABLES"]):
+    _lists.setdefault(_ENGINE, _lists.get(PostgresEngineSpec.engine, set()))
+
+# Superset draws an instant in UTC, and DATE_TRUNC would use the session's zone. A time with no zone
+# and a date have their epoch as if they were in UTC, so this leaves them as they are.
+_IN_UTC = "(TO_TIMESTAMP(FLOOR(EXTRACT(EPOCH FROM {col}))) AT TIME ZONE 'UTC')"
+
+# Superset's own patterns look only at how a name starts, and take INT4RANGE for a number.
+_NOT_TEXT = (
+    "(SMALL|BIG)?INT|INTEGER|NUMERIC|DECIMAL|REAL|FLOAT|DOUBLE|BOOLEAN|DATE|DATETIME|TIMESTAMP"
+)
+_TEXT = re.compile(rf"(?!({_NOT_TEXT})\b[^\[]*$)", re.IGNORECASE)
+
+
+def _range_text(value: dict[str, Any]) -> str:
+    bounds = ",".join("" if value[end] is None else str(value[end]) for end in ("lower", "upper"))
+    text = "(["[value["lower_inc"]] + bounds + ")]"[value["upper_inc"]]
+    return "empty" if value["isempty"] else text
+
+
+# Superset shows these as text. Parsing JSON would round its numbers, a timedelta has no months,
+# and a range object needs psycopg.
+_FOR_DISPLAY: Finishers = {
+    "json": str,
+    "timedelta": lambda interval: interval,
+    "range": _range_text,
+    "multirange": lambda ranges: "{" + ",".join(ranges) + "}",
+}
+
+
+class CloudFetchPostgreSQLEngineSpec(EndpointSpec, PostgresBaseEngineSpec):
+    """Superset's engine spec for an endpoint in front of PostgreSQL."""
+
+    engine = _ENGINE
+    engine_name = "Cloud Fetch (PostgreSQL)"
+    sqlalchemy_uri_placeholder = "cloudfetch_postgresql://token:SECRET@host:8815"
+    supports_cross_catalog_queries = False
+
+    current_catalog_sql = catalogs_sql = "SELECT pg_catalog.current_database()"
+    functions_sql = (
+        "SELECT DISTINCT proname FROM pg_catalog.pg_proc"
+        " WHERE pg_catalog.pg_function_is_visible(oid)"
+    )
+
+    # `PostgresEngineSpec` is not a base, as its connection form and its options are psycopg2's.
+    max_column_name_length = PostgresEngineSpec.max_column_name_length
+    get_table_names = PostgresEngineSpec.get_table_names
+    get_default_schema_for_query = PostgresEngineSpec.get_default_schema_for_query
+    get_allow_cost_estimate = PostgresEngineSpec.get_allow_cost_estimate
+    estimate_statement_cost = PostgresEngineSpec.estimate_statement_cost
+    query_cost_formatter = PostgresEngineSpec.query_cost_formatter
+
+    column_type_mappings = (
+        (_TEXT, types.String(), GenericDataType.STRING),
+        *PostgresEngineSpec.column_type_mappings,
+    )
+    _time_grain_expressions = every_grain(date_trunc, _IN_UTC, "EXTRACT({unit} FROM {time})")
+    custom_errors = error_types(
+        {
+            r"^syntax error at": SupersetErrorType.SYNTAX_ERROR,
+            r"^column .* does not exist": SupersetErrorType.COLUMN_DOES_NOT_EXIST_ERROR,
+            r"^schema .* does not exist|^the database has no schema": (
+                SupersetErrorType.SCHEMA_DOES_NOT_EXIST_ERROR
+            ),
+            r"^(relation|table) .* does not exist": SupersetErrorType.TABLE_DOES_NOT_EXIST_ERROR,
+        }
+    )
+
+    @classmethod
+    def execute(cls, *args: Any, **options: Any) -> None:
+        with finishing(_FOR_DISPLAY):
+            super().execute(*args, **options)
+
+    @classmethod
+    def timestamp_literal(cls, column_type: str, in_utc: datetime) -> str:
+        # PostgreSQL reads text as the column's own type, and ignores the offset if that has none.
+        return f"'{in_utc}+00:00'"
+
+    @classmethod
+    def epoch_ms_to_dttm(cls) -> str:
+        return "(TIMESTAMP 'epoch' + {col} * INTERVAL '1 millisecond')"

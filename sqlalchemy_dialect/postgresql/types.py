@@ -1,0 +1,106 @@
+"""The types whose values the driver takes or gives in a form of its own.
+
+The driver binds and reads all the others as psycopg 3 does, so SQLAlchemy's types for that serve.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from sqlalchemy import cast, types
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.dialects.postgresql.base import PGDialect
+from sqlalchemy.engine import Dialect
+
+from ..common.types import Binary, ExactFloat, ExactNumeric, float32_digits, unless_null
+from ..common.versions import SQLALCHEMY
+
+_COMMON_NAMES = {"NUMERIC": "DECIMAL", "DOUBLE PRECISION": "DOUBLE", "REAL": "FLOAT"}
+
+
+class _Number:
+    """A mixin that gives the exact number types the names which they know a column's type by."""
+
+    asdecimal: bool
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> Any:
+        name = re.split(r"[(\[]", str(coltype))[0]
+        if name == "REAL" and not self.asdecimal:  # 0.1, as PostgreSQL prints it
+            return unless_null(lambda value: float(float32_digits(value)))
+        return super().result_processor(dialect, _COMMON_NAMES.get(name, name))  # type: ignore[misc]
+
+
+class _Numeric(_Number, ExactNumeric):
+    """A `Numeric` whose results are not rounded."""
+
+
+class _Float(_Number, ExactFloat):
+    """A `Float` whose results are not rounded."""
+
+
+class _Cast:
+    """A mixin that casts a type's parameters, which PostgreSQL might otherwise take for text."""
+
+    render_bind_cast = True
+
+    if SQLALCHEMY < (2, 0):
+
+        def bind_expression(self: Any, bindvalue: Any) -> Any:
+            return cast(bindvalue, self)
+
+
+class _Document(_Cast):
+    """A mixin for JSON, which is sent as text and which the driver has parsed when it is read."""
+
+    def bind_processor(self: Any, dialect: Any) -> Any:
+        serialize = dialect._json_serializer or json.dumps
+        to_text = super().bind_processor(dialect)  # type: ignore[misc]
+        return to_text if serialize is json.dumps else lambda value: _decoded(to_text(value))
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> None:
+        return None
+
+
+def _decoded(text: str | bytes | None) -> str | None:
+    return text.decode() if isinstance(text, bytes) else text  # as orjson gives it
+
+
+class _JSON(_Document, postgresql.JSON):
+    """PostgreSQL's `JSON`."""
+
+
+class _JSONB(_Document, postgresql.JSONB):
+    """PostgreSQL's `JSONB`."""
+
+
+class _ARRAY(_Cast, postgresql.ARRAY):  # type: ignore[type-arg]
+    """PostgreSQL's `ARRAY`."""
+
+
+class _LegacyUUID(postgresql.UUID):  # type: ignore[type-arg]
+    """The `UUID` of SQLAlchemy 1.4, which would expect the driver to give text."""
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> Any:
+        return None if self.as_uuid else unless_null(str)
+
+
+def _inherited() -> dict[Any, Any]:
+    if SQLALCHEMY < (2, 0):  # which has no dialect for psycopg 3
+        return {**PGDialect.colspecs, postgresql.UUID: _LegacyUUID}
+    from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
+
+    # The driver has no adapter for HSTORE, so the plain type converts it from and to text.
+    return {**PGDialect_psycopg.colspecs, postgresql.HSTORE: postgresql.HSTORE}
+
+
+COLSPECS = _inherited() | {
+    types.Numeric: _Numeric,
+    types.Float: _Float,
+    types.LargeBinary: Binary,
+    types.ARRAY: _ARRAY,
+    types.JSON: _JSON,
+    postgresql.JSON: _JSON,
+    postgresql.JSONB: _JSONB,
+}
