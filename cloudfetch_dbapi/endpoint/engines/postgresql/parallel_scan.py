@@ -221,8 +221,9 @@ class ParallelScan:
         failure: BaseException | None = None
         try:
             with translated(connection), interrupter.interruptible(self._stopping):
+                reader = RowReader(connection, columns)
                 for sql in ranges:
-                    reader = RowReader(connection, sql, values, columns)
+                    reader.start(sql, values)
                     while not reader.has_ended:
                         self._put(queue, (reader.read(), reader.has_ended))
                         self._stopping.check()

@@ -59,9 +59,8 @@ class StreamedQuery:
         self._has_savepoint = needs_savepoint
         binding.require_count(described.nparams, len(self._values))
         columns = columns_of(described, catalog, time_zone(connection))
-        self._reader = self._in_parallel(scanner, columns, cancel) or RowReader(
-            connection, self._sql, values, columns
-        )
+        scan = self._in_parallel(scanner, columns, cancel)
+        self._reader = scan or RowReader(connection, columns).start(self._sql, values)
         self._first = self._reader.read()
         self._batches = BatchMaker(columns, self._first)
         self.schema = self._batches.schema

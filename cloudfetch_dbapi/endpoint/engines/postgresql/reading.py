@@ -34,17 +34,20 @@ _CANNOT_HOLD = {
 
 
 class RowReader:
-    """A reader of one query's rows. It starts the query, which occupies the connection."""
+    """A reader of the rows of queries that have these columns, one query after another."""
 
-    def __init__(
-        self, connection: Connection, sql: str, values: libpq.Bound, columns: Sequence[Column]
-    ) -> None:
+    def __init__(self, connection: Connection, columns: Sequence[Column]) -> None:
         self.has_ended = False
         self._connection, self._columns = connection, columns
         self._types = [column.received_as for column in columns]
         plans = [column.plan for column in columns]
         self._decoder = compiled.CompiledDecoder(plans) if compiled else PythonDecoder(plans)
-        libpq.start_query(connection, decodable(sql, columns), values)
+
+    def start(self, sql: str, values: libpq.Bound) -> RowReader:
+        """Start a query, which occupies the connection until it has ended or is stopped."""
+        self.has_ended = False
+        libpq.start_query(self._connection, decodable(sql, self._columns), values)
+        return self
 
     def read(self) -> Decoded:
         """Return the next rows. The last call, which sets `has_ended`, may return none."""
@@ -101,7 +104,7 @@ def decode_text(
 
     This is for statements that cannot be a subquery, such as SHOW, CALL and INSERT ... RETURNING.
     """
-    width, decoded = len(columns), []
+    width, reader, decoded = len(columns), RowReader(connection, columns), []
     step = max(1, _PARAMETERS_A_QUERY // width)
     for start in range(0, result.ntuples, step):
         rows = range(start, min(start + step, result.ntuples))
@@ -109,7 +112,7 @@ def decode_text(
         markers = (f"${number}" for number in range(1, len(data) + 1))
         sql = "VALUES " + ",".join(f"({','.join(islice(markers, width))})" for _ in rows)
         types = [_sent_as(column) for column in columns] * len(rows)
-        reader = RowReader(connection, sql, libpq.Bound(data, types, None), columns)
+        reader.start(sql, libpq.Bound(data, types, None))
         try:
             while not reader.has_ended:
                 decoded.append(reader.read())

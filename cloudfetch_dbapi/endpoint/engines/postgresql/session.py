@@ -17,7 +17,7 @@ from ....errors import TRANSACTION_ABORTED, Error, InternalError, NotSupportedEr
 from ....sql import POSTGRESQL
 from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
 from ..transactions import refused_commit
-from . import binding, libpq, loads, statements
+from . import binding, libpq, statements
 from .batches import BatchMaker
 from .catalog import Catalog
 from .columns import columns_of, time_zone
@@ -73,6 +73,8 @@ class PostgreSQLSession:
         return Rows(streamed.schema, pieces)
 
     def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
+        from . import loads  # slow to import, and most sessions only read
+
         with self._statement(cancel), self._transaction.atomic(target.autocommit):
             try:
                 with self._running():

@@ -1,9 +1,8 @@
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 _Plan: TypeAlias = tuple[int, int, int, tuple[_Plan, ...]]
-_Buffer: TypeAlias = tuple[int, int, object] | None
-Node: TypeAlias = tuple[int, int, tuple[_Buffer, _Buffer, _Buffer], tuple[Node, ...]]
+Node: TypeAlias = tuple[int, int, list[Any]]
 
 class BadValue(Exception): ...
 
@@ -13,4 +12,4 @@ class Decoder:
     def receive(
         self, functions: bytes, connection: int, types: bytes, limit: int, /
     ) -> tuple[bool, bytes, bytes | None] | None: ...
-    def take(self) -> Node: ...
+    def take(self, allocate: Callable[[int], object], /) -> Node: ...

@@ -65,7 +65,7 @@ class CompiledDecoder:
 
     def take(self) -> tuple[int, list[pa.Array]]:
         """Return the number of rows since the last call, and an array for each column."""
-        length, _, _, columns = self._native.take()
+        length, _, (_, _, _, *columns) = self._native.take(pa.allocate_buffer)
         return length, list(map(_array, self._plans, columns))
 
 
@@ -83,11 +83,12 @@ def _native_plan(plan: Plan) -> Any:
 
 
 def _array(plan: Plan, node: _native.Node) -> pa.Array:
-    length, null_count, (validity, *others), children = node
+    length, null_count, (validity, offsets, data, *children) = node
     if not length:
         return pa.nulls(0, plan.type)
-    buffers = [validity and pa.foreign_buffer(*validity)]
-    buffers += [pa.foreign_buffer(*buffer) for buffer in others if buffer]
-    buffers += [pa.py_buffer(b"")] * (plan.type.num_buffers - len(buffers))  # text that is all NULL
+    buffers = [validity, *filter(None, [offsets, data])]
+    buffers += [pa.py_buffer(b"")] * (
+        plan.type.num_buffers - len(buffers)
+    )  # text that is all empty
     arrays = list(map(_array, plan.children, children))
     return pa.Array.from_buffers(plan.type, length, buffers, null_count, children=arrays)

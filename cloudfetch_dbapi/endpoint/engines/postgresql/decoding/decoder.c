@@ -76,8 +76,6 @@ static Problem take_member(Input *input, Node *node, int may_be_null) {
 
 static Problem grow(Buffer *buffer, size_t more) {
     size_t capacity = 2 * buffer->capacity + more + 64;
-    if (capacity < buffer->hint)
-        capacity = buffer->hint;
     uint8_t *bytes = realloc(buffer->bytes, capacity);
     if (!bytes)
         return NO_MEMORY;

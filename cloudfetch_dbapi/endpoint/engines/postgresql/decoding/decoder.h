@@ -32,7 +32,6 @@ typedef enum { OK, DAMAGED, INFINITE, NOT_FINITE, OUT_OF_RANGE, TOO_LARGE, NO_ME
 typedef struct {
     uint8_t *bytes;
     size_t size, capacity;
-    size_t hint; /* the capacity to start with: what the batch before needed */
 } Buffer;
 
 /* One Arrow array while it is being built. */

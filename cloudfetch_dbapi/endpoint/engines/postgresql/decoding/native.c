@@ -67,38 +67,40 @@ static int add_children(Node *node, PyObject *plans) {
     return 0;
 }
 
-static void free_capsule(PyObject *capsule) {
-    free(PyCapsule_GetPointer(capsule, NULL));
-}
-
-/* Return (address, size, owner), or None if nothing was written, and leave the buffer empty. */
-static PyObject *take_buffer(Buffer *buffer) {
-    if (!buffer->bytes)
+/* Return a copy of what a buffer holds, or None if that is nothing, and empty the buffer.
+ *
+ * The copy costs less than new memory for each batch would, whose every page has to be faulted in.
+ */
+static PyObject *take_buffer(Buffer *buffer, PyObject *allocate) {
+    Py_buffer view;
+    if (!buffer->size)
         Py_RETURN_NONE;
-    PyObject *owner = PyCapsule_New(buffer->bytes, NULL, free_capsule);
-    if (!owner)
+    PyObject *copy = PyObject_CallFunction(allocate, "n", (Py_ssize_t)buffer->size);
+    if (!copy || PyObject_GetBuffer(copy, &view, PyBUF_WRITABLE) < 0) {
+        Py_XDECREF(copy);
         return NULL;
-    Buffer taken = *buffer;
-    *buffer = (Buffer){.hint = taken.size + taken.size / 16 + 64};
-    return Py_BuildValue("NnN", PyLong_FromVoidPtr(taken.bytes), (Py_ssize_t)taken.size, owner);
+    }
+    memcpy(view.buf, buffer->bytes, buffer->size);
+    PyBuffer_Release(&view);
+    buffer->size = 0;
+    return copy;
 }
 
-/* Return (length, null count, the three buffers, children), and leave the node empty. */
-static PyObject *take_node(Node *node) {
-    PyObject *children = PyTuple_New(node->child_count);
-    for (int index = 0; children && index < node->child_count; index++) {
-        PyObject *child = take_node(&node->children[index]);
-        if (child)
-            PyTuple_SET_ITEM(children, index, child);
+/* Return (length, null count, [three buffers, and then the children]), and empty the node. */
+static PyObject *take_node(Node *node, PyObject *allocate) {
+    Buffer *buffers[] = {&node->validity, &node->offsets, &node->data};
+    PyObject *parts = PyList_New(3 + node->child_count);
+    for (int index = 0; parts && index < 3 + node->child_count; index++) {
+        PyObject *part = index < 3 ? take_buffer(buffers[index], allocate)
+                                   : take_node(&node->children[index - 3], allocate);
+        if (part)
+            PyList_SET_ITEM(parts, index, part);
         else
-            Py_CLEAR(children);
+            Py_CLEAR(parts);
     }
-    if (!children)
-        return NULL;
     Py_ssize_t length = (Py_ssize_t)node->length, null_count = (Py_ssize_t)node->null_count;
     node->length = node->null_count = 0;
-    return Py_BuildValue("nn(NNN)N", length, null_count, take_buffer(&node->validity),
-                         take_buffer(&node->offsets), take_buffer(&node->data), children);
+    return parts ? Py_BuildValue("nnN", length, null_count, parts) : NULL;
 }
 
 static PyObject *raise_problem(Problem problem, int column) {
@@ -221,8 +223,8 @@ static PyObject *Decoder_append(Decoder *self, PyObject *row) {
 
 /* The type and the module */
 
-static PyObject *Decoder_take(Decoder *self, PyObject *Py_UNUSED(unused)) {
-    return take_node(&self->columns);
+static PyObject *Decoder_take(Decoder *self, PyObject *allocate) {
+    return take_node(&self->columns, allocate);
 }
 
 static PyObject *Decoder_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(names)) {
@@ -245,7 +247,7 @@ static void Decoder_dealloc(Decoder *self) {
 static PyMethodDef methods[] = {
     {"append", (PyCFunction)Decoder_append, METH_O, NULL},
     {"receive", (PyCFunction)Decoder_receive, METH_VARARGS, NULL},
-    {"take", (PyCFunction)Decoder_take, METH_NOARGS, NULL},
+    {"take", (PyCFunction)Decoder_take, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 
