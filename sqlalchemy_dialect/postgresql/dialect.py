@@ -13,7 +13,10 @@ from ..common.versions import SQLALCHEMY
 from .connection import Connection
 from .types import COLSPECS
 
-_LEVELS = ["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE", AUTOCOMMIT]
+if SQLALCHEMY < (2, 0):
+    from .legacy import LegacyCompiler
+
+_LEVELS = [AUTOCOMMIT, "READ COMMITTED", "READ UNCOMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 
 
 class PostgreSQLExecutionContext(CloudFetchExecutionContext, PGExecutionContext):
@@ -27,10 +30,14 @@ class PostgreSQLDialect(CloudFetchDialect, PGDialect):
     execution_ctx_cls = PostgreSQLExecutionContext
     colspecs = COLSPECS
     supports_statement_cache = True
+    # The server's default. Superset compiles filters with a dialect that has never connected.
+    _backslash_escapes = False
 
     if SQLALCHEMY >= (2, 0):
         # With `?`, PostgreSQL cannot tell that `GROUP BY f(x, ?)` is the selected `f(x, ?)`.
         default_paramstyle = "numeric_dollar"
+    else:
+        statement_compiler = LegacyCompiler
 
     def __init__(self, paramstyle: Any = None, **options: Any) -> None:
         super().__init__(paramstyle=paramstyle or self.default_paramstyle, **options)

@@ -5,11 +5,10 @@ The driver binds and reads all the others as psycopg 3 does, so SQLAlchemy's typ
 
 from __future__ import annotations
 
-import json
 import re
 from typing import Any
 
-from sqlalchemy import cast, types
+from sqlalchemy import types
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.engine import Dialect
@@ -40,24 +39,14 @@ class _Float(_Number, ExactFloat):
     """A `Float` whose results are not rounded."""
 
 
-class _Cast:
-    """A mixin that casts a type's parameters, which PostgreSQL might otherwise take for text."""
+class _Document:
+    """A mixin for JSON, which is sent as text and which the driver has parsed when it is read."""
 
     render_bind_cast = True
 
-    if SQLALCHEMY < (2, 0):
-
-        def bind_expression(self: Any, bindvalue: Any) -> Any:
-            return cast(bindvalue, self)
-
-
-class _Document(_Cast):
-    """A mixin for JSON, which is sent as text and which the driver has parsed when it is read."""
-
-    def bind_processor(self: Any, dialect: Any) -> Any:
-        serialize = dialect._json_serializer or json.dumps
+    def bind_processor(self, dialect: Any) -> Any:
         to_text = super().bind_processor(dialect)  # type: ignore[misc]
-        return to_text if serialize is json.dumps else lambda value: _decoded(to_text(value))
+        return (lambda value: _decoded(to_text(value))) if dialect._json_serializer else to_text
 
     def result_processor(self, dialect: Dialect, coltype: object) -> None:
         return None
@@ -75,20 +64,11 @@ class _JSONB(_Document, postgresql.JSONB):
     """PostgreSQL's `JSONB`."""
 
 
-class _ARRAY(_Cast, postgresql.ARRAY):  # type: ignore[type-arg]
-    """PostgreSQL's `ARRAY`."""
-
-
-class _LegacyUUID(postgresql.UUID):  # type: ignore[type-arg]
-    """The `UUID` of SQLAlchemy 1.4, which would expect the driver to give text."""
-
-    def result_processor(self, dialect: Dialect, coltype: object) -> Any:
-        return None if self.as_uuid else unless_null(str)
-
-
 def _inherited() -> dict[Any, Any]:
-    if SQLALCHEMY < (2, 0):  # which has no dialect for psycopg 3
-        return {**PGDialect.colspecs, postgresql.UUID: _LegacyUUID}
+    if SQLALCHEMY < (2, 0):
+        from .legacy import LegacyUUID
+
+        return {**PGDialect.colspecs, postgresql.UUID: LegacyUUID}
     from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
     # The driver has no adapter for HSTORE, so the plain type converts it from and to text.
@@ -99,7 +79,6 @@ COLSPECS = _inherited() | {
     types.Numeric: _Numeric,
     types.Float: _Float,
     types.LargeBinary: Binary,
-    types.ARRAY: _ARRAY,
     types.JSON: _JSON,
     postgresql.JSON: _JSON,
     postgresql.JSONB: _JSONB,

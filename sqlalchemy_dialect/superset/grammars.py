@@ -79,6 +79,16 @@ class _PostgreSQLParser(WriteMarkingParser, AsWrittenParser, Postgres.Parser):
 
     WRITES = POSTGRESQL_WRITES
     UNPARSED = POSTGRESQL_UNPARSED
+    RANGE_PARSERS: ClassVar = {
+        **Postgres.Parser.RANGE_PARSERS,
+        TokenType.DAT: lambda self, this: exp.Operator(
+            this=this, operator=self._prev.text, expression=self._parse_bitwise()
+        ),
+    }
+
+    def _parse_equality(self) -> Any:
+        # For the conditions beside one that has a subquery.
+        return self._parse_and_remember(super()._parse_equality)
 
 
 class _PostgreSQLGenerator(AsWrittenGenerator, Postgres.Generator):
@@ -87,6 +97,13 @@ class _PostgreSQLGenerator(AsWrittenGenerator, Postgres.Generator):
 
 class CloudFetchPostgreSQL(Postgres):
     """The sqlglot dialect for PostgreSQL."""
+
+    class Tokenizer(Postgres.Tokenizer):
+        """A tokenizer that gives the token of `@@` to the operators that sqlglot gets wrong."""
+
+        KEYWORDS: ClassVar = Postgres.Tokenizer.KEYWORDS | dict.fromkeys(
+            ["@?", "^@", "<<=", ">>=", "<=>", "<#>", "<+>"], TokenType.DAT
+        )
 
 
 class CloudFetchDuckDB(DuckDB):

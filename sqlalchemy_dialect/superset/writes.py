@@ -37,7 +37,9 @@ _UNPARSED = re.compile(
 )
 
 # The same two patterns for PostgreSQL, which has no other commands that write.
-_POSTGRESQL_RUNNER = r"(EXPLAIN (ANALY[SZ]E|\( [^)]*ANALY[SZ]E[^)]*\))( VERBOSE)? |PREPARE .*? AS )"
+_POSTGRESQL_RUNNER = (
+    r"(EXPLAIN (ANALY[SZ]E|\( [^)]*ANALY[SZ]E[^)]*\))( VERBOSE)? |PREPARE ((?! AS ).)* AS )"
+)
 POSTGRESQL_WRITES = re.compile(
     rf"{_POSTGRESQL_RUNNER}?"
     r"((ALTER|ANALY[SZ]E|CALL|CLUSTER|COMMENT|COPY|CREATE|DELETE|DO|DROP|GRANT|IMPORT|INSERT|LOAD"
@@ -49,6 +51,7 @@ POSTGRESQL_UNPARSED = re.compile(
     r"(?!.*\b(SELECT|VALUES)\b|.*\( (TABLE|WITH)\b)"
     r"(COMMENT ON|IMPORT FOREIGN|REASSIGN OWNED|SECURITY LABEL|(COMMIT|ROLLBACK) PREPARED"
     r"|ALTER|ANALY[SZ]E|DROP|GRANT|REVOKE|LOAD \?$|NOTIFY \S+( , \?)?$|LOCK TABLE|LOCK .* MODE"
+    r"|(RELEASE )?SAVEPOINT \S+$|(BEGIN|START TRANSACTION) .*READ (ONLY|WRITE)"
     r"|(CLUSTER( VERBOSE| \( [^)]* \))?|LOCK)( \S+ \.)? \S+( USING \S+)?$)( |$)"
 )
 

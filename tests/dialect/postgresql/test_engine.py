@@ -104,6 +104,16 @@ def test_an_expression_with_a_parameter_can_be_grouped_by(db):
     assert db.execute(sa.select(initial, sa.func.count()).group_by(initial)).all() == [("a", 2)]
 
 
+def test_text_and_null_have_a_type_where_any_would_do(db):
+    query = sa.select(
+        sa.func.concat("a", 1, sa.func.lower("B")),
+        sa.func.jsonb_build_object("key", "value"),
+        sa.func.count("*"),
+        sa.literal(None, sa.Text).is_(None),
+    )
+    assert db.execute(query).one() == ("a1b", {"key": "value"}, 1, True)
+
+
 def test_a_savepoint_undoes_a_failure(engine):
     with engine.begin() as db:
         db.execute(shops.insert(), {"name": "a"})

@@ -61,6 +61,6 @@ def test_a_bulk_load_takes_postgresqls_types_and_a_schema_with_a_dot(db):
 def test_a_bulk_load_keeps_to_a_read_only_connection(engine):
     frame = pd.DataFrame(DATA)
     frame.to_sql("t", engine, index=False)
-    with engine.connect().execution_options(postgresql_readonly=True) as db:
-        with pytest.raises(engine.dialect.dbapi.Error, match="read-only"):
-            db.connection.load("t", frame)
+    read_only = engine.execution_options(postgresql_readonly=True)
+    with read_only.connect() as db, pytest.raises(engine.dialect.dbapi.Error, match="read-only"):
+        db.connection.load("t", frame)

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.servers
 Mood = enum.Enum("Mood", ["glad", "so, so"])
 KEY = UUID("550e8400-e29b-41d4-a716-446655440000")
 NOON = datetime(2024, 2, 29, 12, 0, 0, 7)
-ODD = "it's \"50%\" \\ :a ? $1 {é}, NULL"
+ODD = 'it\'s "50%" \\ :a ? $1 {é}, NULL'
 DOCUMENTS = [{"a": [1, None, {"b": ODD}]}, [1, "2"], "text", "[1]", 10**30, 1.5, True]
 span = getattr(pg, "Range", Range)  # SQLAlchemy 1.4 passes the driver's class through
 

@@ -26,6 +26,7 @@ LOCAL_OPTIONS = {
     "chunk_size",
     "link_life",
     "result_life",
+    "read_ahead",
     "source",
     "scan_connections",
 }
