@@ -186,6 +186,8 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
     flavour, backend, parts = _split(url)
     host, path = parts.hostname, unquote(parts.path[1:])
     given = read_query(parts.query)
+    if "source" in given and not given.keys() <= _OPTIONS.keys():  # it may be of the password
+        raise InterfaceError("the URL has an unknown option; percent-encode any & in the source")
     if parts.password is not None:
         given.setdefault("token", unquote(parts.password))
     given |= keywords
@@ -241,7 +243,8 @@ def _split(url: str) -> tuple[Flavour, str | None, SplitResult]:
         schemes = ", ".join(f"{known}://" for known in _SCHEMES)
         raise InterfaceError(
             f"the URL's scheme must be {schemes} or cloudfetch+BACKEND://;"
-            " for a database file write cloudfetch:///sales.duckdb"
+            " for a database file write cloudfetch:///sales.duckdb, and for PostgreSQL"
+            " give its own URL as the option `source` of cloudfetch_postgresql://"
         )
     try:
         parts = urlsplit("//" + rest, allow_fragments=False)

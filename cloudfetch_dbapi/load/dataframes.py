@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..arrow.sql_types import typed_field
 from ..errors import DataError
+from ..wire.json_text import to_json
 from . import tables
 from .values import objects
 from .values.casts import converting
@@ -69,23 +70,32 @@ def _polars_column(column: polars.Series, table: pa.Schema | None) -> _Column:
         return typed_field(name, array.type, "HUGEINT"), array
 
 
-def from_pandas(frame: pandas.DataFrame, size: int, table: pa.Schema | None) -> Converted:
+def from_pandas(
+    frame: pandas.DataFrame, size: int, table: pa.Schema | None, json_type: str | None
+) -> Converted:
     """Convert a pandas DataFrame to batches of about `size` bytes.
 
     `table` is the schema of the target table, or None if the table is new. An index level becomes a
-    column if it has a name that no column has.
+    column if it has a name that no column has. `json_type` is as in `Flavour`.
     """
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     columns = [frame.index.get_level_values(name).to_series() for name in levels]
     columns += [column for _, column in frame.items()]
     has_objects = list(map(_has_objects, columns))
+    # A struct would give each dict the keys of all the others.
+    json_types = [
+        json_type
+        if json_type and is_mixed and table is None and any(map(_has_dict, column))
+        else None
+        for column, is_mixed in zip(columns, has_objects, strict=True)
+    ]
     sample = frame.iloc[:: max(1, len(frame) // _SAMPLE_ROWS)]
     step = rows_in(size, len(sample), sample.memory_usage(deep=True).sum())
 
     def piece(start: int) -> pa.Table:
         slices = (column.iloc[start : start + step] for column in columns)
-        pairs = zip(slices, has_objects, strict=True)
-        return _table([_pandas_column(*pair, table) for pair in pairs])
+        kinds = zip(slices, has_objects, json_types, strict=True)
+        return _table([_pandas_column(*each, table) for each in kinds])
 
     return _streamed(map(piece, range(0, len(frame) or 1, step)), is_uniform=not any(has_objects))
 
@@ -98,14 +108,21 @@ def _has_objects(column: pandas.Series[Any]) -> bool:
     return bool(values.dtype == object) and infer_dtype(values, skipna=True) != "string"
 
 
+def _has_dict(value: object) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_has_dict, value)))
+
+
 def _pandas_column(
-    column: pandas.Series[Any], has_objects: bool, table: pa.Schema | None
+    column: pandas.Series[Any], has_objects: bool, json_type: str | None, table: pa.Schema | None
 ) -> _Column:
     name = str(column.name)
     with converting(name):
         if has_objects:
             values = column.to_numpy(dtype=object, copy=True)
             values[column.isna().to_numpy()] = None
+            if json_type:
+                texts = [None if value is None else to_json(value) for value in values]
+                return typed_field(name, pa.string(), json_type), pa.array(texts, pa.string())
             return objects.to_column(name, values.tolist(), tables.find_column(table, name))
         array = pa.array(column, pa.string() if column.dtype == object else None, from_pandas=True)
         return pa.field(name, array.type), array

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from .._util.paths import local_path
 from ..errors import IO_FAILED, DataError, OperationalError, ProgrammingError
 from ..options import Options
+from ..sql import flavour_of
 from . import dataframes, hive
 from .csv.reader import read_csv_files
 from .upload import chunk_size
@@ -69,10 +70,10 @@ def open_source(
         with _open_parquet(paths, folders, columns, size) as source:
             yield source
     else:
-        yield _in_memory(data, size, columns)
+        yield _in_memory(data, size, columns, flavour_of(options).json_type)
 
 
-def _in_memory(data: Any, size: int, columns: pa.Schema | None) -> Source:
+def _in_memory(data: Any, size: int, columns: pa.Schema | None, json_type: str | None) -> Source:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if isinstance(data, pa.RecordBatch):
         return Source(data.schema, [data], len(data))
@@ -81,20 +82,20 @@ def _in_memory(data: Any, size: int, columns: pa.Schema | None) -> Source:
     if isinstance(data, pa.RecordBatchReader):
         return Source(data.schema, _read_stream(data))
     if pandas and isinstance(data, pandas.DataFrame):
-        schema, batches, is_uniform = dataframes.from_pandas(data, size, columns)
+        schema, batches, is_uniform = dataframes.from_pandas(data, size, columns, json_type)
         return Source(schema, batches, len(data), is_uniform)
     if polars and isinstance(data, polars.DataFrame):
         schema, batches, is_uniform = dataframes.from_polars(data, size, columns)
         return Source(schema, batches, len(data), is_uniform)
     if hasattr(data, "arrow_reader"):  # a cursor, whose errors would not cross the C interface
-        return _in_memory(data.arrow_reader(), size, columns)
+        return _in_memory(data.arrow_reader(), size, columns, json_type)
     if hasattr(data, "__arrow_c_stream__"):
         try:
-            return _in_memory(pa.RecordBatchReader.from_stream(data), size, columns)
+            return _in_memory(pa.RecordBatchReader.from_stream(data), size, columns, json_type)
         except pa.ArrowException:
             raise _unsupported(data) from None  # one column, such as a Series
     if isinstance(data, Iterator | list | tuple):
-        return _chained(_in_memory(item, size, columns) for item in data)
+        return _chained(_in_memory(item, size, columns, json_type) for item in data)
     raise _unsupported(data)
 
 

@@ -58,6 +58,7 @@ class Flavour:
     has_databricks_logins = False  # the options `profile` and `auth_type` apply
     renames_to_full_name = False  # `RENAME TO` takes the schema as well as the table
     reads_type_names = False  # a load heeds the SQL types in the metadata of uploaded chunks
+    json_type: str | None = None  # for a new column of dicts, where there is no STRUCT
     loads_like_insert = True  # so a large `executemany` may run as a load
     upload_checksum = "xxh3_64"
     # Given a table's name, this has rows if one INSERT of many rows differs from many INSERTs.

@@ -44,6 +44,7 @@ class PostgreSQLFlavour(Flavour):
     type_names: ClassVar[Mapping[str, str]] = {"VARCHAR": "TEXT", "BLOB": "BYTEA"}
     can_embed = True
     reads_type_names = True
+    json_type = "JSONB"
     loads_like_insert = False  # COPY differs on rules, row security, identity columns and casts
 
     def tokens(self, sql: str) -> Iterator[Token]:

@@ -24,7 +24,7 @@ import pyarrow as pa
 from ..arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
 from ..contract.query import Parameters
 from ..errors import DataError, ProgrammingError
-from .psycopg_values import psycopg_text
+from .psycopg_values import JsonbText, JsonText, psycopg_text
 
 MAX_INTEGER_DIGITS = 4300  # Python's own limit on turning an int into text
 
@@ -96,7 +96,7 @@ def _item(key: str, label: str | int, value: object) -> dict[str, Any]:
 
 
 def _encode(value: object) -> _Node:
-    encoder = _ENCODERS.get(type(value))
+    encoder = _ENCODERS.get(type(value)) or _JSON_ENCODERS.get(type(value))
     return encoder(value) if encoder else _encode(_plain(value))
 
 
@@ -162,6 +162,12 @@ _ENCODERS: dict[type, Callable[[Any], _Node]] = {
     list: lambda value: ("LIST", [_encode(item) for item in value]),
     tuple: lambda value: ("TUPLE", [_encode(item) for item in value]),
     dict: lambda value: ("DICT", [_encode(item) for pair in value.items() for item in pair]),
+}
+
+# Apart from the others, as a load takes these for plain text.
+_JSON_ENCODERS: dict[type, Callable[[Any], _Node]] = {
+    JsonText: lambda value: ("JSON", _checked_text(value)),
+    JsonbText: lambda value: ("JSONB", _checked_text(value)),
 }
 
 # How to copy an instance of a subclass into a type that has an encoder. The first match is used.
@@ -341,6 +347,8 @@ _DECODERS: dict[str, Callable[[Any], object]] = {
     "TIME": time.fromisoformat,
     "MICROSECONDS": lambda text: int(text) * _MICROSECOND,
     "UUID": UUID,
+    "JSON": lambda text: JsonText(_checked_text(text)),
+    "JSONB": lambda text: JsonbText(_checked_text(text)),
     "MONTH_DAY_NANO": lambda text: pa.MonthDayNano([int(part) for part in text.split()]),
     "TIMESTAMP_NS": lambda text: pa.scalar(int(text), pa.timestamp("ns")),
     "TIMESTAMPTZ_NS": lambda text: pa.scalar(int(text), pa.timestamp("ns", "UTC")),

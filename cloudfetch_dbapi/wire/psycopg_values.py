@@ -1,10 +1,18 @@
-"""psycopg's own value classes as text, which PostgreSQL reads as the type that the SQL expects."""
+"""psycopg's own value classes, as the text that PostgreSQL reads."""
 
 from __future__ import annotations
 
 import json
 import sys
 from typing import Any
+
+
+class JsonText(str):
+    """A parameter that is to be bound as `json`."""
+
+
+class JsonbText(str):
+    """A parameter that is to be bound as `jsonb`."""
 
 
 def psycopg_text(value: Any) -> str | None:
@@ -17,7 +25,8 @@ def psycopg_text(value: Any) -> str | None:
 
     if isinstance(value, Json | Jsonb):
         text = (value.dumps or json.dumps)(value.obj)
-        return text if isinstance(text, str) else text.decode()
+        kind = JsonbText if isinstance(value, Jsonb) else JsonText
+        return kind(text if isinstance(text, str) else text.decode())
     if isinstance(value, Range):
         return range_text(value.lower, value.upper, value.lower_inc, value.upper_inc, value.isempty)
     if isinstance(value, Multirange):

@@ -50,7 +50,7 @@ class ReplyBuilder:
 
     def is_answerable(self, result: StatementResult) -> bool:
         """Return whether a request that waits on the statement should be answered now."""
-        has_links = bool(result.chunks) and not (result.kept or result.error)
+        has_links = bool(result.chunks) and not (result.kept or result.has_effects or result.error)
         return result.has_ended or (self.extended and has_links)
 
     def statement(self, result: StatementResult) -> Json:

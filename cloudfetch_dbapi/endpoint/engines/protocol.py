@@ -63,6 +63,7 @@ class Rows:
 
     schema: pa.Schema
     pieces: Generator[Piece, None, None]
+    has_effects: bool = False  # which abandoning it would undo, so it is finished as a write is
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class StatementResult:
         self.encoder = ChunkEncoder()
         self.may_link = True  # if not, a stored chunk is read back into the reply
         self.truncated = False
+        self.has_effects = False  # if so, its client gets no rows until it has ended
         self.row_count: int | None = None  # rows returned or changed, once it has succeeded
         self.in_transaction = False
         self.inline: pa.Buffer | None = None

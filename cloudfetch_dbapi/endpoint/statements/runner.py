@@ -122,11 +122,16 @@ class StatementRunner:
         result = self._result
         with result.changing():
             result.schema, result.in_transaction = rows.schema, in_transaction
+            result.has_effects = rows.has_effects
+        if rows.has_effects:
+            result.drain()
         self._may_touch_store = True
         writer = ResultWriter(
             result, self._storage, self._settings, self._threshold, self._between_pieces
         )
         writer.deliver(self._limited(rows.pieces))
+        for _ in rows.pieces if rows.has_effects else ():  # those beyond a limit
+            pass
         with result.changing():
             result.row_count = result.row_count or result.offsets[-1]
 

@@ -14,6 +14,7 @@ from ....errors import DataError, ProgrammingError
 from ....sql import POSTGRESQL
 from ....sql.lexer import replace_tokens
 from ....wire.json_text import to_json
+from ....wire.psycopg_values import JsonbText, JsonText
 
 
 def numbered(sql: str, parameter_sets: Sequence[Parameters]) -> tuple[str, list[list[object]]]:
@@ -76,6 +77,8 @@ def _no_nanoseconds(value: object) -> str:
 # The values that reach an engine and that psycopg does not know, with a type and a text for each.
 _TEXTS: dict[type, tuple[str, Any]] = {
     dict: ("jsonb", to_json),
+    JsonText: ("json", str),
+    JsonbText: ("jsonb", str),
     pa.MonthDayNano: ("interval", interval_text),
     pa.TimestampScalar: ("timestamp", _no_nanoseconds),
 }

@@ -64,6 +64,10 @@ def _text(target: DataType, field: pa.Field, array: pa.Array, zone: str) -> pa.A
     if kind in (pa.binary(), pa.large_binary()) or types.is_fixed_size_binary(kind):
         prefix = "" if target.name == "uuid" else "\\x"
         return _each(lambda data: prefix + data.hex(), array)
+    if kind.num_fields:
+        raise ValueError(f"it holds {target.sql_name}, but the data has {kind}; convert it first")
+    if types.is_duration(kind):  # in days and a time, as a parameter is
+        return _each(_duration_text, array.cast(pa.duration("us")).cast(pa.int64()))
     if kind == pa.month_day_nano_interval():
         return _each(interval_text, array)
     if getattr(kind, "unit", None) == "ns":  # PostgreSQL would round, where this cast refuses
@@ -73,6 +77,11 @@ def _text(target: DataType, field: pa.Field, array: pa.Array, zone: str) -> pa.A
         # As a cast in SQL does. From text, the offset would only be dropped.
         array = pc.local_timestamp(array.cast(pa.timestamp(array.type.unit, zone)))
     return column_text(field.with_type(array.type), array)
+
+
+def _duration_text(microseconds: int) -> str:
+    days, rest = divmod(microseconds, 86_400 * 10**6)
+    return interval_text(pa.MonthDayNano([0, days, rest * 1000]))
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -26,6 +26,10 @@ _PIECE_BYTES = 2**20
 _BUILT_IN_NAMES = {"CHAR", *(kind.sql_name for kind in BUILT_IN.values() if kind.name)} - {"RECORD"}
 _RENAMED = {"BIGNUM": "NUMERIC", "BIT": "VARBIT", "VARIANT": "JSONB"}  # from DuckDB's
 _EXTENSIONS = {"arrow.uuid": "UUID", "arrow.json": "JSONB", "arrow.bool8": "BOOLEAN"}
+_SCHEMA = """SELECT coalesce(
+    (SELECT nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+        WHERE c.oid = pg_catalog.to_regclass($1)),
+    pg_catalog.current_schema())"""
 _TIMES = ("time", "timetz", "timestamp", "timestamptz", "interval")
 
 
@@ -41,7 +45,7 @@ def run(
         if len(name.encode()) > _LONGEST_NAME or "\0" in name:
             message = f"PostgreSQL's names have at most {_LONGEST_NAME} bytes, unlike {name!r}"
             raise ProgrammingError(message, sqlstate="42622")
-    table = POSTGRESQL.quote(*target.table)
+    table = _full_name(connection, target)
     names = ", ".join(map(POSTGRESQL.quote, staged.schema.names))
     if target.mode == "replace":
         connection.execute(f"DROP TABLE IF EXISTS {table}")
@@ -61,6 +65,16 @@ def run(
         return Done(cursor.rowcount)
 
 
+def _full_name(connection: Connection, target: LoadTarget) -> str:
+    """Return the table's name with its schema, so that DROP, CREATE and COPY mean the same table."""
+    name = POSTGRESQL.quote(*target.table)
+    if len(target.table) > 1 or target.mode == "append":
+        return name
+    existing = name if target.mode == "replace" else None
+    (schema,) = next(connection.execute(_SCHEMA, [existing]))
+    return POSTGRESQL.quote(schema, *target.table) if schema else name
+
+
 def _declared(field: pa.Field) -> str:
     """Return the type of a new column. That of one of our results is kept, if it is built in."""
     kind, types = field.type, pa.types
@@ -76,11 +90,8 @@ def _declared(field: pa.Field) -> str:
         # An array's rows must be of one length, which only a fixed size or PostgreSQL promises.
         is_ragged = item.endswith("[]") and not types.is_fixed_size_list(kind.value_type)
         is_ragged = is_ragged and sql_type(kind.field(0)) != name
-        return (
-            "JSONB"
-            if is_ragged or (item == "JSONB" and kind.value_type.num_fields)
-            else f"{item}[]"
-        )
+        holds_objects = item == "JSONB" and kind.value_type.num_fields
+        return "JSONB" if is_ragged or holds_objects else f"{item}[]"
     if kind.num_fields:
         return "JSONB"
     if types.is_duration(kind) or types.is_interval(kind):
@@ -94,20 +105,11 @@ def _refuse_rounding(
     connection: Connection, columns: Sequence[Column], staged: StagedChunks, zone: str
 ) -> None:
     """Refuse values that a column such as TIMESTAMP(0) would round. The driver checks the rest."""
-    tests = {}
-    for index, column in enumerate(columns):
-        if _may_round(column):
-            exact, declared = next(
-                connection.execute(
-                    "SELECT pg_catalog.format_type($1, NULL), pg_catalog.format_type($1, $2)",
-                    [column.type.oid, column.modifier],
-                )
-            )
-            test = f"v::{exact} <> v::{exact}::{declared}"
-            tests[index] = (
-                f"SELECT v FROM pg_catalog.unnest($1::text[]) v WHERE {test} LIMIT 1",
-                declared,
-            )
+    tests = {
+        index: _rounding_test(connection, column)
+        for index, column in enumerate(columns)
+        if _may_round(column)
+    }
     if not tests:
         return
     with closing(staged.read()) as batches:
@@ -120,6 +122,15 @@ def _refuse_rounding(
                         f"but the data has {found[0][:80]}; round or convert the data first",
                         sqlstate="22000",
                     )
+
+
+def _rounding_test(connection: Connection, column: Column) -> tuple[str, str]:
+    """Return a query for the first of some texts that a column would round, and its type's name."""
+    names = "SELECT pg_catalog.format_type($1, NULL), pg_catalog.format_type($1, $2)"
+    found = connection.execute(names, [(column.type.item or column.type).oid, column.modifier])
+    exact, declared = (name + "[]" * bool(column.type.item) for name in next(found))
+    test = f"v::{exact} <> v::{exact}::{declared}"
+    return f"SELECT v FROM pg_catalog.unnest($1::text[]) v WHERE {test} LIMIT 1", declared
 
 
 def _may_round(column: Column) -> bool:

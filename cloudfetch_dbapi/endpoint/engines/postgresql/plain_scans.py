@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ....sql import POSTGRESQL
 from ....sql.lexer import Token, TokenKind, outside_parentheses
@@ -34,6 +35,9 @@ _HEEDING_SETTINGS = frozenset(
     row_to_json time timestamp timestamptz timezone to_char to_date to_json to_jsonb to_number
     to_timestamp""".split()  # noqa: SIM905
 )
+# A domain's check may call anything, and text such as 'now' is read by each connection's clock.
+_DOUBTFUL_CASTS = """SELECT 1 FROM pg_catalog.pg_type WHERE typname = ANY($1::pg_catalog.name[])
+    AND (typtype <> 'b' OR typcategory = 'D')"""
 _TABLE = """
     SELECT pg_catalog.pg_relation_size(c.oid) / pg_catalog.current_setting('block_size')::int,
         pg_catalog.current_setting('transaction_isolation')
@@ -113,9 +117,22 @@ def _is_one_scan(plan: plans.PlanNode) -> bool:
 
 
 def _is_repeatable(connection: Connection, plan: plans.PlanNode) -> bool:
-    if any(token.upper in _SESSION_WORDS for token in plans.tokens_of(plan)):
+    tokens = [*plans.tokens_of(plan), Token(TokenKind.SYMBOL, ";", 0)]
+    if any(token.upper in _SESSION_WORDS for token in tokens):
         return False
-    functions = plans.mutable_functions(connection, plan)
-    return all(
-        function.is_built_in and function.name in _HEEDING_SETTINGS for function in functions
-    )
+    # A plan puts parentheses around all that it casts, apart from constants.
+    casts = [
+        plans.name_of(tokens[at + 2 + 2 * (tokens[at + 3].text == ".")])
+        for at, (end, cast) in enumerate(pairwise(tokens))
+        if (end.text, cast.text) == (")", "::")
+    ]
+    if casts and connection.execute(_DOUBTFUL_CASTS, [casts]).fetchone():
+        return False
+    return all(map(_is_same_everywhere, plans.functions_in(connection, tokens)))
+
+
+def _is_same_everywhere(function: plans.Function) -> bool:
+    if function.is_built_in:
+        return function.volatility == "i" or function.name in _HEEDING_SETTINGS
+    # People label their own functions IMMUTABLE for speed, even those that read a setting.
+    return function.volatility == "i" and function.is_compiled

@@ -1,17 +1,19 @@
 """A query whose rows are streamed: how it starts, ends, and is given up.
 
 PostgreSQL can stop a query only by cancelling it, which aborts its transaction. So inside the
-user's transaction a query runs under a savepoint, and giving it up goes back to that.
+user's transaction a query runs under a savepoint, and giving it up goes back to that. That would undo
+what its functions had done, so a query that may have effects is always run to its end instead.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from ...._util.cancel import CancelToken
+from ....sql import POSTGRESQL
+from ....sql.lexer import Token
 from . import binding, libpq, plans
 from .batches import BatchMaker, Decoded, Unreadable
 from .catalog import Catalog
@@ -23,8 +25,7 @@ from .source import Connection
 from .transaction import Transaction
 
 _SAVEPOINT = "SAVEPOINT cloudfetch_query"
-_EXPORTS = re.compile("pg_export_snapshot", re.IGNORECASE)  # which no savepoint may be around
-_WRITES_LOST = "a query that calls a volatile function was closed before its end"
+_WRITES_LOST = "a query on a view that calls a volatile function was closed before its end"
 
 
 class StreamedQuery:
@@ -39,6 +40,7 @@ class StreamedQuery:
         autocommit: bool,
     ) -> None:
         self.schema = pa.schema([])
+        self.has_effects = False
         # The transaction is only the engine's own, to keep the query on one server connection.
         self.is_alone = autocommit and not transaction.is_open
         self._connection, self._transaction = connection, transaction
@@ -53,11 +55,16 @@ class StreamedQuery:
     ) -> None:
         """Run some SET commands, start the query, and wait for its first rows."""
         connection, values = self._connection, libpq.bind(self._connection, self._values)
-        needs_savepoint = not (self.is_alone or _EXPORTS.search(self._sql))
+        needs_savepoint = not self.is_alone
         commands = [*self._transaction.opening(), *settings, *[_SAVEPOINT] * needs_savepoint]
         described = libpq.describe(connection, commands, self._sql, values)
         self._has_savepoint = needs_savepoint
         binding.require_count(described.nparams, len(self._values))
+        self.has_effects = (self.is_alone and bool(settings)) or (
+            "(" in self._sql and self._calls_with_effects(list(POSTGRESQL.tokens(self._sql)))
+        )
+        if self.has_effects:  # and its functions see the transaction as they would with psycopg
+            self._release()
         columns = columns_of(described, catalog, time_zone(connection))
         scan = self._in_parallel(scanner, columns, cancel)
         self._reader = scan or RowReader(connection, columns).start(self._sql, values)
@@ -87,11 +94,14 @@ class StreamedQuery:
             if self.is_alone:
                 self._transaction.commit()
             else:
-                self._transaction.run(*[f"RELEASE {_SAVEPOINT}"] * self._has_savepoint)
+                self._release()
 
     def fail(self, error: BaseException) -> None:
         """End a query that has raised. Only its own failure or a cancel aborts the transaction."""
-        if isinstance(error, Unreadable) or (not self._reader and not self._transaction.is_aborted):
+        is_sound = (
+            isinstance(error, Unreadable) if self._reader else not self._transaction.is_aborted
+        )
+        if is_sound and not self.has_effects:
             self.give_up()
         elif not self._is_over and self._stop():
             self._transaction.abort(error)  # a parallel scan fails on another connection
@@ -100,12 +110,16 @@ class StreamedQuery:
         """Stop the query, and leave the user's transaction fit to go on."""
         if self._is_over or not self._stop() or not self._has_savepoint:
             return
-        was_cancelled = self._transaction.is_aborted
-        self._transaction.run(
-            *[f"ROLLBACK TO {_SAVEPOINT}"] * was_cancelled, f"RELEASE {_SAVEPOINT}"
-        )
+        if was_cancelled := self._transaction.is_aborted:
+            self._transaction.run(f"ROLLBACK TO {_SAVEPOINT}")
+        self._release()
         if was_cancelled and self._may_have_written():
             self._transaction.abort(_WRITES_LOST)
+
+    def _release(self) -> None:
+        if self._has_savepoint:
+            self._has_savepoint = False
+            self._transaction.run(f"RELEASE {_SAVEPOINT}")
 
     def _stop(self) -> bool:
         """Free the connection, and return whether a transaction is still open."""
@@ -117,14 +131,16 @@ class StreamedQuery:
         return self._transaction.is_open
 
     def _may_have_written(self) -> bool:
+        """Look in the plan, which shows the calls that views hide from the query's own text."""
         connection = self._connection
         if next(connection.execute("SELECT pg_catalog.txid_current_if_assigned()"))[0] is None:
             return False
         plan = plans.explain(connection, self._sql, self._values)
-        return any(
-            function.is_volatile and (not function.is_built_in or function.name.startswith("lo"))
-            for function in plans.mutable_functions(connection, plan)
-        )
+        return self._calls_with_effects(plans.tokens_of(plan))
+
+    def _calls_with_effects(self, tokens: Sequence[Token]) -> bool:
+        functions = plans.functions_in(self._connection, tokens)
+        return any(function.may_have_effects for function in functions)
 
     def _in_parallel(
         self, scanner: Scanner, columns: Sequence[Column], cancel: CancelToken
@@ -135,7 +151,8 @@ class StreamedQuery:
         if scan.keeps_snapshot:
             if self._transaction.has_savepoints:
                 return None
-            self._transaction.run(*[f"RELEASE {_SAVEPOINT}"] * self._has_savepoint)
+            self._release()  # a snapshot cannot be exported under a savepoint
             snapshot = next(self._connection.execute("SELECT pg_catalog.pg_export_snapshot()"))[0]
-            self._transaction.run(*[_SAVEPOINT] * self._has_savepoint)
+            self._transaction.run(_SAVEPOINT)
+            self._has_savepoint = True
         return scanner.open(self._connection, scan, snapshot, columns, cancel)

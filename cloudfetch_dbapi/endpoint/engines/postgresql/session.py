@@ -15,10 +15,11 @@ from ...._util.cancel import CancelToken
 from ....contract.query import LoadTarget, Query
 from ....errors import TRANSACTION_ABORTED, Error, InternalError, NotSupportedError
 from ....sql import POSTGRESQL
+from ....sql.statements import Effects
 from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
 from ..transactions import refused_commit
 from . import binding, libpq, statements
-from .batches import BatchMaker
+from .batches import BatchMaker, Unreadable
 from .catalog import Catalog
 from .columns import columns_of, time_zone
 from .failures import committing, translated
@@ -31,7 +32,6 @@ from .transaction import Transaction
 
 _CLOSE_INTERVAL = 0.05
 _SAVEPOINT = re.compile(r"\bsavepoint\b", re.IGNORECASE)
-_RETURNING = re.compile(r"\breturning\b", re.IGNORECASE)
 
 
 class PostgreSQLSession:
@@ -70,7 +70,7 @@ class PostgreSQLSession:
                 streamed.start(script.settings, self._catalog, self._scanner, cancel)
         pieces = self._pieces(streamed)
         next(pieces)  # a generator that has not started would skip its clean-up when closed
-        return Rows(streamed.schema, pieces)
+        return Rows(streamed.schema, pieces, streamed.has_effects)
 
     def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
         from . import loads  # slow to import, and most sessions only read
@@ -172,29 +172,38 @@ class PostgreSQLSession:
     # Other statements
 
     def _run_to_end(self, script: Script, values: list[object], autocommit: bool) -> Rows | Done:
-        transaction = self._transaction
-        with ExitStack() as steps:
-            is_control = script.verb in statements.CONTROLS
-            # With RETURNING, a row that cannot be read must undo the write.
-            if not is_control and (
-                not autocommit or transaction.settings or _RETURNING.search(script.sql)
-            ):
-                steps.enter_context(transaction.atomic(autocommit))
+        transaction, effects = self._transaction, POSTGRESQL.effects_of(script.sql)
+        if transaction.settings and (effects.begins or effects.ends_transaction) and script.is_many:
+            raise NotSupportedError(
+                "behind a pool, the schema and the settings last for one transaction, so a script "
+                "cannot begin or end one; send BEGIN, COMMIT and ROLLBACK by themselves",
+                sqlstate="0A000",
+            )
+        # With RETURNING, a row that cannot be read must undo the write.
+        is_atomic = not autocommit or transaction.settings or script.has_returning
+        is_atomic = is_atomic and script.verb not in statements.CONTROLS
+        with transaction.atomic(autocommit) if is_atomic else nullcontext():
             transaction.has_savepoints |= bool(_SAVEPOINT.search(script.sql))
             was_open = transaction.is_open
-            cursor = self._send(script, values, is_control)
+            cursor = self._send(script, values, effects)
             if cursor.statusmessage == "ROLLBACK" and script.verb not in ("ROLLBACK", "ABORT"):
                 raise refused_commit(transaction.cause)
-            if transaction.is_open and not was_open:
+            if transaction.is_open and (not was_open or effects.ends_transaction):  # AND CHAIN
                 transaction.run(*transaction.settings)
             while cursor.nextset():
                 pass
-            return self._outcome(cursor)
+            try:
+                return self._outcome(cursor)
+            except Unreadable as error:
+                if effects.writes and not transaction.is_open:
+                    error.args = (f"{error} (the statement itself has taken effect)",)
+                elif effects.writes:
+                    transaction.abort(error)
+                raise
 
-    def _send(self, script: Script, values: list[object], is_control: bool) -> psycopg.Cursor:
-        effects = POSTGRESQL.effects_of(script.sql)
+    def _send(self, script: Script, values: list[object], effects: Effects) -> psycopg.Cursor:
         may_commit = effects.commits or (effects.writes and not self._transaction.is_open)
-        must_finish = is_control and ";" not in script.sql.rstrip("; \r\n")
+        must_finish = script.verb in statements.CONTROLS and not script.is_many
         with (
             (committing if may_commit else translated)(self._connection),
             nullcontext() if must_finish else self._running(),

@@ -24,15 +24,25 @@ class Script:
     settings: list[str]
     query: str | None
 
+    @property
+    def is_many(self) -> bool:
+        """Whether it is several statements."""
+        return ";" in POSTGRESQL.lexer.without_quoted(self.sql).strip("; \t\r\n")
+
+    @property
+    def has_returning(self) -> bool:
+        """Whether it is one write that returns rows."""
+        is_write = self.verb in (*_WRITES, "WITH") and "RETURNING" in self.sql.upper()
+        return is_write and not self.is_many
+
 
 def parse(sql: str) -> Script:
     """Classify some SQL, and refuse what the endpoint cannot run."""
     if "\0" in sql:
         raise ProgrammingError("the statement holds a NUL character", sqlstate="42601")
-    first = next(POSTGRESQL.tokens(sql), None)
-    verb = first.upper if first else ""
+    verb = next((token.upper for token in POSTGRESQL.tokens(sql) if token.text != ";"), "")
     # The search of the text spares most long INSERTs from being read token by token.
-    if verb not in (*_QUERIES, "SET", ";") and "COPY" not in sql.upper():
+    if verb not in (*_QUERIES, "SET") and "COPY" not in sql.upper():
         return Script(sql, verb, [], None)
     groups = groupby(POSTGRESQL.tokens(sql), lambda token: token.text == ";")
     statements = [list(tokens) for is_end, tokens in groups if not is_end]

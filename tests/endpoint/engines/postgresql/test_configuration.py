@@ -38,6 +38,8 @@ def test_a_malformed_source_shows_no_part_of_its_password(source):
     ("url", "options", "message"),
     [
         (EMBEDDED, {}, "needs the option `source`"),
+        (f"{EMBEDDED}?source=postgresql://reader:a&hush@127.0.0.1:1/x", {}, "option; percent-enc"),
+        (SOURCE, {}, "as the option `source`"),
         (f"{EMBEDDED}/sales", {"source": SOURCE}, "takes no path"),
         (EMBEDDED, {"source": SOURCE, "read_only": True}, "role decides"),
         (EMBEDDED, {"source": SOURCE, "scan_connections": 0}, "scan_connections"),

@@ -109,6 +109,28 @@ def test_the_largest_unsigned_integer_fits(connection):
     assert (declared(connection), read(connection)) == (["numeric(20,0)"], [(2**64 - 1,)])
 
 
+def test_dicts_keep_their_own_keys_in_a_new_table(connection):
+    values = [{"a": 1}, {"b": [2]}, [{"c": None}], "123", None]
+    connection.load("loaded", pandas.DataFrame({"v": values}), "create")
+    assert (declared(connection), read(connection)) == (["jsonb"], [(value,) for value in values])
+
+
+def test_a_duration_keeps_its_days(connection):
+    connection.load("loaded", pa.table({"v": [datetime.timedelta(2, 3)]}), "create")
+    assert connection.cursor().execute("SELECT v::text FROM loaded").fetchone() == (
+        "2 days 00:00:03",
+    )
+
+
+def test_the_table_is_the_same_for_every_step(connection):
+    cursor = connection.cursor().execute("""CREATE SCHEMA first; SET search_path = first, public;
+        CREATE TABLE public.old (i int); CREATE TEMP TABLE new (i int)""")
+    connection.load("old", pa.table({"i": [1]}), "replace")
+    connection.load("new", pa.table({"i": [2]}), "create")
+    assert (read(connection, "public.old"), read(connection, "first.new")) == ([(1,)], [(2,)])
+    assert cursor.execute("SELECT to_regclass('first.old')").fetchone() == (None,)
+
+
 def test_an_instant_gets_the_sessions_zone_in_a_column_without_one(connection):
     connection.cursor().execute("SET TimeZone = 'Asia/Tokyo'; CREATE TABLE loaded (v timestamp)")
     connection.load("loaded", pa.table({"v": [datetime.datetime(2020, 1, 1, tzinfo=UTC)]}))
@@ -131,10 +153,13 @@ def test_an_instant_gets_the_sessions_zone_in_a_column_without_one(connection):
         ("varchar(2)", "abc"),
         ("text", "a\0"),
         ("int[]", [[1], [2, 3]]),
+        ("text", [1, 2]),
+        ("pg_temp.whole[]", ["2020-01-01 00:00:00.5"]),
     ],
 )
 def test_a_value_that_would_change_is_refused(connect, sql_type, value):
     connection = connect(autocommit=True)
+    connection.cursor().execute("CREATE DOMAIN pg_temp.whole AS timestamp(0)")
     connection.cursor().execute(f"CREATE TEMP TABLE loaded (odd {sql_type})")
     with pytest.raises(driver.DataError, match="odd|COPY loaded, line 2"):
         connection.load("loaded", pa.table({"odd": pa.array([None, value])}))

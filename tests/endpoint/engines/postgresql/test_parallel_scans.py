@@ -31,8 +31,10 @@ def tables(peer, admin):
         ALTER TABLE guarded ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
         CREATE TABLE parent AS TABLE big; CREATE TABLE child () INHERITS (parent);
         INSERT INTO child (i) VALUES (0);
-        CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql
-            AS 'BEGIN RETURN 2 * n; END';
+        CREATE FUNCTION twice(n int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 2 * n';
+        CREATE FUNCTION mislabelled(int) RETURNS text IMMUTABLE LANGUAGE plpgsql
+            AS $$ BEGIN RETURN current_setting('app.x', true); END $$;
+        CREATE DOMAIN checked AS int CHECK (current_setting('app.x', true) <> '');
         CREATE FUNCTION pid(int, int) RETURNS int STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN pg_backend_pid(); END';
         CREATE OPERATOR ### (leftarg = int, rightarg = int, function = pid);
@@ -70,7 +72,7 @@ def rows_of(connection, sql, parameters=None):
         ("SELECT i IS DISTINCT FROM 1 FROM big b WHERE i % 20000 = 0", None),
         ("SELECT i FROM big WHERE pad = ''", None),
         (
-            "SELECT at::date, at::text, date_trunc('day', at), (i / 3.0)::numeric(9, 2) FROM big",
+            "SELECT at::text, date_trunc('day', at), (i / 3.0)::numeric(9, 2) FROM big",
             None,
         ),
         ("SELECT i FROM stored", None),
@@ -106,6 +108,10 @@ def test_the_number_of_connections_is_a_setting(connect, scans):
         ("SELECT setseed(0.5)", "SELECT random() FROM big"),
         ("CREATE TEMP SEQUENCE s; COMMIT", "SELECT nextval('s') FROM big"),
         ("SET app.x = 1", "SELECT current_setting('app.x') FROM big"),
+        ("SET app.x = 1", "SELECT mislabelled(i) FROM big"),
+        ("SET app.x = 1", "SELECT i::checked FROM big"),
+        ("SET app.x = 1; SET search_path = ''", "SELECT i::public.checked FROM public.big"),
+        ("", "SELECT ('now' || left(pad, 0))::timestamptz > at FROM big"),
         ("", "SELECT now() > at FROM big"),
         ("", "SELECT i FROM big WHERE at < CURRENT_TIMESTAMP + interval '100 years'"),
         ("", "SELECT at < 'now' FROM big"),

@@ -161,6 +161,11 @@ class TestThroughPgbouncer:
         count = "SELECT count(*) FROM pg_tables WHERE schemaname = 'A, b'"
         assert peer.execute(count).fetchone() == (6,)
 
+        mine.cursor().execute("BEGIN").execute("COMMIT AND CHAIN")
+        assert one(mine, "SELECT current_schema()") == "A, b"
+        with pytest.raises(driver.NotSupportedError, match="by themselves"):
+            mine.cursor().execute("COMMIT; CREATE TABLE elsewhere ()")
+
 
 def test_when_postgresql_restarts_statements_fail_clearly_and_the_endpoint_serves_on():
     with servers.postgresql() as server:

@@ -9,7 +9,7 @@ from decimal import Decimal
 import pandas
 import psycopg
 import pytest
-from psycopg.types.json import Jsonb
+from psycopg.types.json import Json, Jsonb
 from psycopg.types.multirange import Multirange
 from psycopg.types.range import Range
 
@@ -19,6 +19,7 @@ from tests.support import eventually
 pytestmark = pytest.mark.servers
 
 ENDLESS = "SELECT generate_series(1, 1e12::int8)"
+PAUSING = {"chunk_size": "1MB", "read_ahead": "2MB", "memory_limit": "2MB"}
 WRITER = """CREATE OR REPLACE FUNCTION stored(n int) RETURNS text LANGUAGE sql
     AS $$ INSERT INTO t VALUES (n) RETURNING repeat('x', 100000) $$"""
 
@@ -64,6 +65,13 @@ class TestParameters:
     )
     def test_a_value_comes_back(self, connection, value, kind):
         assert one(connection, f"SELECT ?::{kind}", [value]) == value
+
+    def test_psycopgs_json_wrappers_give_the_type(self, connection):
+        sql = "SELECT ?->>'a', pg_typeof(?)"
+        assert connection.cursor().execute(sql, [Jsonb({"a": 1}), Json(1)]).fetchone() == (
+            "1",
+            "json",
+        )
 
     def test_the_server_binds_them(self, connection):
         sql = "SELECT current_query() WHERE ? <> ''"
@@ -174,11 +182,31 @@ class TestErrors:
             connection.commit()
         assert one(connection, "SELECT to_regclass('d')") is None
 
-    def test_a_returned_row_that_cannot_be_read_undoes_an_autocommit_write(self, connect, table):
-        cursor = connect(autocommit=True).cursor()
+    @pytest.mark.parametrize("autocommit", [False, True])
+    @pytest.mark.parametrize(
+        "sql",
+        [
+            "INSERT INTO t VALUES (1) RETURNING 'infinity'::date AS d",
+            "SELECT stored(1), 'infinity'::date AS d",
+        ],
+    )
+    def test_a_row_that_cannot_be_read_undoes_its_write(
+        self, connect, peer, table, autocommit, sql
+    ):
+        peer.execute(WRITER)
+        cursor = connect(autocommit=autocommit).cursor()
         with pytest.raises(driver.DataError, match="'d' holds an infinite"):
-            cursor.execute("INSERT INTO t VALUES (1) RETURNING 'infinity'::date AS d")
+            cursor.execute(sql)
+        if not autocommit:
+            with pytest.raises(driver.InternalError, match="rolled back"):
+                cursor.connection.commit()
         assert table() == []
+
+    def test_a_script_that_has_committed_says_so(self, connect, table):
+        cursor = connect(autocommit=True).cursor()
+        with pytest.raises(driver.DataError, match="has taken effect"):
+            cursor.execute("INSERT INTO t VALUES (1); SELECT 'infinity'::date")
+        assert table() == [1]
 
 
 class TestTransactions:
@@ -208,6 +236,13 @@ class TestTransactions:
             cursor.execute(sql)
             eventually(lambda: states(admin) == ["idle"])
         assert table() == [1, 2]
+
+    def test_statements_that_must_be_outside_a_transaction(self, connect, table):
+        cursor = connect(autocommit=True).cursor().execute("/* returning customers */ VACUUM t")
+        cursor.execute("""DO $$ DECLARE x int;
+            BEGIN INSERT INTO t VALUES (1) RETURNING i INTO x; COMMIT; END $$""")
+        cursor.execute("BEGIN").execute("DELETE FROM t").execute("; rollback")
+        assert table() == [1]
 
     def test_settings_and_temporary_tables_last(self, connect):
         connection = connect(autocommit=True)
@@ -276,30 +311,47 @@ class TestStopping:
     def test_an_unread_result_is_given_up_and_the_transaction_goes_on(
         self, connect, table, decoder, autocommit
     ):
-        connection = connect(autocommit=autocommit, chunk_size="1MB", read_ahead="2MB")
+        connection = connect(autocommit=autocommit, **PAUSING)
         cursor = connection.cursor().execute("INSERT INTO t VALUES (1)")
         assert cursor.execute(ENDLESS).fetchone() == (1,)
         cursor.execute("INSERT INTO t VALUES (2)")
         connection.commit()
         assert table() == [1, 2]
 
-    def test_the_writes_of_a_query_that_is_given_up_are_not_lost_in_silence(
-        self, connect, peer, table
+    @pytest.mark.parametrize("autocommit", [False, True])
+    def test_a_query_with_effects_has_them_all_however_little_is_read(
+        self, connect, peer, table, autocommit
     ):
         peer.execute(WRITER)
-        connection = connect(chunk_size="1MB", read_ahead="2MB")
+        connection = connect(autocommit=autocommit, **PAUSING)
+        rows = "repeat('x', 100000) FROM generate_series(1, 300) i"
+        cursor = connection.cursor()
+        cursor.execute(f"SELECT CASE WHEN i > 290 THEN STORED (i) END, {rows}")
+        cursor.execute(f"SELECT set_config('app.t', '5', false), {rows}")
+        cursor.execute(f"SET work_mem = '9MB'; SELECT {rows}").close()
+        assert (
+            one(connection, "SELECT current_setting('app.t') || current_setting('work_mem')")
+            == "59MB"
+        )
+        connection.commit()
+        assert table() == list(range(291, 301))
+
+    def test_writes_that_a_view_hides_are_not_lost_in_silence(self, connect, peer, table):
+        peer.execute(WRITER)
+        connection = connect(**PAUSING)
         with connection.cursor() as cursor:
-            cursor.execute("SELECT stored(i) FROM generate_series(1, 1000000) i").fetchone()
+            cursor.execute("CREATE VIEW v AS SELECT stored(i) FROM generate_series(1, 1000000) i")
+            cursor.execute("TABLE v").fetchone()
         with pytest.raises(driver.InternalError, match="closed before its end"):
             connection.commit()
         assert table() == []
 
-    def test_a_commit_first_finishes_a_result_that_is_still_open(self, connect, peer, table):
-        peer.execute(WRITER)
-        connection = connect(chunk_size="1MB", read_ahead="2MB")
-        cursor = connection.cursor().execute("SELECT stored(i) FROM generate_series(1, 900) i")
+    def test_a_commit_first_stores_a_result_that_is_still_open(self, connect):
+        connection = connect(**PAUSING)
+        cursor = connection.cursor()
+        cursor.execute("SELECT repeat('x', 100000) FROM generate_series(1, 900)")
         connection.commit()
-        assert len(table()) == len(cursor.fetchall()) == 900
+        assert len(cursor.fetchall()) == 900
 
     @pytest.mark.parametrize(("read_ahead", "state"), [(None, "idle"), ("5MB", "active")])
     def test_a_result_is_stored_ahead_of_a_slow_reader(self, connect, admin, read_ahead, state):
