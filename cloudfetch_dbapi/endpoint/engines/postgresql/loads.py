@@ -27,7 +27,8 @@ _BUILT_IN_NAMES = {"CHAR", *(kind.sql_name for kind in BUILT_IN.values() if kind
 _RENAMED = {"BIGNUM": "NUMERIC", "BIT": "VARBIT", "VARIANT": "JSONB"}  # from DuckDB's
 _EXTENSIONS = {"arrow.uuid": "UUID", "arrow.json": "JSONB", "arrow.bool8": "BOOLEAN"}
 _SCHEMA = """SELECT coalesce(
-    (SELECT nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+    (SELECT nspname FROM pg_catalog.pg_class c
+        JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = pg_catalog.to_regclass($1)),
     pg_catalog.current_schema())"""
 _TIMES = ("time", "timetz", "timestamp", "timestamptz", "interval")
@@ -66,7 +67,7 @@ def run(
 
 
 def _full_name(connection: Connection, target: LoadTarget) -> str:
-    """Return the table's name with its schema, so that DROP, CREATE and COPY mean the same table."""
+    """Return the table's name with its schema, so that DROP, CREATE and COPY agree on it."""
     name = POSTGRESQL.quote(*target.table)
     if len(target.table) > 1 or target.mode == "append":
         return name
