@@ -17,7 +17,7 @@ class JsonbText(str):
 
 def psycopg_text(value: Any) -> str | None:
     """Return the text of a `Range`, `Multirange`, `Json` or `Jsonb`, and None for anything else."""
-    if "psycopg" not in sys.modules:
+    if not sys.modules.get("psycopg"):
         return None
     from psycopg.types.json import Json, Jsonb
     from psycopg.types.multirange import Multirange
