@@ -24,6 +24,7 @@ if SQLALCHEMY >= (2, 1):
     LACKING["PostgreSQL 18 does not store them by default"] = "computed_columns_default_persisted"
 else:
     LACKING["SQLAlchemy stores every computed column"] = "computed_columns_virtual"
+    LACKING["SQLAlchemy reflects no options before 2.1"] = "reflect_table_options"
 if SQLALCHEMY < (2, 0):
     LACKING["SQLAlchemy 1.4 lacks these for PostgreSQL"] = "datetime_literals temp_table_names"
 OFF = " ".join(LACKING.values()).split()

@@ -45,7 +45,8 @@ shops = Shop.__table__
 
 
 @pytest.fixture
-def engine(engine):
+def engine(create_engine):
+    engine = create_engine()
     Base.metadata.create_all(engine)
     return engine
 

@@ -88,7 +88,8 @@ def test_a_value_comes_back_as_it_was(db, name):
     assert found == values * 4
     assert list(map(type, found)) == list(map(type, values * 4))
     if "json" not in name and name != "real":  # json has no equality, and 0.1 is not a REAL
-        assert db.scalar(sa.select(sa.func.count()).where(table.c.value == values[0])) == 3
+        is_first = table.c.value == sa.literal(values[0], kind)
+        assert db.scalar(sa.select(sa.func.count()).where(is_first)) == 3
 
 
 def test_none_is_json_null_unless_the_type_says_otherwise(db):

@@ -206,6 +206,12 @@ def test_what_superset_forbids_on_postgresql_is_forbidden(endpoint, sql, reason)
         endpoint.database.execute(sql)
 
 
+def test_a_command_that_no_transaction_may_be_around_runs_with_autocommit(client, endpoint, ask):
+    before = ask(FILE.format("hidden"))
+    Database(client, f"{endpoint.served.url}?autocommit=true").execute("VACUUM FULL writes.hidden")
+    assert ask(FILE.format("hidden")) != before
+
+
 def test_the_cost_of_a_query_is_estimated(client, endpoint):
     reply = client.post("sqllab/estimate/", database_id=endpoint.database.id, sql="SELECT 1")
     assert reply["result"] == [{"Start-up cost": "0.0", "Total cost": "0.01"}]
