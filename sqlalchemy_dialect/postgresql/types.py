@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.engine import Dialect
 
-from ..common.types import Binary, ExactFloat, ExactNumeric, float32_digits, unless_null
+from ..common.types import Binary, ExactFloat, ExactNumeric
 from ..common.versions import SQLALCHEMY
 
 _COMMON_NAMES = {"NUMERIC": "DECIMAL", "DOUBLE PRECISION": "DOUBLE", "REAL": "FLOAT"}
@@ -22,12 +22,8 @@ _COMMON_NAMES = {"NUMERIC": "DECIMAL", "DOUBLE PRECISION": "DOUBLE", "REAL": "FL
 class _Number:
     """A mixin that gives the exact number types the names which they know a column's type by."""
 
-    asdecimal: bool
-
     def result_processor(self, dialect: Dialect, coltype: object) -> Any:
         name = re.split(r"[(\[]", str(coltype))[0]
-        if name == "REAL" and not self.asdecimal:  # 0.1, as PostgreSQL prints it
-            return unless_null(lambda value: float(float32_digits(value)))
         return super().result_processor(dialect, _COMMON_NAMES.get(name, name))  # type: ignore[misc]
 
 

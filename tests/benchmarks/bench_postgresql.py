@@ -22,7 +22,6 @@ from .bench_served import limited
 from .rig import Run, judge, side_by_side
 
 TABLES = ["lineitem", "wide"]
-PARTS = [1, 2, 4]
 # The share of each table that is read over the slow link, where the whole takes minutes.
 SLOW_SHARE = {"lineitem": 10, "wide": 32}
 PEERS = {"connectorx": "connectorx", "ADBC": "adbc_driver_postgresql"}
@@ -67,8 +66,8 @@ def fill(server, table, sql):
 
 
 class Bench:
-    def __init__(self, server, socket_folder, runs):
-        self.server, self.runs = server, runs
+    def __init__(self, server, socket_folder, runs, parts):
+        self.server, self.runs, self.parts = server, runs, parts
         self.source = server.url(user="postgres")
         self.beside = f"host={socket_folder} port={server.port} user=postgres"
 
@@ -97,7 +96,7 @@ class Bench:
     def arrow(self, table, way):
         ours = {"Cloud Fetch": self.embedded(table, way)}
         found = side_by_side(
-            f"{table}, to Arrow: {way}", ours | self.peers(table, way, PARTS), self.runs
+            f"{table}, to Arrow: {way}", ours | self.peers(table, way, self.parts), self.runs
         )
         ours, duckdb = found.pop("Cloud Fetch").seconds, found.pop("DuckDB's extension").seconds
         judge("times as fast as the best of connectorx and ADBC", fastest(found) / ours, least=1.5)
@@ -153,6 +152,7 @@ def main():
     parser.add_argument("--only", nargs="*", choices=rows, default=rows, help="none: only prepare")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--parts", nargs="+", type=int, default=[1, 2, 4], help="for the peers")
     parser.add_argument("--scale", type=float, default=1, help="1: 6M rows of lineitem, 4M of wide")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -166,7 +166,7 @@ def main():
         postgresql.scratch_folder() as sockets,
         postgresql.started(cluster(arguments.scale), unix_socket_directories=sockets) as server,
     ):
-        bench = Bench(server, sockets, arguments.runs)
+        bench = Bench(server, sockets, arguments.runs, arguments.parts)
         for table in arguments.tables if arguments.only else []:
             with server.admin() as admin:  # the operating system then has the table in memory
                 admin.execute(f"SELECT count(*) FROM {table}")

@@ -156,6 +156,7 @@ def test_the_index_lists_every_page():
         "sqlalchemy_dialect",
         "sqlalchemy_dialect.duckdb",
         "sqlalchemy_dialect.flight",
+        "sqlalchemy_dialect.postgresql",
         "sqlalchemy_dialect.spark",
     ],
 )

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from ...arrow.bounds import UnrepresentableValue
 from ...arrow.layout import SHORT_INTERVALS
-from ...arrow.sql_types import sql_type
+from ...arrow.sql_types import row_form, sql_type
 
 Converter = Callable[[pa.Array], list[Any]]
 
@@ -41,6 +41,8 @@ def scalar_converter(field: pa.Field) -> Converter:
         return _each(parse)
     if types.is_decimal(kind):
         return _each(_decimal_reader(field), pa.binary(kind.bit_width // 8))
+    if row_form(field) == "shortest":  # 0.1 as PostgreSQL prints it, and not 0.10000000149011612
+        return lambda array: _as_they_are(array.cast(pa.string()).cast(pa.float64()))
     if types.is_float16(kind):
         return _each(lambda data: struct.unpack("e", data)[0], pa.binary(2))
     if kind.id in SHORT_INTERVALS:

@@ -51,6 +51,7 @@ _ROW_FORMS = {
     **{name: name for name in ("cidr", "inet", "json", "record")},
     **{prefix + form: form for prefix in _BOUNDS for form in ("range", "multirange")},
     "jsonb": "json",
+    "float4": "shortest",
     "interval": "timedelta",
 }
 _HEADER = 4  # by which a modifier exceeds the length that it stands for

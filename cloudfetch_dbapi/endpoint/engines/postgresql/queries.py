@@ -1,8 +1,8 @@
 """A query whose rows are streamed: how it starts, ends, and is given up.
 
 PostgreSQL can stop a query only by cancelling it, which aborts its transaction. So inside the
-user's transaction a query runs under a savepoint, and giving it up goes back to that. Doing so would
-undo what its functions had done, so a query that may have effects is always run to its end.
+user's transaction a query runs under a savepoint, and giving it up goes back to that. Doing so
+would undo what its functions had done, so a query that may have effects is always run to its end.
 """
 
 from __future__ import annotations
