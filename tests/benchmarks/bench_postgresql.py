@@ -22,8 +22,8 @@ from .bench_served import limited
 from .rig import Run, judge, side_by_side
 
 TABLES = ["lineitem", "wide"]
-# The share of each table that is read over the slow link, where the whole takes minutes.
-SLOW_SHARE = {"lineitem": 10, "wide": 32}
+# Each table has a copy of its first rows, which is this many times smaller.
+SHARES = {"lineitem": 10, "wide": 32}
 PEERS = {"connectorx": "connectorx", "ADBC": "adbc_driver_postgresql"}
 # PostgreSQL refuses to run as root, so a user stays who they are, and keeps the right to use `tc`.
 NAMESPACE = ["unshare", "--net", *["--map-current-user", "--keep-caps"] * (os.geteuid() != 0)]
@@ -60,7 +60,7 @@ def fill(server, table, sql):
         )
         connection.commit()
     with server.admin() as admin:
-        part = f"SELECT * FROM {table} LIMIT {rows // SLOW_SHARE[table]}"
+        part = f"SELECT * FROM {table} LIMIT {rows // SHARES[table]}"
         admin.execute(f"CREATE TABLE {table}_part AS {part}")
         admin.execute(f"VACUUM (FREEZE, ANALYZE) {table}, {table}_part")
 
@@ -109,7 +109,7 @@ class Bench:
         self.arrow(table, "table")
 
     def memory(self, table):
-        sizes = {"the whole": table, f"1/{SLOW_SHARE[table]} of it": f"{table}_part"}
+        sizes = {"the whole": table, f"1/{SHARES[table]} of it": f"{table}_part"}
         jobs = {name: self.embedded(each, "batches") for name, each in sizes.items()}
         whole, part = side_by_side(f"{table}, our memory", jobs, 1, same_data=False).values()
         judge("peak memory for the whole over that for the part", whole.peak / part.peak)
@@ -121,17 +121,19 @@ class Bench:
         judge("times as fast as psycopg's server-side cursor", fastest(found) / ours, least=1.7)
 
     def link(self, table):
-        part = f"{table}_part"
+        """The others are all held to the link's speed, so only the best of them reads the whole."""
+
+        def jobs(table):
+            ours = self.job("cloudfetch_dbapi", table, "batches", endpoint.url, options={})
+            return {"Cloud Fetch": ours} | self.peers(table, "batches", [2]) | self.cursors(table)
+
         with postgresql.serve(self.beside) as endpoint:
-            jobs = {
-                "Cloud Fetch": self.job(
-                    "cloudfetch_dbapi", part, "batches", endpoint.url, options={}
-                )
-            }
-            jobs |= self.peers(part, "batches", [2]) | self.cursors(part)
+            parts, wholes = jobs(f"{table}_part"), jobs(table)
             with limited(100):
-                title = f"1/{SLOW_SHARE[table]} of {table}, over 100 Mbit/s"
-                found = side_by_side(title, jobs, 1)
+                found = side_by_side(f"1/{SHARES[table]} of {table}, 100 Mbit/s", parts, 1)
+                del found["Cloud Fetch"]
+                names = ["Cloud Fetch", min(found, key=lambda name: found[name].seconds)]
+                found = side_by_side(f"{table}, 100 Mbit/s", {n: wholes[n] for n in names}, 1)
         ours = found.pop("Cloud Fetch").seconds
         judge("times as fast as the best of the others", fastest(found) / ours, least=3.5)
 

@@ -105,3 +105,14 @@ class TestTheEncoder:
             codecs.append(self.codec(encoder))
             self.now += 1
         assert (codecs[0], codecs[-1]) == ("lz4", "none")
+
+    def test_a_long_backlog_gets_the_strong_level_of_zstd(self):
+        rng = random.Random(0)
+        batch = pa.record_batch({"s": [f"{rng.getrandbits(128):x}-same" for _ in range(20_000)]})
+        self.perf_counter = count(step=0.004).__next__
+        encoder = ChunkEncoder(CODECS, 100 * MBIT)
+        chunks = [encoder.encode(batch.schema, [batch]) for _ in range(8)]
+        self.now += 10
+        chunks.append(encoder.encode(batch.schema, [batch]))
+        assert chunks[-2].size < chunks[0].size == chunks[-1].size
+        assert decode(chunks[-2].data) == [batch]

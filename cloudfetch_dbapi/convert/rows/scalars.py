@@ -6,6 +6,7 @@ drop nanoseconds, and turn 24:00 into midnight.
 
 from __future__ import annotations
 
+import ctypes
 import re
 import struct
 from collections.abc import Callable
@@ -41,8 +42,8 @@ def scalar_converter(field: pa.Field) -> Converter:
         return _each(parse)
     if types.is_decimal(kind):
         return _each(_decimal_reader(field), pa.binary(kind.bit_width // 8))
-    if row_form(field) == "shortest":  # 0.1 as PostgreSQL prints it, and not 0.10000000149011612
-        return lambda array: _as_they_are(array.cast(pa.string()).cast(pa.float64()))
+    if row_form(field) == "shortest":
+        return _shortest_floats
     if types.is_float16(kind):
         return _each(lambda data: struct.unpack("e", data)[0], pa.binary(2))
     if kind.id in SHORT_INTERVALS:
@@ -83,6 +84,26 @@ def time_zone(name: str) -> tzinfo:
 def _as_they_are(array: pa.Array) -> list[Any]:
     values: list[Any] = array.to_pylist()
     return values
+
+
+def _shortest_floats(array: pa.Array) -> list[Any]:
+    """Return 32-bit floats as PostgreSQL prints them: 0.1, and not 0.10000000149011612."""
+    values: list[Any] = array.cast(pa.string()).cast(pa.float64()).to_pylist()
+    for row, value in enumerate(values):
+        # Arrow's digits may lie halfway between two large floats, where PostgreSQL prints more.
+        if value and abs(value) > 2**24 and _is_halfway(value):
+            exact = array[row].as_py()
+            longer = (float(f"{exact:.{count}g}") for count in range(1, 10))
+            values[row] = next(x for x in longer if _narrowed(x) == exact and not _is_halfway(x))
+    return values
+
+
+def _is_halfway(value: float) -> bool:
+    return _narrowed(value * (1 - 1e-15)) != _narrowed(value * (1 + 1e-15))
+
+
+def _narrowed(value: float) -> float:
+    return ctypes.c_float(value).value
 
 
 def _each(read: Callable[[Any], object], stored_as: pa.DataType | None = None) -> Converter:
