@@ -37,7 +37,7 @@ _STORE_TIME = 1.2e-9  # for a stored byte: to hash it, write it and send it
 _DECODERS = 2  # the fewest chunks that a reader decompresses at once
 _BURST = 0.1  # seconds of backlog that come and go even on a link that keeps up
 _SIZE_BESIDE_LZ4 = {LZ4: 1.0, ZSTD: 0.6}
-_TIME_BY_LEVEL = {FAST_LEVEL: 1.0, STRONG_LEVEL: 9.0}
+_TIME_BY_LEVEL = {FAST_LEVEL: 1.0, STRONG_LEVEL: 10.0}
 _SIZE_BY_LEVEL = {FAST_LEVEL: 1.0, STRONG_LEVEL: 0.8}
 # Data is never taken to be incompressible, or no chunk would find out that it has changed.
 _LARGEST_LZ4_SHARE = 0.9
@@ -125,7 +125,9 @@ class ChunkEncoder:
         if codec == NONE:
             return plain
         stream, began = serialize(schema, batches), time.perf_counter()
-        encoded = encode_stream(stream, codec, level)
+        encoded = encode_stream(stream, codec)
+        if level == STRONG_LEVEL:  # on random text it does worse
+            encoded = min(encoded, encode_stream(stream, codec, level), key=lambda each: each.size)
         self._learn(encoded, level, expected, time.perf_counter() - began)
         return encoded
 

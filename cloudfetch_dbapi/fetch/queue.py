@@ -40,6 +40,7 @@ from ..net.http import HttpClient
 from ..net.pace import DECODERS, Pace
 from ..options import Options
 from . import scheduler
+from .files import evict
 from .log import log_failure
 from .slots import Job, Shared, Slot, State, make_slot
 
@@ -326,6 +327,8 @@ class PartQueue:
             reader_waits=self._has_asked and not ready,
             can_list=not (self._is_listing or self._has_listed_all),
         )
+        if paths := shared.page_cache.due(self._freed):
+            self._pools.evictor.submit(evict, paths)
         plan = scheduler.schedule(state, time.monotonic())
         for action in plan.actions:
             self._carry_out(action, self._pools)
@@ -420,10 +423,12 @@ class _Pools:
         self.lookups = Workers("link", scheduler.LINK_LOOKUPS)
         self.network = Workers("download", 2 * max_streams)
         self.decoders = Workers("decode", DECODERS)
+        self.evictor = Workers("evict", 1)
 
     def close(self, timeout: float) -> None:
         pools = (self.decoders, self.network, self.lookups, self.lister)
         deadline = time.monotonic() + timeout
+        self.evictor.close()  # nothing needs to wait for a slow disk
         for pool in pools:
             pool.close()
         for pool in pools:

@@ -37,7 +37,7 @@ from ..net.links import LinkKeeper
 from ..net.pace import Pace
 from .buffers import BufferPool
 from .download import ChunkDownload, RangeIgnored, Request
-from .files import read_file
+from .files import PageCache, read_file
 from .log import cause_of, log_failure
 from .validate import validate
 
@@ -81,6 +81,7 @@ class Shared:
     pace: Pace
     locked: Callable[[], AbstractContextManager[None]]  # the queue reschedules on leaving it
     buffers: BufferPool = field(default_factory=BufferPool)
+    page_cache: PageCache = field(default_factory=PageCache)
     requests: int = 0  # under way
     open_streams: int = 0
     produced: int = 0  # bytes of all the checked batches so far
@@ -202,6 +203,8 @@ class FileSlot(Slot):
         shared.stats.chunks += 1
         shared.stats.bytes += data.size
         shared.stats.streams = 1
+        if part.link:
+            shared.page_cache.add(part.link.url, output.size)
         shared.largest_file = max(shared.largest_file, output.size)
         self.outputs.append(output)
         self._move_to(State.DONE)

@@ -1,4 +1,4 @@
-"""One timed read of a PostgreSQL table by one client, from connecting to the last row.
+"""One timed read of a PostgreSQL table by one client, from connecting until it has closed.
 
 It runs in the peers' environment too, and so imports only what its job names. Each client returns
 Arrow batches or lists of tuples, which are checked and then let go.
@@ -17,6 +17,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 ROWS_A_FETCH = 10_000
+# What a client would import only once it runs. No client's imports are timed.
+LATE_IMPORTS = {
+    "adbc_driver_postgresql": ["adbc_driver_postgresql.dbapi"],
+    "cloudfetch_dbapi": [
+        "cloudfetch_dbapi._embedded",
+        "cloudfetch_dbapi.endpoint.engines.postgresql.engine",
+    ],
+}
 
 
 def arrow(batches):
@@ -63,11 +71,9 @@ def connectorx(driver, job):
     return arrow(driver.read_sql(job["url"], page_ranges(job), return_type="arrow_stream"))
 
 
-def adbc_driver_postgresql(_, job):
-    from adbc_driver_postgresql import dbapi
-
+def adbc_driver_postgresql(driver, job):
     def read(sql):
-        with dbapi.connect(job["url"]) as connection, connection.cursor() as cursor:
+        with driver.dbapi.connect(job["url"]) as connection, connection.cursor() as cursor:
             cursor.execute(sql)
             if job["way"] == "table":
                 return cursor.fetch_arrow_table()
@@ -95,6 +101,8 @@ def duckdb(driver, job):
 
 def main(job):
     driver = import_module(job["client"])
+    for name in LATE_IMPORTS.get(job["client"], []):
+        import_module(name)
     began = time.perf_counter()
     seen = globals()[job["client"]](driver, job)
     seconds = time.perf_counter() - began

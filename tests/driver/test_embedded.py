@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from cloudfetch_dbapi.backends.statement_api.replies import read_link
 from cloudfetch_dbapi.chunks.codec import codec_of
 from cloudfetch_dbapi.contract.parts import FileLink
 from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
+from cloudfetch_dbapi.fetch import files
 from tests.conftest import LINKED
 from tests.support import eventually
 from tests.support.big import BIG, COMPLETE, ENDLESS
@@ -113,6 +115,25 @@ def test_a_reader_unmaps_the_chunks_that_it_has_passed(folder):
         assert 1 <= most <= 4 < cursor.stats.chunks / 2
         cursor.scroll(5, "absolute")
         assert cursor.fetchone() == (5,)
+
+
+def test_passed_chunks_are_evicted_from_the_page_cache_and_still_readable(folder, monkeypatch):
+    evicted, advise = set(), os.posix_fadvise
+
+    def record(descriptor, *arguments):
+        evicted.add(os.readlink(f"/proc/self/fd/{descriptor}").rpartition("/")[2])
+        advise(descriptor, *arguments)
+
+    monkeypatch.setattr(os, "posix_fadvise", record)
+    monkeypatch.setattr(files, "_ALWAYS_CACHED", 1_000_000)
+    with cf.connect(memory_limit="1MB", chunk_size="800kB") as connection:
+        cursor = connection.cursor().execute("FROM range(3000000)")
+        for _ in range(10):
+            cursor.fetchmany_arrow(100_000)
+        eventually(lambda: "000005.chunk" in evicted)
+        assert "000000.chunk" not in evicted and max(evicted) < "000020.chunk"
+        cursor.scroll(0, "absolute")
+        assert cursor.fetchall_arrow()[0].equals(pa.chunked_array([range(3_000_000)]))
 
 
 def test_interrupts_lose_no_row():
