@@ -38,8 +38,8 @@ def read_file(part: LinkPart) -> pa.Buffer:
 class PageCache:
     """A record of a result's files, by which those that the reader has passed leave the page cache.
 
-    They stay on disk for `scroll`. Left in the cache, a large result would crowd out other data, and
-    each chunk would need memory that has not been touched yet, which is slow on a virtual machine.
+    They stay on disk for `scroll`. Left in the cache, a large result would crowd out other data.
+    Each chunk would also need memory that is yet untouched, which is slow on a virtual machine.
     """
 
     def __init__(self) -> None:

@@ -14,8 +14,11 @@ from . import servers
 from .tools import conda_program, debian_program
 
 USER, PASSWORD = "reader", "pg-secret-91c7"
-# Neither server runs as root.
-_NOT_ROOT = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] * (os.geteuid() == 0)
+# Neither server runs as root. The capability lets it reach a checkout in one of root's own folders.
+_NOT_ROOT = [
+    *["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
+    *["--inh-caps=+dac_override", "--ambient-caps=+dac_override", "--securebits=+no_setuid_fixup"],
+] * (os.geteuid() == 0)
 _ACCESS = """
 host all postgres 127.0.0.1/32 trust
 host replication postgres 127.0.0.1/32 trust
