@@ -43,9 +43,7 @@ class PageCache:
     """
 
     def __init__(self) -> None:
-        self._unread: deque[tuple[int, str]] = (
-            deque()
-        )  # where each ends in the result, and its path
+        self._unread: deque[tuple[int, str]] = deque()  # each file's end in the result, and path
         self._size = 0
         self._recent: deque[str] = deque(maxlen=_EVICTED_AGAIN)
 

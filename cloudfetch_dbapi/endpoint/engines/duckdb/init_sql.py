@@ -144,7 +144,8 @@ def _warn_of_session_state(
     """Point out what the file has made for its own session alone."""
     for (what,) in connection.execute(_SESSION_OBJECTS).fetchall():
         logger.warning("%s: no client will see %s, which ends with the file", path, what)
-    changed = _differences(_settings(root), _settings(connection))
+    with closing(root.cursor()) as fresh:  # DuckDB may give `root` a progress bar of its own
+        changed = _differences(_settings(fresh), _settings(connection))
     if changed & {"schema", "search_path"}:
         logger.warning(
             "%s: USE and search_path last only to the end of the file; "
