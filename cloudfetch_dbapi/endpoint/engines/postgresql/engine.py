@@ -17,7 +17,7 @@ from ..protocol import time_zone_of
 from .failures import translated
 from .parallel_scan import Scanner
 from .session import PostgreSQLSession
-from .source import Connection, Source
+from .source import Connection, Source, first_row
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
@@ -88,7 +88,7 @@ class PostgreSQLEngine:
 
         Behind a pool such as pgbouncer, a setting that outlasts its transaction reaches others.
         """
-        process, database, has_schema = next(connection.execute(_FACTS, [schema]))
+        process, database, has_schema = first_row(connection, _FACTS, [schema])
         if catalog and catalog not in (database, connection.info.dbname):
             message = (
                 f"the source is the database {database!r}, so the catalog cannot be {catalog!r}"

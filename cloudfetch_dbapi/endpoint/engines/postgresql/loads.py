@@ -19,7 +19,7 @@ from ..protocol import Done, StagedChunks
 from . import copy_text, libpq
 from .catalog import BUILT_IN, Catalog
 from .columns import Column, columns_of, numeric_digits, time_zone
-from .source import Connection
+from .source import Connection, first_row
 
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts a longer one short
 _PIECE_BYTES = 2**20
@@ -72,7 +72,7 @@ def _full_name(connection: Connection, target: LoadTarget) -> str:
     if len(target.table) > 1 or target.mode == "append":
         return name
     existing = name if target.mode == "replace" else None
-    (schema,) = next(connection.execute(_SCHEMA, [existing]))
+    (schema,) = first_row(connection, _SCHEMA, [existing])
     return POSTGRESQL.quote(schema, *target.table) if schema else name
 
 
@@ -128,8 +128,8 @@ def _refuse_rounding(
 def _rounding_test(connection: Connection, column: Column) -> tuple[str, str]:
     """Return a query for the first of some texts that a column would round, and its type's name."""
     names = "SELECT pg_catalog.format_type($1, NULL), pg_catalog.format_type($1, $2)"
-    found = connection.execute(names, [(column.type.item or column.type).oid, column.modifier])
-    exact, declared = (name + "[]" * bool(column.type.item) for name in next(found))
+    found = first_row(connection, names, [(column.type.item or column.type).oid, column.modifier])
+    exact, declared = (name + "[]" * bool(column.type.item) for name in found)
     test = f"v::{exact} <> v::{exact}::{declared}"
     return f"SELECT v FROM pg_catalog.unnest($1::text[]) v WHERE {test} LIMIT 1", declared
 

@@ -26,7 +26,7 @@ from .columns import Column
 from .failures import translated
 from .plain_scans import PlainScan
 from .reading import RowReader
-from .source import Connection, Source
+from .source import Connection, Source, first_row
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
@@ -133,7 +133,7 @@ def _join(
         if snapshot:
             connection.execute(SQL("SET TRANSACTION SNAPSHOT {}").format(Literal(snapshot)))
         else:
-            snapshot = next(connection.execute("SELECT pg_catalog.pg_export_snapshot()"))[0]
+            snapshot = first_row(connection, "SELECT pg_catalog.pg_export_snapshot()")[0]
         connection.execute(_SET_LOCAL, [settings])
         is_same = connection.execute(_IDENTITY).fetchall() == identity
         is_same = is_same and plans.explain(connection, scan.sql, scan.values) == scan.plan

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ....sql import POSTGRESQL
 from ....sql.lexer import Token, TokenKind
-from .source import Connection
+from .source import Connection, first_row
 
 PlanNode: TypeAlias = dict[str, Any]
 
@@ -45,8 +45,8 @@ class Function(NamedTuple):
 
 def explain(connection: Connection, sql: str, values: Sequence[object]) -> PlanNode:
     """Return the top of a query's plan, in which views are expanded and constants are filled in."""
-    cursor = connection.execute(f"EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) {sql}", values)
-    plan: PlanNode = next(cursor)[0][0]["Plan"]
+    (plans,) = first_row(connection, f"EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) {sql}", values)
+    plan: PlanNode = plans[0]["Plan"]
     return plan
 
 

@@ -21,7 +21,7 @@ from .columns import Column, columns_of, time_zone
 from .parallel_scan import ParallelScan, Scanner
 from .plain_scans import plain_scan
 from .reading import RowReader
-from .source import Connection
+from .source import Connection, first_row
 from .transaction import Transaction
 
 _SAVEPOINT = "SAVEPOINT cloudfetch_query"
@@ -133,7 +133,7 @@ class StreamedQuery:
     def _may_have_written(self) -> bool:
         """Look in the plan, which shows the calls that views hide from the query's own text."""
         connection = self._connection
-        if next(connection.execute("SELECT pg_catalog.txid_current_if_assigned()"))[0] is None:
+        if first_row(connection, "SELECT pg_catalog.txid_current_if_assigned()")[0] is None:
             return False
         plan = plans.explain(connection, self._sql, self._values)
         return self._calls_with_effects(plans.tokens_of(plan))
@@ -152,7 +152,7 @@ class StreamedQuery:
             if self._transaction.has_savepoints:
                 return None
             self._release()  # a snapshot cannot be exported under a savepoint
-            snapshot = next(self._connection.execute("SELECT pg_catalog.pg_export_snapshot()"))[0]
+            snapshot = first_row(self._connection, "SELECT pg_catalog.pg_export_snapshot()")[0]
             self._transaction.run(_SAVEPOINT)
             self._has_savepoint = True
         return scanner.open(self._connection, scan, snapshot, columns, cancel)

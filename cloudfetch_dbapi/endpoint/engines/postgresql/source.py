@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import psycopg
@@ -44,6 +45,11 @@ class Source:
             message = f"cannot connect to PostgreSQL: {message}"
             raise OperationalError(message, sqlstate=next(codes, "08001")) from None
         return connection
+
+
+def first_row(connection: Connection, sql: str, values: Sequence[object] = ()) -> tuple[Any, ...]:
+    """Run a query that always has a row, and return that."""
+    return connection.execute(sql, values).fetchall()[0]
 
 
 def _parse(text: str) -> dict[str, Any]:
