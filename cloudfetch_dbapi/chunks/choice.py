@@ -16,17 +16,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from .codec import (
-    FAST_LEVEL,
-    LZ4,
-    NONE,
-    STRONG_LEVEL,
-    ZSTD,
-    Encoded,
-    encode_in_place,
-    encode_stream,
-    serialize,
-)
+from .codec import LZ4, NONE, ZSTD, Encoded, encode_in_place, encode_stream, serialize
 
 NO_LINK = 10**15  # bytes a second: the speed that stands for an embedded connection's link
 
@@ -37,8 +27,6 @@ _STORE_TIME = 1.2e-9  # for a stored byte: to hash it, write it and send it
 _DECODERS = 2  # the fewest chunks that a reader decompresses at once
 _BURST = 0.1  # seconds of backlog that come and go even on a link that keeps up
 _SIZE_BESIDE_LZ4 = {LZ4: 1.0, ZSTD: 0.6}
-_TIME_BY_LEVEL = {FAST_LEVEL: 1.0, STRONG_LEVEL: 10.0}
-_SIZE_BY_LEVEL = {FAST_LEVEL: 1.0, STRONG_LEVEL: 0.8}
 # Data is never taken to be incompressible, or no chunk would find out that it has changed.
 _LARGEST_LZ4_SHARE = 0.9
 
@@ -77,14 +65,6 @@ def choose_codec(size: int, codecs: Sequence[str], conditions: Conditions) -> st
     return min(codecs, key=seconds)
 
 
-def choose_level(size: int, conditions: Conditions) -> int:
-    """Return zstd's strong level if the link has work for twice as long as that would take."""
-    if conditions.link_speed is None:
-        return FAST_LEVEL
-    seconds = size * _COMPRESS_TIME[ZSTD] * _TIME_BY_LEVEL[STRONG_LEVEL] / conditions.spare_cpu
-    return STRONG_LEVEL if conditions.backlog / conditions.link_speed > 2 * seconds else FAST_LEVEL
-
-
 def compressing(codecs: Sequence[str]) -> Sequence[str]:
     """Return those of the codecs that compress. If none does, the user has asked for that."""
     return [codec for codec in codecs if codec != NONE] or codecs
@@ -118,17 +98,14 @@ class ChunkEncoder:
         with self._lock:
             conditions = self._drained()
             codec = choose_codec(plain.size, self.codecs, conditions)
-            level = choose_level(plain.size, conditions) if codec == ZSTD else FAST_LEVEL
             # It counts at once, as other threads choose while this one compresses.
-            expected = conditions.stored_size(plain.size, codec) * _SIZE_BY_LEVEL[level]
+            expected = conditions.stored_size(plain.size, codec)
             self._conditions = replace(conditions, backlog=conditions.backlog + expected)
         if codec == NONE:
             return plain
         stream, began = serialize(schema, batches), time.perf_counter()
         encoded = encode_stream(stream, codec)
-        if level == STRONG_LEVEL:  # on random text it does worse
-            encoded = min(encoded, encode_stream(stream, codec, level), key=lambda each: each.size)
-        self._learn(encoded, level, expected, time.perf_counter() - began)
+        self._learn(encoded, expected, time.perf_counter() - began)
         return encoded
 
     def _drained(self) -> Conditions:
@@ -139,17 +116,15 @@ class ChunkEncoder:
         backlog = max(0, conditions.backlog - (speed or 0) * (now - since))
         return replace(conditions, link_speed=speed, backlog=backlog)
 
-    def _learn(self, encoded: Encoded, level: int, expected: float, seconds: float) -> None:
+    def _learn(self, encoded: Encoded, expected: float, seconds: float) -> None:
         # Time on the clock, so that whatever else runs on the machine counts against spare CPU.
         size, stored = encoded.decoded_size, encoded.size
-        spare_cpu = (
-            size * _COMPRESS_TIME[encoded.codec] * _TIME_BY_LEVEL[level] / max(seconds, 1e-6)
-        )
+        spare_cpu = size * _COMPRESS_TIME[encoded.codec] / max(seconds, 1e-6)
         with self._lock:
             old = self._conditions
             self._conditions = replace(
                 old,
                 backlog=old.backlog + stored - expected,
                 spare_cpu=(old.spare_cpu + spare_cpu) / 2,
-                lz4_share=stored / size / _SIZE_BESIDE_LZ4[encoded.codec] / _SIZE_BY_LEVEL[level],
+                lz4_share=stored / size / _SIZE_BESIDE_LZ4[encoded.codec],
             )

@@ -19,8 +19,7 @@ NONE, LZ4, ZSTD = CODECS = ("none", "lz4", "zstd")
 Segment: TypeAlias = "pa.Buffer | bytes"  # some of a chunk's bytes
 
 _MAGIC_NUMBERS = {b"\x04\x22\x4d\x18": LZ4, b"\x28\xb5\x2f\xfd": ZSTD}
-# Level 9 takes nine times as long as level 1, and saves a fifth. Those between save a few percent.
-FAST_LEVEL, STRONG_LEVEL = 1, 9
+_ZSTD_LEVEL = 1  # level 3 takes two to four times as long, to save a few percent
 _BLOCK_CHECKSUMS, _CONTENT_CHECKSUM = 0x10, 0x04  # bits of the byte after the magic number
 _USUAL_RATIO, _LARGEST_STEP = 4, 2**28  # so that most frames decompress in one step
 _ZSTD_STEP = 2**22
@@ -73,11 +72,11 @@ def encode_in_place(schema: pa.Schema, batches: Sequence[pa.RecordBatch]) -> Enc
     return Encoded(segments, sum(map(len, segments)), NONE)
 
 
-def encode_stream(stream: pa.Buffer, codec: str, level: int = FAST_LEVEL) -> Encoded:
-    """Return an Arrow IPC stream as the bytes of one chunk. The level is for zstd."""
+def encode_stream(stream: pa.Buffer, codec: str) -> Encoded:
+    """Return an Arrow IPC stream as the bytes of one chunk."""
     if codec == NONE:
         return Encoded([stream], stream.size, codec)
-    data = pa.Codec(codec, level if codec == ZSTD else None).compress(stream)
+    data = pa.Codec(codec, _ZSTD_LEVEL if codec == ZSTD else None).compress(stream)
     # The codec shrinks its buffer, and without `slice` a memoryview would have the old length.
     return Encoded([data.slice()], stream.size, codec)
 

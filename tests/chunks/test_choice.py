@@ -105,17 +105,3 @@ class TestTheEncoder:
             codecs.append(self.codec(encoder))
             self.now += 1
         assert (codecs[0], codecs[-1]) == ("lz4", "none")
-
-    @pytest.mark.parametrize(("vocabulary", "shrinks"), [(1000, True), (10**9, False)])
-    def test_a_long_backlog_gets_the_strong_level_of_zstd(self, vocabulary, shrinks):
-        numbers = random.Random(0).choices(range(vocabulary), k=20_000)
-        texts = [f"{random.Random(number).getrandbits(128):x}-same" for number in numbers]
-        batch = pa.record_batch({"s": texts})
-        self.perf_counter = count(step=0.004).__next__
-        encoder = ChunkEncoder(CODECS, 100 * MBIT)
-        chunks = [encoder.encode(batch.schema, [batch]) for _ in range(20)]
-        self.now += 10
-        chunks.append(encoder.encode(batch.schema, [batch]))
-        assert chunks[-2].size <= chunks[0].size == chunks[-1].size
-        assert (chunks[-2].size < chunks[0].size) == shrinks
-        assert decode(chunks[-2].data) == [batch]
