@@ -15,10 +15,9 @@ from ..net.links import LinkKeeper
 
 # A process can hold only some 65,000 mappings, and a small file is as quick to copy.
 _SMALLEST_MAPPED = 4 * 2**20  # bytes
-_ALWAYS_CACHED = (
-    128_000_000  # bytes at a result's start, so that a smaller one never meets the disk
-)
-_EVICTED_AGAIN = 6  # chunks
+# A result's first bytes are never evicted, so a smaller result need not be written to disk.
+_ALWAYS_CACHED = 128_000_000
+_EVICTED_AGAIN = 6  # the number of recent chunks that each eviction covers
 
 
 def read_file(part: LinkPart) -> pa.Buffer:
