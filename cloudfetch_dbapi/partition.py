@@ -56,9 +56,9 @@ class Partition:
         """Return the rows as an Arrow table."""
         return self._read(None)
 
-    def read_pandas(self) -> pandas.DataFrame:
-        """Return the rows with the dtypes that `Cursor.fetch_pandas` gives."""
-        return self._read(frames.to_pandas)
+    def read_pandas(self, *, dtypes: frames.Dtypes = "exact") -> pandas.DataFrame:
+        """Return the rows as a DataFrame, as `Cursor.fetch_pandas` would."""
+        return self._read(frames.pandas_converter(dtypes))
 
     def _read(self, convert: Callable[[pa.Table], Any] | None) -> Any:
         with closing(HttpClient(self._options)) as http:

@@ -27,9 +27,11 @@ _SAMPLE_ROWS = 100
 _CELL = 8  # bytes of an offset or a pointer; it gives a weight to NULLs and booleans
 
 
-def iter_frames(result: ResultSet, max_bytes: int) -> Iterator[pandas.DataFrame]:
+def iter_frames(
+    result: ResultSet, max_bytes: int, dtypes: frames.Dtypes = "exact"
+) -> Iterator[pandas.DataFrame]:
     """Yield the remaining rows. If there are none, yield one empty frame, which has the dtypes."""
-    return _Frames(result, max_bytes)
+    return _Frames(result, max_bytes, dtypes)
 
 
 class _TooLarge(Exception):
@@ -39,12 +41,14 @@ class _TooLarge(Exception):
 class _Frames:
     """The iterator of frames. A generator would seem to have ended after raising an error."""
 
-    def __init__(self, result: ResultSet, max_bytes: int) -> None:
+    def __init__(self, result: ResultSet, max_bytes: int, dtypes: frames.Dtypes) -> None:
+        self._to_pandas = frames.pandas_converter(dtypes)
         self._result = result
         self._max_bytes = max_bytes
         self._first_row = result.position
         self._begun = False
         self._rate: float | None = None  # bytes of frame for a unit of weight
+        self._masked: dict[int, Any] = {}  # the dtypes of integer and boolean columns with a mask
 
     def __iter__(self) -> _Frames:
         return self
@@ -97,12 +101,21 @@ class _Frames:
         )
 
     def _build(self, table: pa.Table) -> tuple[Any, int]:
-        frame = frames.to_pandas(table)
+        frame = self._to_pandas(table)
+        self._keep_masks(frame)
         _own_buffers(frame)
         size = _size(frame)
         if len(frame):
             self._rate = size / sum(map(_weight, table.to_batches()))
         return frame, size
+
+    def _keep_masks(self, frame: Any) -> None:
+        """Keep a column at `Int64`, say, once a NULL has made it so under the dtypes "numpy"."""
+        for index, dtype in enumerate(frame.dtypes):
+            if dtype.kind in "iub" and hasattr(dtype, "na_value"):
+                self._masked[index] = dtype
+            elif index in self._masked:
+                frame.isetitem(index, frame.iloc[:, index].astype(self._masked[index]))
 
 
 def _weight(batch: pa.RecordBatch) -> int:
@@ -137,6 +150,10 @@ def _object_size(value: object) -> int:
     size = sys.getsizeof(value)
     if isinstance(value, list | tuple | pa.MonthDayNano):
         return size + sum(map(_object_size, value))
+    if hasattr(value, "nbytes"):  # a list as a numpy array, whose items are in a shared buffer
+        array: Any = value
+        items = array.tolist() if array.dtype == object else ()
+        return size + int(array.nbytes) + sum(map(_object_size, items))
     if isinstance(value, dict):
         return size + sum(map(_object_size, value)) + sum(map(_object_size, value.values()))
     return size + sys.getsizeof(value.int) if isinstance(value, UUID) else size

@@ -1,0 +1,47 @@
+"""Conversion of a column to a polars Series, whose dtype depends only on the schema."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars
+import pyarrow as pa
+
+from ...arrow import layout
+from ...arrow.bounds import unrepresentable_error
+from .columns import is_interval, retyped, row_values, with_known_zones
+
+
+def polars_column(table: pa.Table) -> Any:
+    """Return a table's one column as a Series."""
+    kinds = list(layout.walk(table.schema.field(0).type))
+    if not all(map(_polars_has, kinds)):
+        return polars.Series(row_values(table), dtype=polars.Object)
+    if any(map(is_interval, kinds)):
+        table = _with_durations(table)
+    frame: Any = polars.from_arrow(with_known_zones(table), rechunk=False)
+    return frame.to_series()
+
+
+def _polars_has(kind: pa.DataType) -> bool:
+    if pa.types.is_decimal(kind):
+        return bool(kind.bit_width <= 128 and 0 <= kind.scale <= kind.precision)
+    if isinstance(kind, pa.StructType):
+        return len({member.name for member in kind}) == int(kind.num_fields)
+    return not isinstance(
+        kind, pa.UnionType | pa.RunEndEncodedType | pa.ListViewType | pa.LargeListViewType
+    )
+
+
+def _with_durations(table: pa.Table) -> pa.Table:
+    field = table.schema.field(0)
+    wanted = layout.map_leaves(
+        field, lambda leaf: leaf.with_type(pa.duration("us")) if is_interval(leaf.type) else leaf
+    )
+    # Without their SQL types, the values around the intervals keep forms that pyarrow takes back.
+    values = row_values(retyped(table, lambda leaf: leaf.remove_metadata()))
+    try:
+        return pa.Table.from_arrays([pa.array(values, wanted.type)], [field.name])
+    except (pa.ArrowException, TypeError, OverflowError):
+        what = "an interval with months, or of over 292,000 years, which polars cannot hold"
+        raise unrepresentable_error(field, what) from None
