@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._databricks_config import apply_databricks_config
 from .._util.paths import local_path
 from ..connection import Connection, connect
-from ..contract.query import MAX_STATEMENT_BYTES
+from ..contract.query import LOAD_MODES, MAX_STATEMENT_BYTES
 from ..errors import InterfaceError
+from ..export.named_query import NamedQuery
 from ..options import Options, parse_options
+from ..sql import Flavour
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -81,6 +85,53 @@ def key_value(text: str) -> tuple[str, str]:
     return key, value
 
 
+def add_store_options(parser: argparse.ArgumentParser) -> None:
+    """Add --store-option, which applies to every bucket that the command opens."""
+    parser.add_argument(
+        "--store-option",
+        metavar="KEY=VALUE",
+        type=key_value,
+        action="append",
+        default=[],
+        help="an option of s3://, az:// and gs:// URLs, such as endpoint or region",
+    )
+
+
+def store_options(arguments: argparse.Namespace) -> dict[str, str]:
+    """Return the options that --store-option gave."""
+    return dict(arguments.store_option)
+
+
+def add_load_mode(parser: argparse.ArgumentParser) -> None:
+    """Add --mode, --key and --add-columns, which say how rows go into a table."""
+    parser.add_argument(
+        "--mode",
+        choices=LOAD_MODES,
+        default="append",
+        help="add to a table (the default), make a new one, replace any that exists, or merge: "
+        "update the rows that match --key and insert the rest",
+    )
+    parser.add_argument(
+        "--key",
+        metavar="COLUMN",
+        action="append",
+        help="a column that identifies a row, for --mode merge; repeat it, or use commas, for more",
+    )
+    parser.add_argument(
+        "--add-columns", action="store_true", help="add the data's new columns to the table"
+    )
+
+
+def load_mode(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords of `Connection.load` that the flags of `add_load_mode` stand for."""
+    key = [name.strip() for names in arguments.key or [] for name in names.split(",")]
+    if bool(key) != (arguments.mode == "merge"):
+        raise InterfaceError(
+            "--key is for --mode merge" if key else "--mode merge needs --key COLUMN"
+        )
+    return {"mode": arguments.mode, "key": key or None, "add_columns": arguments.add_columns}
+
+
 def add_connection_arguments(parser: argparse.ArgumentParser, *, needs_url: bool = False) -> None:
     """Add --url, --token and --progress.
 
@@ -90,7 +141,12 @@ def add_connection_arguments(parser: argparse.ArgumentParser, *, needs_url: bool
     what = "server or database file (CLOUDFETCH_URL" + (")" if needs_url else ", or in memory)")
     add_setting(group, "--url", "URL", what, default=None if needs_url else "cloudfetch://")
     group.add_argument("--token", help="the server's token (the URL's, or CLOUDFETCH_TOKEN)")
-    group.add_argument(
+    add_progress(group)
+
+
+def add_progress(parser: argparse._ActionsContainer) -> None:
+    """Add --progress and --no-progress."""
+    parser.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,
         help="show progress on stderr (if it is a terminal)",
@@ -124,6 +180,33 @@ def _token(arguments: argparse.Namespace) -> dict[str, str]:
     inherited = None if has_login or given.host is None else os.environ.get("CLOUDFETCH_TOKEN")
     token = arguments.token or given.token or inherited
     return {"token": token} if token else {}
+
+
+def add_queries(parser: argparse.ArgumentParser) -> None:
+    """Add the tables, --query and --file, which name what a command reads."""
+    add = parser.add_argument
+    add("tables", metavar="TABLE", nargs="*", help="name, schema.name or catalog.schema.name")
+    add("--query", metavar="NAME=SQL", action="append", help="a query; repeatable")
+    add("-f", "--file", action="append", help="a query in a UTF-8 file, named after it; repeatable")
+
+
+def named_queries(arguments: argparse.Namespace, flavour: Flavour) -> list[NamedQuery]:
+    """Return what the flags of `add_queries` name: the tables first, and then the queries."""
+    queries = [
+        *(NamedQuery.of_table(table, flavour) for table in arguments.tables),
+        *map(_named, arguments.query or []),
+        *(NamedQuery(Path(path).stem, read_sql(path)) for path in arguments.file or []),
+    ]
+    if not queries:
+        raise InterfaceError("name a table, or give --query or --file")
+    return queries
+
+
+def _named(query: str) -> NamedQuery:
+    # With no spaces in a name, an = within the SQL is not taken for the name's end.
+    if not (match := re.fullmatch(r"([^\s=]+)\s*=(.*)", query, re.DOTALL)):
+        raise InterfaceError("a query needs a name with no spaces: --query 'NAME=SELECT ...'")
+    return NamedQuery(match[1], match[2])
 
 
 def read_sql(path: str) -> str:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
+
+from ..buckets import open_bucket
+from ..errors import InterfaceError
 
 DRAFTS = ".cloudfetch-*.tmp"
 
@@ -34,3 +37,14 @@ def atomic_file(path: Path, drafts: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_object(url: str, options: Mapping[str, str]) -> Iterator[BinaryIO]:
+    """Open an object in a bucket for writing. If the block raises, the bucket is unchanged."""
+    bucket, key = open_bucket(url, options)
+    if not key:
+        raise InterfaceError(f"{bucket.url} is a whole bucket: add the name of a file")
+    bucket.check(key)
+    with bucket.create(key) as upload:
+        yield cast(BinaryIO, upload)

@@ -33,6 +33,8 @@ _ROW_GROUP_BYTES = 64 * 2**20
 Batches = Iterable[pa.RecordBatch]
 
 _SPECIAL = '",\r\n'
+# In a header, or in a file of one column, a reader could take one of these for the delimiter.
+_OTHER_DELIMITERS = ";\t|"
 _FORMULA = r"^([\t\r\n]|[\s\pZ]*[-=+@－＝＋＠])"
 
 
@@ -172,15 +174,17 @@ def _stored(batch: pa.RecordBatch, stored: pa.Schema) -> pa.RecordBatch:
 
 
 def _csv_header(schema: pa.Schema, spreadsheet: bool) -> pa.Buffer:
-    return _records([_cells(pa.repeat(literal(name), 1), spreadsheet) for name in schema.names])
+    names = (pa.repeat(literal(name), 1) for name in schema.names)
+    return _records([_cells(name, _SPECIAL + _OTHER_DELIMITERS, spreadsheet) for name in names])
 
 
 def _csv_records(batch: pa.RecordBatch, spreadsheet: bool) -> pa.Buffer:
     columns = []
+    special = _SPECIAL + _OTHER_DELIMITERS if batch.num_columns == 1 else _SPECIAL
     for field, array in zip(batch.schema, batch.columns, strict=True):
         texts = column_text(field, array)
         is_plain = is_number(field) or pa.types.is_boolean(field.type) or _is_calendar(field.type)
-        columns.append(texts if is_plain else _cells(texts, spreadsheet))
+        columns.append(texts if is_plain else _cells(texts, special, spreadsheet))
     return _records(columns)
 
 
@@ -193,14 +197,14 @@ def _is_calendar(kind: pa.DataType) -> bool:
     return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind))
 
 
-def _cells(texts: pa.Array, spreadsheet: bool) -> pa.Array:
-    """Quote text as CSV fields."""
+def _cells(texts: pa.Array, special: str, spreadsheet: bool) -> pa.Array:
+    """Return text as CSV fields, in quotes if it holds one of the `special` characters."""
     if spreadsheet:
         # All in quotes, or a spreadsheet that splits at semicolons would find formulas within.
         return _quoted(pc.replace_substring_regex(texts, _FORMULA, r"'\1"))
     # NULL is written as nothing, so the empty string needs its quotes.
     needs_quotes = pc.equal(texts, literal(""))
-    for character in characters_in(texts, _SPECIAL):
+    for character in characters_in(texts, special):
         needs_quotes = pc.or_(needs_quotes, pc.match_substring(texts, character))
     return pc.if_else(needs_quotes, _quoted(texts), texts) if needs_quotes.true_count else texts
 

@@ -16,7 +16,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/x.csv", "file:///x.csv", "dbfs:/x.csv"])
+@pytest.mark.parametrize("url", ["s3:/bucket/x.csv", "file:///x.csv", "dbfs:/x.csv"])
 @pytest.mark.parametrize(
     "words",
     [

@@ -17,18 +17,20 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import AzureStore, from_url
 
+from ...buckets.options import (
+    cloud_of,
+    for_cloud,
+    obstore_arguments,
+    plain_name,
+    summary,
+    variables,
+)
 from ...chunks.codec import Segment, joined
 from ...contract.parts import Link
 from ...errors import IO_FAILED, InterfaceError, OperationalError
-from .cloud_options import (
-    cloud_of,
-    for_cloud,
-    longest_link_life,
-    obstore_arguments,
-    refuse_encryption,
-    summary,
-)
 from .protocol import StoredObject
+
+_ENCRYPTION_KEYS = ("server_side_encryption", "encryption_key")
 
 
 class CloudStore:
@@ -41,9 +43,9 @@ class CloudStore:
         self.url, _, query = url.partition("?")
         cloud = cloud_of(self.url)
         self.options: Mapping[str, str] = {**dict(parse_qsl(query)), **for_cloud(cloud, options)}
-        self.longest_link_life = longest_link_life(cloud, self.options)
+        self.longest_link_life = _longest_link_life(cloud, self.options)
         try:
-            refuse_encryption(cloud, self.options)
+            _refuse_encryption(cloud, self.options)
             self._store: Any = from_url(self.url, **obstore_arguments(cloud, self.options))
         except (BaseError, ValueError) as error:
             message = f"cannot open the store {self.url}: {summary(error, self.options)}"
@@ -94,3 +96,23 @@ class CloudStore:
         except (BaseError, OSError, ValueError) as error:
             message = f"cannot {action} the store {self.url}: {summary(error, self.options)}"
             raise OperationalError(message, sqlstate=IO_FAILED) from None
+
+
+def _longest_link_life(cloud: str, options: Mapping[str, str]) -> float:
+    """Return the most seconds for which the cloud accepts a link."""
+    names = {plain_name(key) for key in [*options, *variables(cloud)]}
+    # Azure limits only the links that an identity signs, and not those of the account's key.
+    if cloud == "azure" and names & {"account_key", "access_key", "master_key", "use_emulator"}:
+        return float("inf")
+    return timedelta(days=7).total_seconds()
+
+
+def _refuse_encryption(cloud: str, options: Mapping[str, str]) -> None:
+    """Refuse the options that become headers: a link has to sign those, and obstore signs none."""
+    for key in [*options, *variables(cloud)]:
+        name = plain_name(key)
+        if name in _ENCRYPTION_KEYS or name.startswith("sse_"):
+            raise ValueError(
+                f"{key} is not supported, because the links that clients use cannot carry it; "
+                "remove it, and set the encryption as the bucket's default"
+            )

@@ -9,8 +9,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import wait
-from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, TypeVar
 
 import obstore
@@ -19,22 +17,13 @@ from obstore.exceptions import BaseError, PreconditionError
 from obstore.store import from_url
 
 from ..._util.cancel import cancelled_error
+from ...buckets import ObjectVersion
+from ...buckets.options import cloud_of, obstore_arguments, summary
+from ...buckets.urls import is_plain_key
 from ...errors import IO_FAILED, InterfaceError, OperationalError, ProgrammingError
-from .cloud_options import cloud_of, obstore_arguments, summary
-from .lake_urls import is_plain_key
 
 _T = TypeVar("_T")
 _CANCEL_INTERVAL = 0.05
-
-
-@dataclass(frozen=True)
-class ObjectVersion:
-    """An object as it was at one moment."""
-
-    url: str
-    size: int
-    e_tag: str | None
-    modified: datetime = field(compare=False)  # a listing gives more digits than a HEAD
 
 
 class Lake:
@@ -65,7 +54,7 @@ class Lake:
                 found = await obstore.head_async(self._store, key)
             except FileNotFoundError:
                 return None
-            return self._version(found)
+            return ObjectVersion.of(self._bucket, found)
 
         return self._run(url, head)
 
@@ -78,14 +67,12 @@ class Lake:
                 return await obstore.list(self._store, key, chunk_size=1000).collect_async()
             return (await obstore.list_with_delimiter_async(self._store, key))["objects"]
 
-        return [self._version(item) for item in self._run(folder, listing)]
+        return [ObjectVersion.of(self._bucket, item) for item in self._run(folder, listing)]
 
     def read(self, version: ObjectVersion, start: int, end: int) -> bytes:
         """Return a range of exactly this version of an object."""
         key = self._key(version.url)
-        options: Any = {"range": (start, end)}
-        if version.e_tag:
-            options["if_match"] = version.e_tag
+        options = version.range_options(start, end)
 
         async def get() -> Any:
             try:
@@ -95,19 +82,8 @@ class Lake:
             return await reply.bytes_async()
 
         data = bytes(self._run(version.url, get))
-        if len(data) != end - start:  # DuckDB would take this for the end of the file
-            raise OperationalError(
-                f"cannot read {version.url}: the store sent {len(data)} of {end - start} bytes",
-                sqlstate=IO_FAILED,
-            )
+        version.check_range(data, start, end)
         return data
-
-    def _version(self, found: Mapping[str, Any]) -> ObjectVersion:
-        e_tag = found["e_tag"]
-        if e_tag and not e_tag.endswith('"'):  # as in Azure's listings
-            e_tag = f'"{e_tag}"'
-        url = self._bucket + found["path"]
-        return ObjectVersion(url, found["size"], e_tag, found["last_modified"])
 
     def _key(self, url: str) -> str:
         if not url.startswith(self.url):

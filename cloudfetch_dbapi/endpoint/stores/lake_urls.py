@@ -13,10 +13,8 @@ from pathlib import PurePosixPath
 from urllib.parse import parse_qsl, unquote
 
 from ..._util.paths import local_path
-from .cloud_options import CLOUDS, for_cloud, is_login, plain_name
-
-_BUCKET_KEYS = ("bucket", "bucket_name", "container_name")
-_BUCKET = re.compile(r"[\w$.-]+(@[\w.-]+)?", re.ASCII)  # Azure's may be container@account
+from ...buckets.options import BUCKET_KEYS, combined, plain_name
+from ...buckets.urls import cloud_name, is_bucket_url, is_plain_key, query_options, split_bucket
 
 
 def allowed_folder(text: str) -> str:
@@ -36,19 +34,13 @@ def allowed_folder(text: str) -> str:
 
 def is_lake(folder: str) -> bool:
     """Return whether an allowed folder is in a bucket."""
-    scheme, separator, _ = folder.partition("://")
-    return bool(separator) and scheme in CLOUDS
+    return is_bucket_url(folder)
 
 
 def split_lake(text: str) -> tuple[str, dict[str, str]]:
     """Return a lake's URL, which ends in a slash, and the options in its query."""
     url, _, query = text.partition("?")
-    bucket, _, prefix = url.partition("://")[2].partition("/")
-    if not _BUCKET.fullmatch(bucket) or ("@" in bucket and cloud_name(url) != "azure"):
-        raise ValueError(
-            "a lake's URL is s3://bucket/prefix; give a server's address and its keys as options, "
-            "such as endpoint=http://host:9000"
-        )
+    prefix = split_bucket(url)[1]
     if re.search(r":/|\s/", prefix) or re.search(r"[\s,;](s3a?|gs|az|azure|abfss?)://", query):
         raise ValueError("give each lake and each folder a flag or a line of its own")
     if re.search(r"[*\[#\\]|&\w+=|^\s|\s$", prefix) or not is_plain_key(prefix.removesuffix("/")):
@@ -56,35 +48,12 @@ def split_lake(text: str) -> tuple[str, dict[str, str]]:
             "a lake's prefix is a plain folder, with no wildcard, #, backslash, // or .. in it, "
             "and its options follow a ?"
         )
-    if query and not re.fullmatch(r"\w+=[^&]+(&\w+=[^&]+)*", query):
-        raise ValueError("a lake's options follow its URL as ?key=value&key=value, with no blanks")
-    # Keys often hold a +, which a form's encoding would turn into a space.
-    return url.removesuffix("/") + "/", dict(parse_qsl(query.replace("+", "%2B")))
-
-
-def is_plain_key(key: str) -> bool:
-    """Return whether a key or a prefix means the same to every store, and leads nowhere else."""
-    return not key or all(part not in ("", ".", "..") for part in key.split("/"))
-
-
-def cloud_name(url: str) -> str | None:
-    """Return the cloud that a URL's scheme names, if it names one."""
-    return CLOUDS.get(url.partition("://")[0])
+    return url.removesuffix("/") + "/", query_options(query)
 
 
 def lake_options(url: str, own: Mapping[str, str], shared: Mapping[str, str]) -> dict[str, str]:
     """Return the options of `--store-option` that apply to a lake, overridden by its own."""
-    names = {plain_name(key) for key in own}
-    has_login = any(map(is_login, own))  # parts of two logins would not make one
-    inherited = {
-        key: value
-        for key, value in for_cloud(cloud_name(url) or "", shared).items()
-        if plain_name(key) not in names and not (has_login and is_login(key))
-    }
-    options = {**inherited, **own}
-    if key := next((key for key in options if plain_name(key) in _BUCKET_KEYS), None):
-        raise ValueError(f"the option {key} is not supported, as a lake's URL names its bucket")
-    return options
+    return combined(cloud_name(url) or "", own, shared)
 
 
 def overlaps_store(lake_url: str, store_url: str) -> bool:
@@ -98,7 +67,7 @@ def overlaps_store(lake_url: str, store_url: str) -> bool:
     store_url, _, query = store_url.partition("?")
     lake_bucket, lake = _location(lake_url)
     store_bucket, store = _location(unquote(store_url))  # as obstore reads it
-    named = [value for key, value in parse_qsl(query) if plain_name(key) in _BUCKET_KEYS]
+    named = [value for key, value in parse_qsl(query) if plain_name(key) in BUCKET_KEYS]
     return lake_bucket in (store_bucket, *named) and (
         lake.is_relative_to(store) or store.is_relative_to(lake)
     )

@@ -20,10 +20,11 @@ import pytest
 import cloudfetch_dbapi
 from cloudfetch_dbapi import InterfaceError, OperationalError, ProgrammingError
 from cloudfetch_dbapi._util.cancel import CancelToken
+from cloudfetch_dbapi.buckets import options as cloud_options
 from cloudfetch_dbapi.endpoint.engines.duckdb import DuckDBEngine
 from cloudfetch_dbapi.endpoint.engines.duckdb.lake_files import LakeFileSystem
 from cloudfetch_dbapi.endpoint.engines.duckdb.snapshots import Snapshots
-from cloudfetch_dbapi.endpoint.stores import cloud_options, open_store
+from cloudfetch_dbapi.endpoint.stores import open_store
 from cloudfetch_dbapi.endpoint.stores.lake import Lake
 from cloudfetch_dbapi.endpoint.tenancy.lakes import with_options
 from tests.endpoint.engines.duckdb.sessions import SLOW, Session, interrupted

@@ -54,9 +54,7 @@ def test_the_http_clients_options_open_every_cloud(google, key, value):
 
 
 def test_the_timeout_is_applied(monkeypatch):
-    monkeypatch.setattr(
-        "cloudfetch_dbapi.endpoint.stores.cloud_options._RETRIES", {"max_retries": 0}
-    )
+    monkeypatch.setattr("cloudfetch_dbapi.buckets.options._RETRIES", {"max_retries": 0})
     with create_server(("127.0.0.1", 0)) as silent:
         options = S3 | {"endpoint": f"http://127.0.0.1:{silent.getsockname()[1]}"}
         started = time.monotonic()

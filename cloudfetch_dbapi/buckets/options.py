@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from ...errors import InterfaceError
+from ..errors import InterfaceError
 from .aws_profiles import implied_profile, profile_credentials
 
 CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gcs"} | dict.fromkeys(
@@ -46,7 +46,7 @@ _CLIENT_KEYS = (
     "timeout",
     "user_agent",
 )
-_ENCRYPTION_KEYS = ("server_side_encryption", "encryption_key")
+BUCKET_KEYS = ("bucket", "bucket_name", "container_name")
 _LOGIN = re.compile(
     r"key|secret|token|sas|credential|service_account|profile|signature|client_id|use_azure_cli"
 )
@@ -93,6 +93,21 @@ def for_cloud(cloud: str, options: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def combined(cloud: str, own: Mapping[str, str], shared: Mapping[str, str]) -> dict[str, str]:
+    """Return the shared options that apply to a bucket, overridden by those in its own URL."""
+    names = {plain_name(key) for key in own}
+    has_login = any(map(is_login, own))  # parts of two logins would not make one
+    inherited = {
+        key: value
+        for key, value in for_cloud(cloud, shared).items()
+        if plain_name(key) not in names and not (has_login and is_login(key))
+    }
+    options = {**inherited, **own}
+    if key := next((key for key in options if plain_name(key) in BUCKET_KEYS), None):
+        raise ValueError(f"the option {key} is not supported, as a URL names its bucket")
+    return options
+
+
 def summary(error: Exception, options: Mapping[str, str]) -> str:
     """Shorten an error to its first line and its code. The rest may hold signatures."""
     text = str(error)
@@ -124,21 +139,12 @@ def obstore_arguments(cloud: str, options: Mapping[str, str]) -> dict[str, Any]:
     return arguments | (_configure_s3(config) if cloud == "s3" else {})
 
 
-def longest_link_life(cloud: str, options: Mapping[str, str]) -> float:
-    """Return the most seconds for which the cloud accepts a link."""
-    names = {plain_name(key) for key in [*options, *_variables(cloud)]}
-    # Azure limits only the links that an identity signs, and not those of the account's key.
-    if cloud == "azure" and names & {"account_key", "access_key", "master_key", "use_emulator"}:
-        return float("inf")
-    return timedelta(days=7).total_seconds()
-
-
 def plain_name(key: str) -> str:
     """Return a key's shortest spelling: obstore ignores case, and allows the cloud as a prefix."""
     return re.sub(r"^(aws|azure_storage|azure|google)_", "", key.lower())
 
 
-def _variables(cloud: str) -> list[str]:
+def variables(cloud: str) -> list[str]:
     """Return the names of the environment's variables that obstore reads as options."""
     prefix = _VARIABLE_PREFIXES[cloud]
     return [name for name, value in os.environ.items() if name.startswith(prefix) and value]
@@ -147,17 +153,6 @@ def _variables(cloud: str) -> list[str]:
 def _with_unit(duration: str) -> str:
     """Read a bare number as seconds, as our own flags do."""
     return f"{duration}s" if duration.isdecimal() else duration
-
-
-def refuse_encryption(cloud: str, options: Mapping[str, str]) -> None:
-    """Refuse the options that become headers: a link has to sign those, and obstore signs none."""
-    for key in [*options, *_variables(cloud)]:
-        name = plain_name(key)
-        if name in _ENCRYPTION_KEYS or name.startswith("sse_"):
-            raise ValueError(
-                f"{key} is not supported, because the links that clients use cannot carry it; "
-                "remove it, and set the encryption as the bucket's default"
-            )
 
 
 def _configure_s3(config: dict[str, str]) -> dict[str, Any]:
