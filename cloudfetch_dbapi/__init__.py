@@ -1,9 +1,12 @@
 """Cloud Fetch: a PEP 249 driver that downloads large results in parallel from object storage.
 
-The names in `__all__` are the public surface, which docs/api.md describes. Modules are private.
+The names in `__all__` are the public surface, which docs/api.md describes. So are those of
+`aio` and `kit`. Other modules are private.
 """
 
+from . import rows
 from .connection import Connection, connect
+from .contract.status import StatementStatus
 from .cursor import Cursor
 from .errors import (
     DatabaseError,
@@ -60,6 +63,7 @@ __all__ = [
     "OperationalError",
     "Partition",
     "ProgrammingError",
+    "StatementStatus",
     "Time",
     "TimeFromTicks",
     "Timestamp",
@@ -69,5 +73,6 @@ __all__ = [
     "apilevel",
     "connect",
     "paramstyle",
+    "rows",
     "threadsafety",
 ]

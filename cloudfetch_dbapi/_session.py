@@ -10,23 +10,40 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from ._commits import CommitDoubt
 from ._databricks_config import apply_databricks_config
-from ._util.cancel import CancelToken, cancelled_error, is_interruption, restoring_interruptions
+from ._submitting import Submitter
+from ._util.cancel import (
+    CancelToken,
+    cancelled_error,
+    is_interruption,
+    restoring_interruptions,
+    task_token,
+)
 from ._util.log import error_summary, login_logger, statement_logger
 from ._util.workers import Workers
 from .backends import open_backend
 from .contract.backend import Backend, Statement
-from .errors import CANCELLED, Error, InterfaceError
+from .contract.query import Query
+from .contract.stats import Stats
+from .errors import CANCELLED, Error, InterfaceError, NotSupportedError
+from .fetch.memory import PROCESS_MEMORY
 from .fetch.result import ResultSet
 from .net.http import HttpClient
 from .options import Options
 from .sql import flavour_of
 
-_CANCEL_WAIT = 1.0  # seconds for which a cancel may hold up the exception that caused it
+if TYPE_CHECKING:
+    from ._embedded import EmbeddedEndpoint
+    from ._util.progress import ProgressBar
+
+CANCEL_WAIT = 1.0  # seconds for which a cancel may hold up the exception that caused it
 
 
 class ClientSession:
@@ -37,34 +54,54 @@ class ClientSession:
         self.executions: set[Execution] = set()
         self.doubt = CommitDoubt(flavour_of(options))
         self._cancel = CancelToken()  # the parent of those that `cancellable` gives
+        self._endpoint: EmbeddedEndpoint | None = None
         options = apply_databricks_config(options)
         with ExitStack() as resources:
             self.options = options
             # The options with which another process reaches the server.
             self.partition_options: Callable[[], Options] = lambda: options
+            if options.total_memory_limit:
+                resources.enter_context(PROCESS_MEMORY.limited_to(options.total_memory_limit))
             connect = open_backend
             if options.host is None:
                 from ._embedded import embedded_endpoint
 
-                endpoint = resources.enter_context(embedded_endpoint(options))
+                endpoint = self._endpoint = resources.enter_context(embedded_endpoint(options))
                 connect = endpoint.open_backend
                 self.partition_options = partial(endpoint.reachable, options)
             self.http = HttpClient(options)
             resources.callback(self.http.close)
             self.backend = _open_logged(partial(connect, options, self.http), options.host)
             resources.callback(self.backend.close)
+            self.submitter = Submitter(self.backend, flavour_of(options), self._first_row)
             self._resources = resources.pop_all()
 
     @contextmanager
     def cancellable(self) -> Iterator[CancelToken]:
         """Give a block of several statements and uploads a token that a cancel or close sets."""
-        with self._cancel.child() as cancel, restoring_interruptions():
+        with (
+            self._cancel.child() as cancel,
+            on_task_cancel(cancel.set),
+            restoring_interruptions(),
+        ):
             yield cancel
 
     def run(self, statement: Statement, kind: str) -> None:
         """Run a statement as a cursor would, so that it can be cancelled, and release it."""
         with closing(Execution(self, statement)) as execution:
             execution.run(kind)
+
+    def register(self, name: str, read: Callable[[], pa.Table | None]) -> None:
+        """Name the table that `read` returns in the embedded engine. None takes the name away."""
+        if self._endpoint is None or self.options.flavour != "duckdb":
+            raise NotSupportedError(
+                "only an embedded DuckDB connection can query data in this process; "
+                "use load() to copy the data into a table",
+                sqlstate="0A000",
+            )
+        table = read()
+        with self.lock, self.cancellable() as cancel:
+            self._endpoint.register(self.backend.session_id, name, table, cancel)
 
     def commit(self) -> None:
         """Commit. The caller holds `lock`."""
@@ -96,6 +133,12 @@ class ClientSession:
         with self._resources:
             self.release_results()
 
+    def _first_row(self, sql: str) -> tuple[str, ...]:
+        with closing(Execution(self, self.backend.statement(Query(sql)))) as execution:
+            execution.run("session state")
+            assert execution.result is not None
+            return tuple(execution.result.rows(1)[0])
+
     def _cancel_blocks(self) -> None:
         """Set the tokens that `cancellable` has given so far. Later ones start unset."""
         cancel, self._cancel = self._cancel, CancelToken()
@@ -108,6 +151,8 @@ class Execution:
     def __init__(self, session: ClientSession, statement: Statement) -> None:
         self.statement = statement
         self.result: ResultSet | None = None
+        self.stats = Stats()
+        self.progress: ProgressBar | None = None
         self._session = session
         self._resources = ExitStack()
         self._cancel = CancelToken()
@@ -130,20 +175,32 @@ class Execution:
     def run(self, kind: str, sql: str = "") -> None:
         """Run the statement. `kind` is for the log, and `sql` is its text if the user wrote it."""
         session = self._session
+        session.submitter.note(sql)
+        bar = self._open_progress() if kind in ("execute", "attach") else None
         try:
-            with session.lock, session.doubt.running(sql), restoring_interruptions():
+            with (
+                bar.waiting() if bar else nullcontext(),
+                session.lock,
+                session.doubt.running(sql),
+                restoring_interruptions(),
+            ):
                 self.statement.run()
         except BaseException as error:
+            if bar:
+                bar.close()
             if is_interruption(error):
                 self._cancel_briefly()
             self._log(kind, error)
             raise
+        finally:
+            self.stats.query_seconds = time.monotonic() - self._began
         if self.statement.schema:
-            self.result = result = ResultSet(self.statement, session.options, session.http)
+            result = ResultSet(self.statement, session.options, session.http, self.stats)
+            self.result = result
             self._resources.callback(result.close)
             self._resources.callback(self._log_release, result)
-            if session.options.progress and result.stats.delivery != "inline":
-                self._show_progress(result)
+            if result.stats.delivery != "inline":
+                result.progress = bar
             if reason := self._cancel.reason:
                 result.stop(reason)
             result.start()
@@ -151,6 +208,8 @@ class Execution:
                 with suppress(Error):  # the write has succeeded, and must not seem to have failed
                     self._changed = result.rows(1)[0][0]
                     result.seek(0)
+        if bar and self.stats.delivery == "inline":
+            bar.finish()
         self._log(kind, None)
 
     def cancel(self) -> None:
@@ -174,7 +233,7 @@ class Execution:
         """Cancel on another thread, which goes on trying if the server does not answer."""
         worker = Workers("cancel", 1)
         worker.submit(self.statement.cancel)
-        worker.close(wait=_CANCEL_WAIT)
+        worker.close(wait=CANCEL_WAIT)
 
     def _stop(self, reason: Exception) -> None:
         self._cancel.set(reason)
@@ -206,12 +265,29 @@ class Execution:
         name = re.fullmatch(r"[\w-]{1,64}", str(self.statement.id or ""))
         return name[0] if name else "-"
 
-    def _show_progress(self, result: ResultSet) -> None:
-        from ._util.progress import ProgressBar
+    def _open_progress(self) -> ProgressBar | None:
+        if self._session.options.progress:
+            from ._util.progress import ProgressBar  # rich is slow to import
 
-        bar = ProgressBar(self.statement, result.stats)
-        result.on_progress = bar.update
-        self._resources.callback(bar.close)
+            self.progress = ProgressBar(self.statement, self.stats)
+            self._resources.callback(self.progress.close)
+        return self.progress
+
+
+@contextmanager
+def on_task_cancel(stop: Callable[[], object]) -> Iterator[None]:
+    """Have `stop` called if the block runs for an asyncio task, and that task is cancelled."""
+
+    def try_to_stop() -> None:
+        with suppress(Error):  # the task has gone, so there is nobody to tell
+            stop()
+
+    if (token := task_token.get()) is None:
+        yield
+        return
+    token.check()
+    with token.calling(try_to_stop):
+        yield
 
 
 def _open_logged(connect: Callable[[], Backend], host: str | None) -> Backend:

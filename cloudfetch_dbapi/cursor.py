@@ -1,15 +1,16 @@
-"""`Cursor`, which runs statements and returns their results as tuples, Arrow or DataFrames."""
+"""`Cursor`, which runs statements and returns their results as rows, Arrow or DataFrames."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import pyarrow as pa
 
-from ._session import Execution
+from ._parameter_advice import advising
+from ._session import Execution, on_task_cancel
 from ._util import units
 from ._util.cancel import CancelToken
 from ._util.lifetime import Cleanup
@@ -19,9 +20,10 @@ from .contract.stats import Stats
 from .convert import frames
 from .errors import CONNECTION_LOST, Error, InterfaceError, ProgrammingError, outcome_unknown
 from .fetch.arrow_streams import ArrowStreams
-from .fetch.result import ResultSet, Row
+from .fetch.result import ResultSet
 from .load.parameter_batches import in_batches
 from .partition import Partition
+from .rows import Row, RowFactory
 from .sql import flavour_of
 from .types import Column, describe
 
@@ -34,19 +36,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Cursor:
+class Cursor(Generic[Row]):
     """A cursor, which runs statements and reads their results. `Connection.cursor` makes one.
 
-    Rows can be fetched as tuples, as Arrow data or as DataFrames. All fetch methods share one
+    A result can be fetched as rows, as Arrow data or as DataFrames. All fetch methods share one
     position, and a fetch that fails does not move it. A cursor is also an iterator of rows, an
     Arrow stream, and a context manager that closes it.
 
     One thread at a time may use a cursor. Only `cancel` may be called from another.
     """
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection[Any]) -> None:
         self.arraysize = 1
         self._connection = connection
+        self._row_factory: RowFactory[Row] = connection.row_factory
         self._execution: Execution | None = None
         self._release: Callable[[], None] | None = None
         self._result: ResultSet | None = None
@@ -55,29 +58,41 @@ class Cursor:
         self._rowcount = -1
         self._closed = False
 
-    def __enter__(self) -> Cursor:
+    def __enter__(self) -> Cursor[Row]:
         self._check_open()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def __iter__(self) -> Cursor:
+    def __iter__(self) -> Cursor[Row]:
         return self
 
     def __next__(self) -> Row:
-        """Return the next row as a tuple, or raise `StopIteration` if no rows remain."""
+        """Return the next row, or raise `StopIteration` if no rows remain."""
         # As in `fetchone`, nothing can interrupt between taking a row and returning it.
         for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
-        for row in self._open_result().refill(): return row  # noqa: E701  # fmt: skip
+        for row in self._open_rows().refill(): return row  # noqa: E701  # fmt: skip
         raise StopIteration
 
     next = __next__
 
     @property
-    def connection(self) -> Connection:
+    def connection(self) -> Connection[Any]:
         """The connection that made this cursor."""
         return self._connection
+
+    @property
+    def row_factory(self) -> RowFactory[Row]:
+        """The function that chooses the kind of rows. Setting it applies from the next row on."""
+        return self._row_factory
+
+    @row_factory.setter
+    def row_factory(self, factory: RowFactory[Row]) -> None:
+        self._row_factory = checked_factory(factory)
+        if result := self._result:
+            result.maker = None
+            result.rewind(result.position)
 
     @property
     def closed(self) -> bool:
@@ -111,12 +126,12 @@ class Cursor:
 
     @property
     def stats(self) -> Stats:
-        """Counters that show how the result has been delivered so far."""
-        return self._result.stats if self._result else Stats()
+        """Counters that show how the result has been delivered so far, and where the time went."""
+        return self._execution.stats if self._execution else Stats()
 
     def execute(
         self, operation: str, parameters: Parameters | None = None, *, keep: bool = False
-    ) -> Cursor:
+    ) -> Cursor[Row]:
         """Run a statement, and return the cursor.
 
         A sequence of `parameters` binds `?` markers, and a mapping binds `:name` markers. A write
@@ -127,7 +142,7 @@ class Cursor:
         self._run_query(operation, [() if parameters is None else parameters], keep=keep)
         return self
 
-    def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Cursor:
+    def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Cursor[Row]:
         """Run a statement once for each set of parameters, many sets to a request."""
         self._reset()
         session, counts = self._connection._open_session(), []
@@ -148,20 +163,20 @@ class Cursor:
         return self
 
     def fetchone(self) -> Row | None:
-        """Return the next row as a tuple, or None if no rows remain."""
+        """Return the next row, or None if no rows remain."""
         # Python runs signal handlers after a call such as `next`, and a debugger can stop at a new
         # line. Either could lose a row that has been taken, so a one-line loop takes it.
         for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
-        for row in self._open_result().refill(): return row  # noqa: E701  # fmt: skip
+        for row in self._open_rows().refill(): return row  # noqa: E701  # fmt: skip
         return None
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
         """Return the next `size` rows, or fewer at the end. The default size is `arraysize`."""
-        return self._open_result().rows(self._size(size))
+        return self._open_rows().rows(self._size(size))
 
     def fetchall(self) -> list[Row]:
         """Return a list of all the remaining rows."""
-        return self._open_result().rows(None)
+        return self._open_rows().rows(None)
 
     def fetchmany_arrow(self, size: int | None = None) -> pa.Table:
         """Return the next `size` rows as an Arrow table."""
@@ -171,15 +186,20 @@ class Cursor:
         """Return the remaining rows as an Arrow table."""
         return self._open_result().table(None)
 
-    def fetch_pandas(self) -> pandas.DataFrame:
-        """Return the remaining rows as a pandas DataFrame."""
-        return self._open_result().table(None, frames.to_pandas)
+    def fetch_pandas(self, *, dtypes: frames.Dtypes = "exact") -> pandas.DataFrame:
+        """Return the remaining rows as a pandas DataFrame.
+
+        Its `dtypes` are "exact", which changes no value, "numpy" for computing, or "arrow".
+        """
+        return self._open_result().table(None, frames.pandas_converter(dtypes))
 
     def fetch_polars(self) -> polars.DataFrame:
         """Return the remaining rows as a polars DataFrame."""
         return self._open_result().table(None, frames.to_polars)  # type: ignore[no-any-return]
 
-    def iter_pandas(self, max_bytes: int | str = "128MB") -> Iterator[pandas.DataFrame]:
+    def iter_pandas(
+        self, max_bytes: int | str = "128MB", *, dtypes: frames.Dtypes = "exact"
+    ) -> Iterator[pandas.DataFrame]:
         """Yield the remaining rows as DataFrames, each under `max_bytes` in memory."""
         from .fetch.sized_frames import iter_frames
 
@@ -187,14 +207,15 @@ class Cursor:
             budget = units.positive_size(max_bytes)
         except ValueError as error:
             raise ProgrammingError(f"bad value for max_bytes: {error}") from None
-        return self._while_open(iter_frames(self._open_result(), budget))
+        return self._while_open(iter_frames(self._open_result(), budget, dtypes))
 
     def partitions(self) -> list[Partition]:
         """Keep the whole result, and return it in pieces that other processes can read."""
         self._open_result()
         assert self._execution is not None
         options = self._connection._open_session().partition_options()
-        return [Partition(share, options) for share in self._execution.statement.shares()]
+        with on_task_cancel(self._execution.cancel):
+            return [Partition(share, options) for share in self._execution.statement.shares()]
 
     def arrow_reader(self) -> pa.RecordBatchReader:
         """Return the remaining rows as a stream of Arrow batches.
@@ -254,7 +275,8 @@ class Cursor:
     def _run_query(self, sql: str, parameter_sets: list[Parameters], keep: bool = False) -> None:
         query = Query(sql, parameter_sets, self._connection.autocommit, keep)
         kind = "execute" if len(parameter_sets) == 1 else "executemany"
-        self._run(lambda backend: backend.statement(query), kind, sql)
+        with advising(flavour_of(self._connection._session.options), sql, parameter_sets[0]):
+            self._run(lambda backend: backend.statement(query), kind, sql)
 
     def _run(
         self, make_statement: Callable[[Backend], Statement], kind: str, sql: str = ""
@@ -263,7 +285,8 @@ class Cursor:
         session = self._connection._open_session()
         self._execution = execution = Execution(session, make_statement(session.backend))
         self._release = Cleanup(self, execution.close)
-        execution.run(kind, sql)
+        with on_task_cancel(execution.cancel):
+            execution.run(kind, sql)
         self._result = execution.result
 
     def _reset(self) -> None:
@@ -273,6 +296,15 @@ class Cursor:
         self._execution = self._release = self._result = None
         self._streams = ArrowStreams()
         self._rowcount = -1
+
+    def _abandon(self) -> None:
+        """Stop and release a statement whose caller has gone."""
+        if self._execution and self._release:
+            self._result = None
+            try:
+                self._execution.cancel()
+            finally:
+                self._release()
 
     def _stream(self, *, is_export: bool) -> pa.RecordBatchReader:
         result = self._open_result()
@@ -302,3 +334,19 @@ class Cursor:
         if self._result is None:
             raise ProgrammingError("nothing to fetch: the cursor holds no result set")
         return self._result
+
+    def _open_rows(self, owner: object = None) -> ResultSet:
+        """Return the result, ready to make rows. The row factory is given `owner`, or `self`."""
+        result = self._open_result()
+        if result.maker is None:
+            result.maker = self._row_factory(owner or self)
+        return result
+
+
+def checked_factory(factory: RowFactory[Row]) -> RowFactory[Row]:
+    """Return a row factory, or raise if it cannot be one."""
+    if not callable(factory):
+        raise ProgrammingError(
+            f"row_factory must be a function such as rows.dict_row, not {type(factory).__name__}"
+        )
+    return factory

@@ -84,6 +84,21 @@ _BY_SQLSTATE_CLASS: dict[str, type[DatabaseError]] = {
 }
 
 
+class ErrorClasses:
+    """The exception classes as attributes, which PEP 249 suggests for a connection."""
+
+    Warning = Warning
+    Error = Error
+    InterfaceError = InterfaceError
+    DatabaseError = DatabaseError
+    DataError = DataError
+    OperationalError = OperationalError
+    IntegrityError = IntegrityError
+    InternalError = InternalError
+    ProgrammingError = ProgrammingError
+    NotSupportedError = NotSupportedError
+
+
 def from_sqlstate(message: str, sqlstate: str | None) -> DatabaseError:
     """Make the exception that a SQLSTATE code stands for."""
     kind = _BY_SQLSTATE_CLASS.get((sqlstate or "")[:2], DatabaseError)

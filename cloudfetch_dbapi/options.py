@@ -76,6 +76,21 @@ def _headers(value: object) -> tuple[tuple[str, str], ...]:
     return tuple(headers.items())
 
 
+def _engine_settings(value: object) -> tuple[tuple[str, str], ...]:
+    """Read a mapping, or `name=value` pairs in a list or with commas between them."""
+    if isinstance(value, Mapping):
+        pairs = [(_text(name), str(setting)) for name, setting in value.items()]
+    else:
+        # A value may hold commas, as a search path does.
+        items = (
+            value if isinstance(value, list | tuple) else re.split(r",(?=\s*\w+=)", _text(value))
+        )
+        if not all("=" in _text(item) for item in items if item):
+            raise ValueError("expected name=value pairs, such as threads=4,memory_limit=2GB")
+        pairs = [item.partition("=")[::2] for item in items if item]
+    return tuple(sorted({name.strip(): setting.strip() for name, setting in pairs}.items()))
+
+
 def _option(parse: Callable[[Any], Any], default: Any = None, **traits: bool) -> Any:
     """Declare a field of `Options` that users can set, with the function that parses it.
 
@@ -134,6 +149,8 @@ class Options:
     source: str | None = _option(_text, embedded=True, secret=True)
     scan_connections: int | None = _option(units.count, embedded=True)
     read_ahead: int | None = _option(units.positive_size, embedded=True)
+    conf: tuple[tuple[str, str], ...] | None = _option(_engine_settings, embedded=True, secret=True)
+    total_memory_limit: int | None = _option(units.positive_size)
 
     @property
     def uses_databricks_config(self) -> bool:
@@ -158,6 +175,7 @@ class Options:
             auth_type=None,
             headers=(),
             source=None,
+            conf=None,
         )
 
     def fresh_token(self) -> str | None:
@@ -168,6 +186,26 @@ class Options:
 _OPTIONS = {option.name: option.metadata for option in fields(Options) if option.metadata}
 EMBEDDED_OPTIONS = [name for name, traits in _OPTIONS.items() if traits.get("embedded")]
 _SCHEMES = {flavour.scheme: flavour for flavour in FLAVOURS.values()}
+
+# What to do in place of the keywords that people know from other drivers.
+_OTHER_DRIVERS = {
+    name: advice
+    for names, advice in {
+        "host hostname server server_hostname port dsn conninfo uri": (
+            "name the server in the URL, as in connect('cloudfetch://HOST:8815', token=...)"
+        ),
+        "user username password access_token": (
+            "log in with token=..., or put the login in the URL: cloudfetch://token:SECRET@HOST"
+        ),
+        "database dbname db": (
+            "name it in the URL's path: cloudfetch://HOST:8815/CATALOG, or cloudfetch:///FILE.duckdb"
+        ),
+        "config": "give DuckDB's settings as conf={'threads': 4}",
+        "cursor_factory": "pass row_factory=cloudfetch_dbapi.rows.dict_row to connect or cursor",
+        "sslmode ssl": "use tls=true or tls=false",
+    }.items()
+    for name in names.split()
+}
 
 
 def is_loopback(host: str | None) -> bool:
@@ -205,13 +243,28 @@ def parse_options(url: str, keywords: Mapping[str, object]) -> Options:
             "the URL has no host; only cloudfetch:// runs embedded, and cloudfetch_postgresql:// "
             "with a source"
         )
-    if (host is not None or host_may_follow) and path:
-        raise InterfaceError("a URL with a host takes no path; use ?catalog= or ?schema=")
+    if host is not None or host_may_follow:
+        values["catalog"] = _catalog(parts, values.get("catalog"), keywords.get("catalog"))
+        path = ""
     user = unquote(parts.username) if parts.username else None
     values = {name: value for name, value in values.items() if value is not None}
     check_use(values, backend, embedded=host is None and not host_may_follow)
     values["has_retry_timeout"] = "retry_timeout" in values
     return Options(flavour.name, backend, host, parts.port, path, user, **values)
+
+
+def _catalog(parts: SplitResult, option: str | None, keyword: object) -> str | None:
+    """Return the catalog of a URL with a host: the keyword's, the option's or the path's."""
+    name = parts.path[1:].removesuffix("/")
+    if "@" in name:  # the token was cut at a slash, and its first half was taken for the host
+        raise InterfaceError("the URL's path holds an @; percent-encode any / ? or @ in the token")
+    if name.endswith((".duckdb", ".ddb", ".db")) and ":" not in parts.netloc:
+        raise InterfaceError("a database file needs three slashes: cloudfetch:///folder/x.duckdb")
+    if "/" in name:
+        raise InterfaceError("the path after a host is one name, the catalog's; add ?schema=NAME")
+    if name and keyword is None and option and option != unquote(name):
+        raise InterfaceError("the URL's path and its option 'catalog' differ; keep one")
+    return option or unquote(name) or option
 
 
 def _check_login(
@@ -258,6 +311,8 @@ def _split(url: str) -> tuple[Flavour, str | None, SplitResult]:
 
 
 def _parse(name: str, value: object, host: str | None) -> Any:
+    if name in _OTHER_DRIVERS:
+        raise InterfaceError(f"unknown option {name!r}; {_OTHER_DRIVERS[name]}")
     if name not in _OPTIONS:
         nearest = difflib.get_close_matches(name, _OPTIONS, n=1, cutoff=0)[0]
         raise InterfaceError(f"unknown option {name!r}; the nearest is {nearest!r}")

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import pairwise
 
 from ..errors import CANCELLED, Error, InterfaceError, OperationalError
@@ -159,6 +160,10 @@ class CancelToken:
     def _run_callback(self, key: object) -> None:
         if callback := self._callbacks.pop(key, None):  # one step, so only one thread gets it
             callback()
+
+
+# The token of the task for which a thread makes a blocking call, if there is such a task.
+task_token: ContextVar[CancelToken | None] = ContextVar("task_token", default=None)
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ import atexit
 import gc
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -43,10 +44,12 @@ def in_background(action: Callable[[], object]) -> bool:
 class Cleanup:
     """A finalizer that runs `action` once: when called, when `owner` is collected, or at exit.
 
-    `action` must not refer to `owner`, or that would never be collected.
+    `action` must not refer to `owner`, or that would never be collected. If there is a `warning`,
+    it is given as a `ResourceWarning` unless the finalizer was called.
     """
 
-    def __init__(self, owner: object, action: Callable[[], None]) -> None:
+    def __init__(self, owner: object, action: Callable[[], None], warning: str = "") -> None:
+        self._warning = warning
         self._action: Callable[[], None] | None = action
         self._lock = threading.RLock()
         self._owner: object = weakref.ref(owner, self._on_collected)
@@ -59,6 +62,7 @@ class Cleanup:
         return self._action is None
 
     def __call__(self) -> None:
+        self._warning = ""
         if self.inherited:
             return
         if in_collector():
@@ -73,12 +77,31 @@ class Cleanup:
                 _pending.pop(self, None)
 
     def _on_collected(self, _: object) -> None:
+        warning = "" if self.inherited else self._warning
         in_background(self)
+        if warning:
+            warnings.warn(warning, ResourceWarning, stacklevel=2)
 
 
-def _run_pending() -> None:
-    for cleanup in reversed(list(_pending)):
-        cleanup()
+class _LastExitHandler:
+    """An exit handler that runs the pending finalizers after every other handler.
+
+    A program's own handler may still use its connection, even if it was registered before this
+    one. Python lets go of its handlers once it has called them all, which runs `__del__`.
+    """
+
+    _is_exiting = False
+
+    def __call__(self) -> None:
+        self._is_exiting = True
+
+    def __del__(self) -> None:
+        cleanups = list(_pending) if self._is_exiting else []
+        unclosed = [cleanup._warning for cleanup in cleanups if cleanup._warning]
+        for cleanup in reversed(cleanups):
+            cleanup()
+        for warning in unclosed:
+            warnings.warn(warning, ResourceWarning, stacklevel=1)
 
 
 def _disown() -> None:
@@ -88,6 +111,6 @@ def _disown() -> None:
     _pending.clear()
 
 
-atexit.register(_run_pending)
+atexit.register(_LastExitHandler())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown)

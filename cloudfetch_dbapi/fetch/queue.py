@@ -42,7 +42,9 @@ from ..options import Options
 from . import scheduler
 from .files import evict
 from .log import log_failure
+from .memory import PROCESS_MEMORY
 from .slots import Job, Shared, Slot, State, make_slot
+from .waits import WaitClock
 
 JOIN_TIMEOUT = 1.0  # seconds for which the threads of a stopped queue are waited for
 _DELIVERY = {InlinePart: "inline", LinkPart: "links", StreamPart: "streams"}
@@ -65,9 +67,11 @@ class Delivery(NamedTuple):
 class Feed:
     """What the queues of one result share. A scroll or a failed fetch replaces the queue."""
 
-    def __init__(self, source: PartSource, options: Options, http: HttpClient) -> None:
+    def __init__(
+        self, source: PartSource, options: Options, http: HttpClient, stats: Stats | None = None
+    ) -> None:
         self.source, self.options, self.http = source, options, http
-        self.stats = Stats()
+        self.stats = stats or Stats()
         # Called on any thread when a read that would have blocked is worth trying again.
         self.on_readable: Callable[[], object] | None = None
         self._openers: list[object] = []
@@ -122,10 +126,21 @@ class PartQueue:
         self._listing_error: Exception | None = None
         self._pools: _Pools | None = None  # while the dispatcher runs
         self._wake_at = math.inf
+        self._waits = WaitClock(feed.stats)
+        self._reserved = 0  # bytes, for the work under way
+        self.allowance = 0  # bytes; the memory limit, unless the process has too little room
 
     @property
     def is_stopped(self) -> bool:
         return self._cancel.is_set
+
+    @property
+    def claimed(self) -> int:
+        """The bytes that it holds, or may come to hold before it next reschedules."""
+        if self.is_stopped:
+            return 0
+        buffered = self._shared.produced - self._freed
+        return buffered if self._has_ended else max(self.allowance, buffered + self._reserved)
 
     def list_first_part(self) -> None:
         """List the part that is at hand after `execute`, so that a small result needs no thread."""
@@ -311,20 +326,25 @@ class PartQueue:
         if not (self._has_ended or self.is_stopped):
             self._deliver()
         if self._has_ended or self.is_stopped or self._pools is None:
+            self._waits.note(False, None)
             return math.inf
         shared, options, ready = self._shared, self._feed.options, len(self._ready)
         self._active = [slot for slot in self._active if slot.state is not State.DONE]
+        self._reserved = sum([slot.reserved for slot in self._active])
+        reader_waits = self._has_asked and not ready
+        self._waits.note(reader_waits, self._slots[0].state if self._slots else None)
+        PROCESS_MEMORY.allot(self, options.memory_limit)
         state = scheduler.QueueState(
             slots=self._active,
             pace=shared.pace,
-            memory_limit=options.memory_limit,
+            memory_limit=self.allowance,
             max_streams=options.max_streams,
             buffered=shared.produced - self._freed,
             unread=max(0, ready - 1) if self._has_asked else ready,
             requests=shared.requests,
             largest_batch=shared.largest_batch,
             largest_file=shared.largest_file,
-            reader_waits=self._has_asked and not ready,
+            reader_waits=reader_waits,
             can_list=not (self._is_listing or self._has_listed_all),
         )
         if paths := shared.page_cache.due(self._freed):

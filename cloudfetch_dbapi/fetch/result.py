@@ -11,21 +11,26 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import islice
 from operator import attrgetter, length_hint
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from .._util.cancel import CancelToken
 from ..arrow.bounds import check_ranges
 from ..contract.parts import PartSource
+from ..contract.stats import Stats
 from ..convert.rows import RowBuilder
+from ..convert.rows.makers import Maker
 from ..errors import IO_FAILED, DataError, NotSupportedError, OperationalError
 from ..net.http import HttpClient
 from ..options import Options
 from .queue import JOIN_TIMEOUT, Delivery, Feed, PartQueue, WouldBlock
 
+if TYPE_CHECKING:
+    from .._util.progress import ProgressBar
+
 T = TypeVar("T")
-Row = tuple[Any, ...]
+Row = Any  # a tuple, or what a row factory makes
 
 _SLICE = 1000  # the fewest rows built at a time
 _NEAR = 100_000  # rows; a longer jump starts a new queue instead of reading on
@@ -38,11 +43,15 @@ class ResultSet:
     A fetch that fails or is interrupted leaves the position where it was.
     """
 
-    def __init__(self, source: PartSource, options: Options, http: HttpClient) -> None:
-        self._feed = Feed(source, options, http)
+    def __init__(
+        self, source: PartSource, options: Options, http: HttpClient, stats: Stats | None = None
+    ) -> None:
+        self._feed = Feed(source, options, http, stats)
         self.schema = source.schema
         self.stats = self._feed.stats
-        self.on_progress: Callable[[int, bool], None] | None = None  # rows so far; at the end?
+        self.progress: ProgressBar | None = None
+        self.waits = True  # if false, a fetch raises `WouldBlock` in place of waiting
+        self.maker: Maker | None = None  # of the rows; None makes tuples
         self._builder = RowBuilder(source.schema)
         self._built: list[Row] = []
         self._built_from = 0  # the offset of the first built row
@@ -65,12 +74,11 @@ class ResultSet:
         self._reader.start()
 
     def rows(self, count: int | None) -> list[Row]:
-        """Fetch the next `count` rows, or all that remain, as tuples."""
+        """Fetch the next `count` rows, or all that remain."""
         start, ready = self.position, self.ready
         if count is not None and count <= length_hint(ready):
             return self._take_ready(ready, count, start)
-        rows = self._built[start - self._built_from :]
-        self._move(start, rows)
+        rows = self._unfetched()
         while count is None or len(rows) < count:
             wanted = None if count is None else max(count - len(rows), _SLICE)
             if not (built := self._build(start + len(rows), wanted, start)):
@@ -85,6 +93,13 @@ class ResultSet:
         start = self.position
         return self._move(start, self._build(start, _SLICE, start))
 
+    def build_ahead(self, most: int) -> int:
+        """Add up to `most` rows to `ready`, and return how many. At the end there are none."""
+        start, rows = self.position, self._unfetched()
+        built = self._build(start + len(rows), most, start)
+        rows += built
+        return len(built)
+
     def table(self, count: int | None, convert: Callable[[pa.Table], Any] | None = None) -> Any:
         """Fetch the next `count` rows, or all, as a table or as what `convert` makes of one."""
         start = row = self.position
@@ -97,7 +112,11 @@ class ResultSet:
             batches.append(batch)
             row += len(batch)
         table = pa.Table.from_batches(batches, self.schema)
-        return self._hand_over(convert(table) if convert else table, row, [])
+        if convert:
+            began = time.perf_counter()
+            table = convert(table)
+            self.stats.convert_seconds += time.perf_counter() - began
+        return self._hand_over(table, row, [])
 
     def batch(self) -> pa.RecordBatch | None:
         """Fetch the next batch, or None at the end."""
@@ -114,19 +133,23 @@ class ResultSet:
             yield batch
             row += len(batch)
 
-    def poll(self, count: int | None, on_readable: Callable[[], object]) -> bool:
-        """Return whether the next `count` rows, or all, can be fetched without waiting.
+    def on_readable(self, callback: Callable[[], object] | None) -> None:
+        """Have `callback` called when a fetch that raised `WouldBlock` is worth trying again.
 
-        This never blocks. After False, `on_readable` is called when it is worth asking again. It
-        runs on any thread, may run more than once, and must not block.
+        It runs on any thread, may run more than once, and must not block.
         """
-        self._feed.on_readable = on_readable
-        start = self.position
-        try:
-            self._reader.gather(start, None if count is None else start + count)
-        except WouldBlock:
-            return False
-        return True
+        self._feed.on_readable = callback
+
+    def gather(self, count: int | None) -> int:
+        """Hold the batches of the next `count` rows, or of all, and return about how many bytes."""
+        start = row = self.position
+        while (count is None or row < start + count) and self._read(row, 1, start) is not None:
+            row = self._reader.next_row
+        return self._reader.size_from(start)
+
+    def rewind(self, position: int) -> None:
+        """Go back to where the last Arrow fetch began, or drop the built rows to stay there."""
+        self._move(position, [])
 
     def seek(self, row: int) -> None:
         """Move to `row`. If it is outside the result, raise `IndexError` and stay."""
@@ -153,6 +176,13 @@ class ResultSet:
         self._built_from, self._built, self.ready = position, rows, ready
         return ready
 
+    def _unfetched(self) -> list[Row]:
+        """Return the list behind `ready`, without the rows that have been fetched."""
+        start = self.position
+        rows = self._built[start - self._built_from :] if start > self._built_from else self._built
+        self._move(start, rows)
+        return rows
+
     def _hand_over(self, fetched: T, position: int, rows: list[Row]) -> T:
         """Move the position and return what was fetched, or else do neither."""
         before = self._built_from, self._built, self.ready
@@ -174,22 +204,28 @@ class ResultSet:
     def _read(
         self, row: int, most: int | None, position: int, *, keep: bool = True
     ) -> pa.RecordBatch | None:
-        batch = self._reader.read(row, most, position, keep=keep)
-        if self.on_progress:
-            self.on_progress(row + (0 if batch is None else len(batch)), batch is None)
+        if self.progress is None:
+            return self._reader.read(row, most, position, keep=keep, wait=self.waits)
+        with self.progress.waiting():
+            batch = self._reader.read(row, most, position, keep=keep, wait=self.waits)
+        self.progress.update(row + (0 if batch is None else len(batch)), batch is None)
         return batch
 
     def _build(self, row: int, most: int | None, position: int) -> list[Row]:
         if (batch := self._read(row, most, position, keep=False)) is None:
             return []
+        began = time.perf_counter()
         while True:
             try:
-                return self._builder.build(batch)
+                rows = self._builder.build(batch, self.maker or tuple)
             except DataError:
                 # The rows before a value that Python cannot hold are still delivered.
                 if len(batch) == 1:
                     raise
                 batch = batch.slice(0, len(batch) // 2)
+            else:
+                self.stats.convert_seconds += time.perf_counter() - began
+                return rows
 
 
 class _Held(NamedTuple):
@@ -231,6 +267,7 @@ class BatchReader:
         With `keep`, the batches from `position` on stay held. Without it, they stay only where
         they might not be had again, and only up to the memory limit.
         """
+        self._is_looking_back &= not keep
         while True:
             self._cancel.check()
             if (batch := self._find(row, most)) is not None:
@@ -248,16 +285,15 @@ class BatchReader:
         """Free the batches that were held only in case a fetch failed, and return its `fetched`."""
         if not self._is_looking_back:
             return fetched
-        self._is_looking_back, self._resume_at = False, self._next_row
+        self._is_looking_back, self._resume_at = False, self.next_row
         kept = self._held[bisect_right(self._held, position - 1, key=_END) :]
         # On one line, so that no interrupt comes after the batches are gone.
         self._held = kept; return fetched  # noqa: E702  # fmt: skip
 
-    def gather(self, start: int, end: int | None) -> None:
-        """Hold the rows from `start` up to `end`, or raise `WouldBlock`."""
-        row = start
-        while (end is None or row < end) and self.read(row, 1, start, wait=False) is not None:
-            row = self._next_row
+    def size_from(self, row: int) -> int:
+        """Return the bytes of the held batches that end after `row`."""
+        held = self._held[bisect_right(self._held, row, key=_END) :]
+        return sum([item.batch.get_total_buffer_size() for item in held])
 
     def stop(self, reason: Exception) -> None:
         """End all work, from any thread. From now on `read` raises `reason`."""
@@ -272,7 +308,8 @@ class BatchReader:
             queue.join(deadline - time.monotonic())
 
     @property
-    def _next_row(self) -> int:
+    def next_row(self) -> int:
+        """The first row after the batches that have been taken from the queue."""
         held = self._held
         return max(self._resume_at, held[-1].end) if held else self._resume_at
 
@@ -297,7 +334,7 @@ class BatchReader:
         return batch if is_whole else batch.slice(row - start, most)
 
     def _let_go(self, before: int) -> None:
-        self._resume_at = self._next_row
+        self._resume_at = self.next_row
         del self._held[: bisect_right(self._held, before, key=_END)]
 
     def _hold(self, delivery: Delivery, position: int) -> None:
@@ -312,10 +349,10 @@ class BatchReader:
         stood_at, passed = self._passed
         self._passed = position, delivery.size + (passed if stood_at == position else 0)
         self._furthest = max(self._furthest, end)
-        self._held += fresh  # this one step both takes the delivery and moves `_next_row`
+        self._held += fresh  # this one step both takes the delivery and moves `next_row`
 
     def _next_delivery(self, row: int, wait: bool) -> Delivery | None:
-        queue, next_row = self._queue, self._next_row
+        queue, next_row = self._queue, self.next_row
         is_behind, is_far = row < next_row, row > next_row + _NEAR
         if queue.is_stopped or (is_behind and queue.is_repeatable) or (is_far and self._can_jump):
             self._replace_queue(row)
@@ -323,7 +360,7 @@ class BatchReader:
             raise NotSupportedError(
                 f"cannot go back to row {row:,}: the server lets this result be read only once"
             )
-        queue, next_row = self._queue, self._next_row
+        queue, next_row = self._queue, self.next_row
         try:
             return queue.get(next_row) if wait else queue.take(next_row)
         except WouldBlock:
@@ -338,7 +375,7 @@ class BatchReader:
         # First, so that after an interrupt in here the next read replaces the queue again.
         self._queue.abandon()
         self._old_queues = [old for old in {*self._old_queues, self._queue} if not old.join(0)]
-        if row != self._next_row:
+        if row != self.next_row:
             self._held = []
             self._resume_at = row
         self._queue = PartQueue(self._feed, row)
@@ -348,9 +385,9 @@ class BatchReader:
     def _note_end(self) -> None:
         end = self._queue.end_row
         if end is None:
-            if self._next_row > self._furthest:
+            if self.next_row > self._furthest:
                 return  # the queue began beyond the end, and found no part to tell where that is
-            end = self._next_row
+            end = self.next_row
         if end < self._furthest:
             self._queue.abandon()
             message = f"the result now ends after {end:,} rows, but it had {self._furthest:,}"

@@ -190,7 +190,7 @@ class FileSlot(Slot):
 
     def __init__(self, index: int, part: LinkPart, shared: Shared) -> None:
         super().__init__(index, part, shared)
-        data = read_file(part)
+        data, began = read_file(part), time.thread_time()
         try:
             if data.size != part.stored_size:
                 raise DamagedChunk(f"it has {data.size:,} bytes, not {part.stored_size:,}")
@@ -203,6 +203,8 @@ class FileSlot(Slot):
         shared.stats.chunks += 1
         shared.stats.bytes += data.size
         shared.stats.streams = 1
+        shared.stats.codec = codec.codec_of(data)
+        shared.stats.decode_seconds += time.thread_time() - began
         if part.link:
             shared.page_cache.add(part.link.url, output.size)
         shared.largest_file = max(shared.largest_file, output.size)
@@ -381,7 +383,9 @@ class LinkSlot(Slot):
             if isinstance(outcome, Exception):
                 self._attempt_failed(outcome)
                 return
-            if codec.codec_of(buffer) != codec.NONE:  # or the batches point into it
+            shared.stats.codec = codec.codec_of(buffer)
+            shared.stats.decode_seconds += seconds
+            if shared.stats.codec != codec.NONE:  # or the batches point into it
                 shared.buffers.give_back(buffer)
             shared.decoded_size = outcome.size
             shared.pace.record_decode(size, seconds)

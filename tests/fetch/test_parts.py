@@ -13,6 +13,7 @@ import pytest
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.chunks import codec
 from cloudfetch_dbapi.contract.parts import InlinePart, StreamPart
+from cloudfetch_dbapi.fetch.queue import WouldBlock
 from cloudfetch_dbapi.fetch.result import ResultSet
 from cloudfetch_dbapi.net.http import HttpClient
 from cloudfetch_dbapi.options import parse_options
@@ -162,6 +163,17 @@ def test_links_are_looked_up_ahead_and_in_parallel(read, linked):
     assert values(read(parts, max_streams=1)) == list(range(8))
 
 
+def poll(result, count, on_readable):
+    """Return whether the next `count` rows have arrived, without waiting for them."""
+    result.waits = False
+    result.on_readable(on_readable)
+    try:
+        result.gather(count)
+    except WouldBlock:
+        return False
+    return True
+
+
 def test_a_poll_never_blocks_and_calls_back_when_there_is_more(read):
     gate, readable = threading.Semaphore(0), threading.Event()
 
@@ -173,18 +185,18 @@ def test_a_poll_never_blocks_and_calls_back_when_there_is_more(read):
 
     def let_through(steps, count):
         readable.clear()
-        assert not result.poll(count, readable.set)
+        assert not poll(result, count, readable.set)
         gate.release(steps)
         while True:
             assert readable.wait(30)
             readable.clear()
-            if result.poll(count, readable.set):
+            if poll(result, count, readable.set):
                 return
 
     result = read([stream_part(gated())])
     let_through(2, 15)
     assert (result.position, len(result.rows(15))) == (0, 15)
-    assert result.poll(5, readable.set)
+    assert poll(result, 5, readable.set)
     let_through(2, None)
     assert values(result) == list(range(15, 30))
 
@@ -192,9 +204,9 @@ def test_a_poll_never_blocks_and_calls_back_when_there_is_more(read):
 def test_a_stop_calls_back_and_fails_the_next_poll(read):
     gate, readable = threading.Event(), threading.Event()
     result = read([StreamPart(open=lambda: gate.wait(30) and Stream([]))])
-    assert not result.poll(1, readable.set)
+    assert not poll(result, 1, readable.set)
     result.stop(cf.OperationalError("stopped"))
     gate.set()
     assert readable.is_set()
     with pytest.raises(cf.OperationalError, match="stopped"):
-        result.poll(1, readable.set)
+        poll(result, 1, readable.set)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import decimal
+from typing import Any
 
 import pyarrow as pa
 
 from ...arrow.sql_types import row_form, sql_type
 from ._native import build, doubtful_columns, left_to_python, make_plan
 from .arrays import column_converter
-from .python import PythonBuilder, Row, check_types
+from .makers import DictMaker, Maker, NamedTupleMaker, make_rows
+from .python import PythonBuilder, check_types
 from .scalars import is_huge_integer, text_parser, time_zone
 
 # Wide enough never to round, and not touched by the program's own decimal settings.
@@ -28,15 +30,19 @@ class CompiledBuilder:
             column_converter(schema.field(index), index) for index in left_to_python(self._plan)
         ]
 
-    def build(self, batch: pa.RecordBatch) -> list[Row]:
+    def build(self, batch: pa.RecordBatch, maker: Maker = tuple) -> list[Any]:
         """Return the rows of a validated batch, or raise `DataError`."""
         check_types(batch, self._schema)
         converted = tuple(convert(batch) for convert in self._converters)
+        shape = maker.shape if isinstance(maker, DictMaker | NamedTupleMaker) else tuple
         try:
-            return build(self._plan, batch.__arrow_c_array__()[1], converted)
+            rows = build(self._plan, batch.__arrow_c_array__()[1], converted, shape)
         except OverflowError:
             pass
-        return PythonBuilder(self._schema).build(batch)  # raises an error that names the column
+        else:
+            return make_rows(rows, maker) if shape is tuple else rows
+        # This raises an error that names the column.
+        return PythonBuilder(self._schema).build(batch, maker)
 
 
 def columns_to_validate(batch: pa.RecordBatch) -> list[int]:

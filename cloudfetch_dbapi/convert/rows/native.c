@@ -105,28 +105,52 @@ static void place_anchor(Plan *plan) {
     PyObject_Free(old);
 }
 
+/* Returns a row with no values yet. `shape` is tuple, a subclass of it, or a dict to copy. */
+static inline PyObject *new_row(const Plan *plan, PyObject *shape) {
+    if (PyDict_CheckExact(shape)) return PyDict_Copy(shape);
+    PyTypeObject *type = (PyTypeObject *)shape;
+    PyObject *row =
+        type == &PyTuple_Type ? PyTuple_New(plan->width) : type->tp_alloc(type, plan->width);
+    if (!row) return NULL;
+#if PY_VERSION_HEX >= 0x030E0000
+    if (plan->width) ((PyTupleObject *)row)->ob_hash = -1; /* not computed yet */
+#endif
+    /* A tuple of plain values is in no cycle, so the collector need never visit it. */
+    if (plan->is_flat) PyObject_GC_UnTrack(row);
+    return row;
+}
+
 /* Row by row is faster than column by column: rows are freed in this order too, reversed, which
  * leaves the allocator's free lists in address order for the next fetch. */
 static inline PyObject *build_row(Plan *plan, const ArrowArray *batch, PyObject *converted,
-                                  int64_t row) {
-    PyObject *tuple = PyTuple_New(plan->width);
-    /* A tuple of plain values is in no cycle, so the collector need never visit it. */
-    if (tuple && plan->is_flat) PyObject_GC_UnTrack(tuple);
-    for (int64_t at = 0, lists = 0; tuple && at < plan->width; at++) {
+                                  int64_t row, PyObject *shape, PyObject *keys) {
+    PyObject *built = new_row(plan, shape);
+    for (int64_t at = 0, lists = 0; built && at < plan->width; at++) {
         Column *column = &plan->columns[at];
         const ArrowArray *array = batch->children[at];
         PyObject *value =
             column->read ? value_at(column, array, array->offset + row)
                          : Py_XNewRef(PyList_GetItem(PyTuple_GET_ITEM(converted, lists++), row));
-        if (value) PyTuple_SET_ITEM(tuple, at, value);
-        else Py_CLEAR(tuple);
+        if (!value) Py_CLEAR(built);
+        else if (!keys) PyTuple_SET_ITEM(built, at, value);
+        else {
+            if (PyDict_SetItem(built, PyList_GET_ITEM(keys, at), value) < 0) Py_CLEAR(built);
+            Py_DECREF(value);
+        }
     }
-    return tuple;
+    return built;
+}
+
+static bool fits(const Plan *plan, PyObject *shape) {
+    if (PyDict_CheckExact(shape)) return PyDict_GET_SIZE(shape) == plan->width;
+    return PyType_Check(shape) && PyType_IsSubtype((PyTypeObject *)shape, &PyTuple_Type);
 }
 
 static PyObject *build(PyObject *module, PyObject *args) {
     PyObject *plan_capsule, *batch_capsule, *converted;
-    if (!PyArg_ParseTuple(args, "OOO!", &plan_capsule, &batch_capsule, &PyTuple_Type, &converted))
+    PyObject *shape = (PyObject *)&PyTuple_Type, *keys = NULL;
+    if (!PyArg_ParseTuple(args, "OOO!|O", &plan_capsule, &batch_capsule, &PyTuple_Type, &converted,
+                          &shape))
         return NULL;
     Plan *plan = PyCapsule_GetPointer(plan_capsule, PLAN);
     const ArrowArray *batch = plan ? PyCapsule_GetPointer(batch_capsule, "arrow_array") : NULL;
@@ -134,15 +158,18 @@ static PyObject *build(PyObject *module, PyObject *args) {
     int64_t lists = 0;
     for (int64_t at = 0; at < plan->width; at++) lists += !plan->columns[at].read;
     if (batch->n_children != plan->width || lists != PyTuple_GET_SIZE(converted)) return mismatch();
+    if (!fits(plan, shape)) return mismatch();
+    if (PyDict_CheckExact(shape) && !(keys = PyDict_Keys(shape))) return NULL;
     PyObject *rows = PyList_New(batch->length);
     for (int64_t row = 0; rows && row < batch->length; row++) {
-        PyObject *tuple = build_row(plan, batch, converted, row);
-        if (tuple) PyList_SET_ITEM(rows, row, tuple);
+        PyObject *built = build_row(plan, batch, converted, row, shape, keys);
+        if (built) PyList_SET_ITEM(rows, row, built);
         else Py_CLEAR(rows);
         if (++plan->rows_built % ROWS_PER_ROUND) continue;
         place_anchor(plan);
         for (int64_t at = 0; at < plan->width; at++) review_memo(&plan->columns[at]);
     }
+    Py_XDECREF(keys);
     return rows;
 }
 

@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from ...errors import InternalError
 from .arrays import column_converter
-
-Row = tuple[Any, ...]
+from .makers import Maker, make_rows
 
 
 class PythonBuilder:
@@ -19,11 +18,12 @@ class PythonBuilder:
         self._schema = schema
         self._converters = [column_converter(field, index) for index, field in enumerate(schema)]
 
-    def build(self, batch: pa.RecordBatch) -> list[Row]:
+    def build(self, batch: pa.RecordBatch, maker: Maker = tuple) -> list[Any]:
         """Return the rows of a validated batch, or raise `DataError`."""
         check_types(batch, self._schema)
         columns = [convert(batch) for convert in self._converters]
-        return list(zip(*columns, strict=True)) if columns else [()] * batch.num_rows
+        tuples = list(zip(*columns, strict=True)) if columns else [()] * batch.num_rows
+        return make_rows(tuples, maker)
 
 
 def check_types(batch: pa.RecordBatch, schema: pa.Schema) -> None:

@@ -295,7 +295,7 @@ def test_a_login_goes_to_no_other_host(issuer, profiles, proxy, monkeypatch, url
         ("cloudfetch_spark://?profile=absent", InterfaceError, "it has: DEFAULT, robot"),
         ("cloudfetch_spark://?profile=bare", InterfaceError, "name a SQL warehouse"),
         ("cloudfetch_spark://?profile=robot&token=a", InterfaceError, "either option 'profile'"),
-        ("cloudfetch_spark:///path?profile=robot", InterfaceError, "takes no path"),
+        ("cloudfetch_spark:///a/b?profile=robot", InterfaceError, "is one name"),
         ("cloudfetch://?profile=robot", InterfaceError, "is for Databricks"),
         ("cloudfetch_spark://?profile=basic", OperationalError, "no bearer token"),
         ("cloudfetch_spark://?profile=wrong", OperationalError, "invalid_client"),
