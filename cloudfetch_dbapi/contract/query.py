@@ -12,7 +12,9 @@ Parameters = Sequence[object] | Mapping[str, object]
 MAX_STATEMENT_BYTES = 16 * 2**20
 MAX_PARAMETERS = 100_000  # values in one request, over all its parameter sets
 MAX_REQUEST_BYTES = 128 * 2**20
-LOAD_MODES = ("append", "create", "replace")
+LOAD_MODES = ("append", "create", "replace", "merge")
+# What a load may ask for only where the server says that it has it. Others would ignore it.
+LOAD_FEATURES = ("merge", "add_columns")
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,20 @@ class LoadTarget:
     """The table that a load writes to, and how it does so."""
 
     table: Sequence[str]  # catalog, schema and name, or the last of them, unquoted
-    mode: str  # "append" to a table, "create" one, or "replace" any that exists
+    mode: str  # "append" to a table, "merge" into it, "create" it, or "replace" any that exists
     autocommit: bool = True
+    key: Sequence[str] = ()  # for a merge, the data's columns by which rows are matched
+    add_columns: bool = False  # first add the data's columns that the table lacks
+
+    @property
+    def is_new_table(self) -> bool:
+        """Whether the load creates its table."""
+        return self.mode in ("create", "replace")
+
+    @property
+    def features(self) -> list[str]:
+        """Those of `LOAD_FEATURES` that the load needs."""
+        return ["merge"] * (self.mode == "merge") + ["add_columns"] * self.add_columns
 
 
 def check_limits(sql: object, parameter_count: int) -> None:

@@ -26,15 +26,22 @@ class FittedSource:
 
     `schema` changes when a batch has values that need a wider type. `columns` is the schema of the
     target table, or None if the table is new. `reads_type_names` tells whether the server uses the
-    SQL type names in the fields' metadata.
+    SQL type names in the fields' metadata. With `add_columns`, a column that the table lacks is
+    typed as for a new table.
     """
 
-    def __init__(self, source: Source, columns: pa.Schema | None, reads_type_names: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        columns: pa.Schema | None,
+        reads_type_names: bool,
+        add_columns: bool = False,
+    ) -> None:
         _check_names(source.schema.names)
         self._source = source
         self._refuses_variant_text = columns is not None and not reads_type_names
         self._columns = [
-            _Column(field, None if columns is None else _match(field.name, columns), source)
+            _Column(field, _match(field.name, columns, add_columns), source)
             for field in source.schema
         ]
         self.schema = self._current_schema()
@@ -164,10 +171,13 @@ def _check_names(names: list[str]) -> None:
         raise ProgrammingError(f"the data has {count} columns named {name!r}", sqlstate="42701")
 
 
-def _match(name: str, columns: pa.Schema) -> pa.Field:
-    if (found := tables.find_column(columns, name)) is not None:
+def _match(name: str, columns: pa.Schema | None, add_columns: bool) -> pa.Field | None:
+    """Return the table's column for one of the data's, or None if the load is to create it."""
+    found = tables.find_column(columns, name)
+    if found is not None or columns is None or add_columns:
         return found
     raise ProgrammingError(
-        f"the table has no column {name!r}; its columns are {', '.join(columns.names)}",
+        f"the table has no column {name!r}; its columns are {', '.join(columns.names)}. "
+        "To add it, pass add_columns=True or --add-columns",
         sqlstate="42703",
     )

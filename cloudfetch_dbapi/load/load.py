@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..chunks.manifest import StoredChunk
 from ..contract.backend import LoadSession, Staging
 from ..contract.query import LOAD_MODES, LoadTarget
 from ..contract.stats import Stats
-from ..errors import DataError, ProgrammingError
+from ..errors import DataError, NotSupportedError, ProgrammingError
 from ..sql import flavour_of
 from ..sql.table_names import parse_name
 from . import fallback, tables
@@ -34,17 +35,23 @@ def load(
     mode: str,
     csv_options: Mapping[str, Any] | None,
     autocommit: bool,
+    *,
+    key: str | Sequence[str] | None = None,
+    add_columns: bool = False,
+    store_options: Mapping[str, Any] | None = None,
 ) -> int:
     """Load data into a table, and return the number of rows. See `Connection.load`."""
-    if mode not in LOAD_MODES:
-        raise ProgrammingError(f"the mode must be 'append', 'create' or 'replace', not {mode!r}")
-    target = LoadTarget(parse_name(table), mode, autocommit)
+    target = _target(table, mode, autocommit, key, add_columns)
     with session.cancellable() as cancel:
-        columns = tables.columns_of(session, target.table, autocommit) if mode == "append" else None
-        with open_source(data, csv_options, columns, session.options) as given:
-            staging = session.backend.stage()
+        columns = (
+            None if target.is_new_table else tables.columns_of(session, target.table, autocommit)
+        )
+        staging = session.backend.stage()
+        _require_features(target, staging)
+        with open_source(data, csv_options, columns, session.options, store_options) as given:
             reads_type_names = staging is not None and flavour_of(session.options).reads_type_names
-            fitted = FittedSource(given, columns, reads_type_names)
+            fitted = FittedSource(given, columns, reads_type_names, target.add_columns)
+            target = replace(target, key=_key_columns(target.key, fitted.schema))
             with (
                 _progress(session, given) as report,
                 closing(Spool()) as spool,
@@ -72,6 +79,53 @@ def through_store(
         upload = Upload(staging, source.schema, session.options, session.http, cancel)
         chunks = upload.run(source.batches, report)
         return _take_in(session, staging, target, source.schema, chunks, cancel)
+
+
+def _target(
+    table: str | Sequence[str],
+    mode: str,
+    autocommit: bool,
+    key: str | Sequence[str] | None,
+    add_columns: bool,
+) -> LoadTarget:
+    """Check the arguments that say where and how to load."""
+    if mode not in LOAD_MODES:
+        raise ProgrammingError(
+            f"the mode must be 'append', 'create', 'replace' or 'merge', not {mode!r}"
+        )
+    names = [key] if isinstance(key, str) else () if key is None else key
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise ProgrammingError(f"the key must be a column's name or a list of names, not {key!r}")
+    if mode == "merge" and not len(names):
+        raise ProgrammingError("a merge needs a key: the columns by which rows are matched")
+    if mode != "merge" and len(names):
+        raise ProgrammingError(f"a key is only for the mode 'merge', but the mode is {mode!r}")
+    target = LoadTarget(parse_name(table), mode, autocommit, list(names))
+    return replace(target, add_columns=bool(add_columns) and not target.is_new_table)
+
+
+def _require_features(target: LoadTarget, staging: Staging | None) -> None:
+    """Refuse a load that the server would do only in part, before any data is read."""
+    if lacking := [f for f in target.features if f not in getattr(staging, "features", ())]:
+        raise NotSupportedError(
+            f"this server's loads have no {' and no '.join(lacking)}, which only a recent Cloud "
+            "Fetch endpoint has; load the data into a table of its own, and go on from there in SQL",
+            sqlstate="0A000",
+        )
+
+
+def _key_columns(key: Sequence[str], schema: pa.Schema) -> list[str]:
+    """Return the key's names as the data is sent with them."""
+    names = []
+    for name in key:
+        if (found := tables.find_column(schema, name)) is None:
+            raise ProgrammingError(
+                f"the data has no column {name!r} for the key; "
+                f"its columns are {', '.join(schema.names)}",
+                sqlstate="42703",
+            )
+        names.append(found.name)
+    return list(dict.fromkeys(names))
 
 
 def _upload_fitted(

@@ -61,6 +61,7 @@ class DuckDBFlavour(Flavour):
         positional_marker=r"\?[0-9]*",
         marker_prefix="[:$]",
     )
+    column_digest = "sum(hash({0}))"
     can_embed = True
     reads_type_names = True
     # A trigger, or a foreign key to the table itself, tells one statement from many.

@@ -61,8 +61,13 @@ class Flavour:
     json_type: str | None = None  # for a new column of dicts, where there is no STRUCT
     loads_like_insert = True  # so a large `executemany` may run as a load
     upload_checksum = "xxh3_64"
+    # Expressions in which {0} stands for a column.
+    utc_date = "CAST({0} AT TIME ZONE 'UTC' AS DATE)"  # of a timestamp with a time zone
+    column_digest = "max({0})"  # an aggregate that changes with the values; best, with any of them
     # Given a table's name, this has rows if one INSERT of many rows differs from many INSERTs.
     row_dependency_query: str | None = None
+    # Its one row has a session's current catalog, schema and time zone.
+    session_state_query = "SELECT current_catalog, current_schema, current_setting('TimeZone')"
 
     def tokens(self, sql: str) -> Iterator[Token]:
         """Yield the tokens. Override this if only context tells a marker from an operator."""

@@ -42,6 +42,7 @@ class PostgreSQLFlavour(Flavour):
         marker_prefix=":(?![0-9])",
     )
     type_names: ClassVar[Mapping[str, str]] = {"VARCHAR": "TEXT", "BLOB": "BYTEA"}
+    column_digest = "sum(hash_array_extended(ARRAY[{0}], 0))"  # an array's hash takes any type
     can_embed = True
     reads_type_names = True
     json_type = "JSONB"

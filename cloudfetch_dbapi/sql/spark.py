@@ -29,6 +29,8 @@ class SparkFlavour(Flavour):
         ],
     )
     name_quote = "`"
+    utc_date = "date_from_unix_date(CAST(floor(unix_seconds({0}) / 86400) AS INT))"
+    column_digest = "sum(CAST(xxhash64({0}) AS DECIMAL(20, 0)))"
     type_names: ClassVar[Mapping[str, str]] = {
         "REAL": "FLOAT",
         "DOUBLE PRECISION": "DOUBLE",
@@ -40,6 +42,7 @@ class SparkFlavour(Flavour):
     has_transactions = False
     has_databricks_logins = True
     renames_to_full_name = True
+    session_state_query = "SELECT current_catalog(), current_schema(), current_timezone()"
     upload_checksum = "crc32"  # the executors check the chunks, and have only Python's own library
 
     def string_literal(self, text: str) -> str:

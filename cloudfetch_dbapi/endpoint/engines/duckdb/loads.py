@@ -1,11 +1,11 @@
-"""Bulk loads into DuckDB, each as one statement that reads a stream of the uploaded chunks."""
+"""Bulk loads into DuckDB, each of which reads one stream of the uploaded chunks."""
 
 from __future__ import annotations
 
 import threading
 import uuid
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 import duckdb
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow as pa
 from ....arrow.sql_types import sql_type
 from ....contract.query import LoadTarget
 from ....sql import DUCKDB
+from ....sql.merges import bad_key_error, bad_key_query, merge_statement
 from ..protocol import Done, StagedChunks
 from . import columns
 from .results import RelationReader
@@ -22,18 +23,72 @@ _MOST_GATHERED = 64_000_000
 
 
 def run(connection: duckdb.DuckDBPyConnection, target: LoadTarget, staged: StagedChunks) -> Done:
-    """Write a load's staged chunks to its table, and report the number of rows."""
-    source = f"staged_{uuid.uuid4().hex}"
-    sql = _statement(connection, target, staged.schema, source)
+    """Write a load's staged chunks to its table, in the open transaction."""
+    source, names = f"staged_{uuid.uuid4().hex}", staged.schema.names
+    values = (_value(connection, f"#{i}", field) for i, field in enumerate(staged.schema, 1))
+    rows = f"SELECT {', '.join(values)} FROM {source}"
     with closing(_Feed(staged)) as feed:
         connection.register(source, pa.RecordBatchReader.from_batches(staged.schema, feed))
         try:
-            return Done(connection.execute(sql).rowcount)
+            with _new_columns(connection, target, names, rows):
+                write = _merge if target.mode == "merge" else _write
+                return Done(write(connection, target, names, rows))
         except duckdb.Error as error:
             raise feed.failure or error from None
         finally:
             with suppress(duckdb.Error):  # in an aborted transaction, the rollback does it
                 connection.unregister(source)
+
+
+def _write(
+    connection: duckdb.DuckDBPyConnection, target: LoadTarget, names: Sequence[str], rows: str
+) -> int:
+    table = f"{DUCKDB.quote(*target.table)} ({', '.join(map(DUCKDB.quote, names))})"
+    head = {
+        "append": f"INSERT INTO {table}",
+        "create": f"CREATE TABLE {table} AS",
+        "replace": f"CREATE OR REPLACE TABLE {table} AS",
+    }[target.mode]
+    return connection.execute(f"{head} {rows}").rowcount
+
+
+def _merge(
+    connection: duckdb.DuckDBPyConnection, target: LoadTarget, names: Sequence[str], rows: str
+) -> int:
+    """Merge by way of a temporary table, where the keys have the target's types and collations."""
+    table, scratch = DUCKDB.quote(*target.table), f"merged_{uuid.uuid4().hex}"
+    selected = ", ".join(map(DUCKDB.quote, names))
+    connection.execute(f"CREATE TEMP TABLE {scratch} AS SELECT {selected} FROM {table} LIMIT 0")
+    try:
+        count = connection.execute(f"INSERT INTO {scratch} {rows}").rowcount
+        if found := connection.execute(bad_key_query(DUCKDB, scratch, target.key)).fetchall():
+            raise bad_key_error(target.key, found[0])
+        connection.execute(merge_statement(DUCKDB, table, scratch, names, target.key))
+        return count
+    finally:
+        with suppress(duckdb.TransactionException):  # it is aborted, so the rollback does it
+            connection.execute(f"DROP TABLE {scratch}")
+
+
+@contextmanager
+def _new_columns(
+    connection: duckdb.DuckDBPyConnection, target: LoadTarget, names: Sequence[str], rows: str
+) -> Iterator[None]:
+    """Add the columns that the table lacks, if the load asks. They stay only if the block ends."""
+    table, added = DUCKDB.quote(*target.table), []
+    if target.add_columns:
+        known = {name.lower() for name in connection.sql(f"FROM {table}").columns}
+        described = zip(names, connection.execute(f"DESCRIBE {rows}").fetchall(), strict=True)
+        added = [(name, row[1]) for name, row in described if name.lower() not in known]
+    try:
+        for name, kind in added:
+            connection.execute(f"ALTER TABLE {table} ADD COLUMN {DUCKDB.quote(name)} {kind}")
+        yield
+    except BaseException:
+        if added:  # DuckDB has no savepoints, so the transaction must not be committed
+            with suppress(duckdb.Error):
+                connection.execute("SELECT error('a load has failed')").fetchall()
+        raise
 
 
 class _Feed:
@@ -81,20 +136,6 @@ def _in_row_groups(staged: StagedChunks) -> Generator[pa.RecordBatch, None, None
                 continue
             group, rows, size = [], 0, 0
     yield from group
-
-
-def _statement(
-    connection: duckdb.DuckDBPyConnection, target: LoadTarget, schema: pa.Schema, source: str
-) -> str:
-    table = DUCKDB.quote(*target.table)
-    names = ", ".join(map(DUCKDB.quote, schema.names))
-    values = ", ".join(_value(connection, f"#{i}", field) for i, field in enumerate(schema, 1))
-    head = {
-        "append": f"INSERT INTO {table} ({names})",
-        "create": f"CREATE TABLE {table} ({names}) AS",
-        "replace": f"CREATE OR REPLACE TABLE {table} ({names}) AS",
-    }[target.mode]
-    return f"{head} SELECT {values} FROM {source}"
 
 
 def _value(connection: duckdb.DuckDBPyConnection, column: str, field: pa.Field) -> str:

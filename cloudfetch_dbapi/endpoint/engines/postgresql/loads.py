@@ -1,8 +1,9 @@
-"""Bulk loads into PostgreSQL, each as one COPY of the uploaded chunks."""
+"""Bulk loads into PostgreSQL, each with one COPY of the uploaded chunks."""
 
 from __future__ import annotations
 
 import re
+import uuid
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -13,8 +14,9 @@ from ....arrow import layout
 from ....arrow.cutting import cut
 from ....arrow.sql_types import sql_type
 from ....contract.query import LoadTarget
-from ....errors import DataError, ProgrammingError
+from ....errors import DataError, NotSupportedError, ProgrammingError
 from ....sql import POSTGRESQL
+from ....sql.merges import bad_key_error, bad_key_query, merge_statement
 from ..protocol import Done, StagedChunks
 from . import copy_text, libpq
 from .catalog import BUILT_IN, Catalog
@@ -31,6 +33,12 @@ _SCHEMA = """SELECT coalesce(
         JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid = pg_catalog.to_regclass($1)),
     pg_catalog.current_schema())"""
+_COLUMN_NAMES = """SELECT attname::text FROM pg_catalog.pg_attribute
+    WHERE attrelid = $1::regclass AND attnum > 0"""
+# Two loads at once could both find a key or a column missing. This lock holds up no other writer.
+_TAKE_TURNS = "SELECT pg_catalog.pg_advisory_xact_lock($1::int4, $2::regclass::oid::int4)"
+_LOCK_CLASS = 0x43464C44  # "CFLD"
+_FIRST_WITH_MERGE = 150_000
 _TIMES = ("time", "timetz", "timestamp", "timestamptz", "interval")
 
 
@@ -47,12 +55,54 @@ def run(
             message = f"PostgreSQL's names have at most {_LONGEST_NAME} bytes, unlike {name!r}"
             raise ProgrammingError(message, sqlstate="42622")
     table = _full_name(connection, target)
-    names = ", ".join(map(POSTGRESQL.quote, staged.schema.names))
     if target.mode == "replace":
         connection.execute(f"DROP TABLE IF EXISTS {table}")
-    if target.mode != "append":
-        fields = (f"{POSTGRESQL.quote(field.name)} {_declared(field)}" for field in staged.schema)
-        connection.execute(f"CREATE TABLE {table} ({', '.join(fields)})")
+    if target.is_new_table:
+        connection.execute(f"CREATE TABLE {table} ({', '.join(map(_definition, staged.schema))})")
+    if target.features:
+        connection.execute(_TAKE_TURNS, [_LOCK_CLASS, table])
+    if target.add_columns:
+        _add_columns(connection, table, staged.schema)
+    if target.mode != "merge":
+        return Done(_copy(connection, catalog, table, staged, cancel))
+    return Done(_merge(connection, catalog, table, target.key, staged, cancel))
+
+
+def _add_columns(connection: Connection, table: str, schema: pa.Schema) -> None:
+    known = {name for (name,) in connection.execute(_COLUMN_NAMES, [table])}
+    if added := [f"ADD COLUMN {_definition(f)}" for f in schema if f.name not in known]:
+        connection.execute(f"ALTER TABLE {table} {', '.join(added)}")
+
+
+def _merge(
+    connection: Connection,
+    catalog: Catalog,
+    table: str,
+    key: Sequence[str],
+    staged: StagedChunks,
+    cancel: CancelToken,
+) -> int:
+    """Merge by way of a temporary table, where the keys have the target's types and collations."""
+    if connection.info.server_version < _FIRST_WITH_MERGE:
+        raise NotSupportedError("a merge needs PostgreSQL 15 or later", sqlstate="0A000")
+    scratch, names = f"pg_temp.cloudfetch_merged_{uuid.uuid4().hex}", staged.schema.names
+    selected = ", ".join(map(POSTGRESQL.quote, names))
+    connection.execute(f"CREATE TABLE {scratch} AS SELECT {selected} FROM {table} WITH NO DATA")
+    count = _copy(connection, catalog, scratch, staged, cancel)
+    # Nothing else gathers statistics on a temporary table, and the join's plan needs them.
+    connection.execute(f"ANALYZE {scratch} ({', '.join(map(POSTGRESQL.quote, key))})")
+    if found := connection.execute(bad_key_query(POSTGRESQL, scratch, key)).fetchone():
+        raise bad_key_error(key, found)
+    as_copy_does = "OVERRIDING SYSTEM VALUE"  # an identity column takes the data's values
+    connection.execute(merge_statement(POSTGRESQL, table, scratch, names, key, as_copy_does))
+    connection.execute(f"DROP TABLE {scratch}")
+    return count
+
+
+def _copy(
+    connection: Connection, catalog: Catalog, table: str, staged: StagedChunks, cancel: CancelToken
+) -> int:
+    names = ", ".join(map(POSTGRESQL.quote, staged.schema.names))
     zone, no_values = time_zone(connection), libpq.bind(connection, [])
     described = libpq.describe(connection, [], f"SELECT {names} FROM {table}", no_values)
     columns = columns_of(described, catalog, zone)
@@ -63,17 +113,21 @@ def run(
                 cancel.check()
                 copy.write(memoryview(copy_text.to_csv(piece, columns, zone)))
                 libpq.flush(connection.pgconn)  # or libpq would queue all the data in memory
-        return Done(cursor.rowcount)
+        return cursor.rowcount
 
 
 def _full_name(connection: Connection, target: LoadTarget) -> str:
     """Return the table's name with its schema, so that DROP, CREATE and COPY agree on it."""
     name = POSTGRESQL.quote(*target.table)
-    if len(target.table) > 1 or target.mode == "append":
+    if len(target.table) > 1 or not target.is_new_table:
         return name
     existing = name if target.mode == "replace" else None
     (schema,) = first_row(connection, _SCHEMA, [existing])
     return POSTGRESQL.quote(schema, *target.table) if schema else name
+
+
+def _definition(field: pa.Field) -> str:
+    return f"{POSTGRESQL.quote(field.name)} {_declared(field)}"
 
 
 def _declared(field: pa.Field) -> str:

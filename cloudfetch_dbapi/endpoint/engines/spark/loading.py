@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 from pyspark.errors import PySparkTypeError
@@ -13,10 +13,13 @@ from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StructField, StructType
 
 from ....arrow import layout
-from ....errors import NotSupportedError, ProgrammingError
+from ....contract.query import LoadTarget
+from ....errors import Error, NotSupportedError, ProgrammingError
 from ....sql import SPARK
+from ....sql.merges import bad_key_error, bad_key_query, merge_statement
 from ..protocol import StagedChunks
 from . import tasks
+from .failures import translated
 
 _NEAREST = {
     pa.uint8(): pa.int16(),
@@ -28,6 +31,22 @@ _NEAREST = {
     **dict.fromkeys([pa.large_string(), pa.string_view()], pa.string()),
     **dict.fromkeys([pa.large_binary(), pa.binary_view()], pa.binary()),
 }
+
+
+def run(
+    spark: SparkSession,
+    target: LoadTarget,
+    view: str,
+    schema: pa.Schema,
+    stop_interrupts: Callable[[], None],
+) -> None:
+    """Write a view's rows to a load's table."""
+    if target.mode == "create":
+        _create(spark, target.table, view)
+    elif target.mode == "replace":
+        _replace(spark, target.table, view, stop_interrupts)
+    else:
+        _add_rows(spark, target, view, schema, stop_interrupts)
 
 
 @contextmanager
@@ -44,40 +63,104 @@ def staged_view(spark: SparkSession, staged: StagedChunks, *, new_table: bool) -
         spark.catalog.dropTempView(name)
 
 
-def append(spark: SparkSession, table: Sequence[str], view: str, schema: pa.Schema) -> None:
-    """Insert a view's rows into a table, matching the columns by name."""
+def _add_rows(
+    spark: SparkSession,
+    target: LoadTarget,
+    view: str,
+    schema: pa.Schema,
+    stop_interrupts: Callable[[], None],
+) -> None:
+    """Append or merge a view's rows, matching the columns by name."""
+    table, key = SPARK.quote(*target.table), target.key
+    kinds = {name.lower(): kind for name, kind in spark.table(table).dtypes}
+    rows = f"SELECT {_values(spark, schema, kinds, key)} FROM {view}"
+    if key and (found := spark.sql(bad_key_query(SPARK, f"({rows})", key)).collect()):
+        raise bad_key_error(key, found[0])
+    fields = spark.table(view).schema if target.add_columns else []
+    added = [field for field in fields if field.name.lower() not in kinds]
+    if added:
+        # Spark has no transactions, so what can be seen to fail must do so before the ALTER.
+        spark.sql(rows).write.format("noop").mode("append").save()
+        if old_key := [name for name in key if name.lower() in kinds]:
+            _merge(spark, table, f"({rows} WHERE false)", old_key, old_key)
+    with _new_columns(spark, table, added, stop_interrupts):
+        if key:
+            _merge(spark, table, f"({rows})", schema.names, key)
+        else:
+            spark.sql(f"INSERT INTO {table} ({', '.join(map(SPARK.quote, schema.names))}) {rows}")
+
+
+def _values(
+    spark: SparkSession, schema: pa.Schema, kinds: Mapping[str, str], key: Sequence[str]
+) -> str:
+    """Return a select list for the data, in which a key has the table's types."""
     # An INSERT does not read text as a number or a date. A cast does, and fails only in ANSI mode.
     strict = spark.conf.get("spark.sql.ansi.enabled").lower() == "true"
-    kinds = {name.lower(): kind for name, kind in spark.table(SPARK.quote(*table)).dtypes}
 
     def value(field: pa.Field) -> str:
-        name, kind = SPARK.quote(field.name), kinds.get(field.name.lower(), "string")
-        is_text = _nearest(field.type, False) == pa.string()
-        return f"CAST({name} AS {kind})" if strict and is_text and "<" not in kind else name
+        name, kind = SPARK.quote(field.name), kinds.get(field.name.lower())
+        is_cast = field.name in key or (strict and _nearest(field.type, False) == pa.string())
+        return f"CAST({name} AS {kind}) AS {name}" if is_cast and kind and "<" not in kind else name
 
-    names, values = ", ".join(map(SPARK.quote, schema.names)), ", ".join(map(value, schema))
-    spark.sql(f"INSERT INTO {SPARK.quote(*table)} ({names}) SELECT {values} FROM {view}")
+    return ", ".join(map(value, schema))
 
 
-def create(spark: SparkSession, table: Sequence[str], view: str) -> None:
+def _merge(
+    spark: SparkSession, table: str, source: str, columns: Sequence[str], key: Sequence[str]
+) -> None:
+    try:
+        with translated():
+            spark.sql(merge_statement(SPARK, table, source, columns, key))
+    except Error as error:
+        if error.sqlstate != "0A000" or "MERGE INTO" not in str(error):
+            raise
+        raise NotSupportedError(
+            f"Spark cannot merge into {table}, as its format cannot update rows; "
+            "use a format that can, such as Delta or Iceberg",
+            sqlstate="0A000",
+        ) from None
+
+
+@contextmanager
+def _new_columns(
+    spark: SparkSession,
+    table: str,
+    added: Sequence[StructField],
+    stop_interrupts: Callable[[], None],
+) -> Iterator[None]:
+    """Add columns, and drop them again if the block raises and the table's format allows it."""
+    if added:
+        spark.sql(f"ALTER TABLE {table} ADD COLUMNS ({StructType(list(added)).toDDL()})")
+    try:
+        yield
+    except BaseException:
+        if added:
+            stop_interrupts()
+            names = ", ".join(SPARK.quote(field.name) for field in added)
+            with suppress(Error), translated():
+                spark.sql(f"ALTER TABLE {table} DROP COLUMNS ({names})")
+        raise
+
+
+def _create(spark: SparkSession, table: Sequence[str], view: str) -> None:
     """Create a table from a view's rows."""
     spark.sql(f"CREATE TABLE {SPARK.quote(*table)} AS SELECT * FROM {view}")
 
 
-def replace(
+def _replace(
     spark: SparkSession, table: Sequence[str], view: str, stop_interrupts: Callable[[], None]
 ) -> None:
     """Write a new table, then swap names: few catalogs can replace a table in one step."""
     name = SPARK.quote(*table)
     if not spark.catalog.tableExists(name):
-        create(spark, table, view)
+        _create(spark, table, view)
         return
     if spark.catalog.getTable(name).tableType in ("VIEW", "TEMPORARY"):
         raise ProgrammingError(f"{name} is a view, not a table", sqlstate="42809")
     mark = uuid.uuid4().hex
     new, old = ([*table[:-1], f"cloudfetch_{age}_{mark}"] for age in ("new", "old"))
     try:
-        create(spark, new, view)
+        _create(spark, new, view)
         stop_interrupts()
         _rename(spark, table, old)
         try:

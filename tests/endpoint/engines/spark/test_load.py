@@ -153,3 +153,36 @@ def test_the_table_decides_nested_types(connection, run, table):
     ]
     connection.load(table, [pa.table({"n": [1]}), pa.table({"n": [2.5]})], mode="replace")
     assert run(f"SELECT * FROM {table} ORDER BY n") == [(1,), (2.5,)]
+
+
+@on_both
+def test_new_columns_are_added(connection, run, table):
+    run(f"CREATE TABLE {table} USING parquet AS SELECT 1 AS id")
+    data = pa.table({"ID": ["2"], "a b": [{"x y": [1.5]}], "empty": [None]})
+    assert connection.load(table, data, add_columns=True) == 1
+    assert run(f"SELECT id, `a b`.`x y`, empty FROM {table} ORDER BY id") == [
+        (1, None, None),
+        (2, [1.5], None),
+    ]
+
+
+def test_data_that_does_not_fit_adds_no_column(connection, run, table):
+    run(f"CREATE TABLE {table} USING parquet AS SELECT 1 AS id")
+    with pytest.raises(DataError):
+        connection.load(table, pa.table({"id": ["x"], "new": [1]}), add_columns=True)
+    assert run(f"SELECT * FROM {table}") == [(1,)]
+
+
+@on_both
+def test_a_merge_checks_its_keys_and_the_tables_format(connection, run, table):
+    run(f"CREATE TABLE {table} USING parquet AS SELECT 1 AS id, 'old' AS v")
+
+    def merge(**columns):
+        connection.load(table, pa.table(columns), "merge", key=["id"], add_columns=True)
+
+    with pytest.raises(DataError, match="the key id = '1' occurs 2 times"):
+        merge(id=["1", "01"])
+    for columns in [{"v": ["new"]}, {"extra": [1]}]:
+        with pytest.raises(NotSupportedError, match="such as Delta or Iceberg"):
+            merge(id=[1], **columns)
+    assert run(f"SELECT * FROM {table}") == [(1, "old")]
