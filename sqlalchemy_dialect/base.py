@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import secrets
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
-from typing import Any
+from importlib import import_module
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from sqlalchemy import Table, event, exc
 from sqlalchemy.engine import URL, Engine, default
 
 import cloudfetch_dbapi
+from cloudfetch_dbapi.rows import tuple_row
 
 from .common.pandas_reads import ExactFetchStrategy, hide_lossy_type
 from .common.versions import SQLALCHEMY
 
 # The isolation level at which each statement commits itself.
 AUTOCOMMIT = "AUTOCOMMIT"
+
+_SQLGLOT_NAMES = {
+    "cloudfetch": "duckdb",
+    "cloudfetch_postgresql": "postgres",
+    "cloudfetch_spark": "spark",
+}
+
+T = TypeVar("T")
 
 
 class CloudFetchExecutionContext(default.DefaultExecutionContext):
@@ -28,8 +39,17 @@ class CloudFetchExecutionContext(default.DefaultExecutionContext):
     # Given its own strategy, SQLAlchemy does not buffer rows ahead, which the driver does already.
     cursor_fetch_strategy = ExactFetchStrategy()
 
+    def create_default_cursor(self) -> Any:
+        if self.dialect.is_async:
+            return self._dbapi_connection.buffered_cursor()
+        return self._streaming_cursor()
+
     def create_server_side_cursor(self) -> Any:
-        return self.create_default_cursor()  # every cursor streams, within `memory_limit`
+        return self._streaming_cursor()
+
+    def _streaming_cursor(self) -> Any:
+        # SQLAlchemy would take a dict's keys for the values of a row.
+        return self._dbapi_connection.cursor(row_factory=tuple_row)
 
 
 class CloudFetchDialect(default.DefaultDialect):
@@ -66,8 +86,10 @@ class CloudFetchDialect(default.DefaultDialect):
         self._json_serializer, self._json_deserializer = json_serializer, json_deserializer
         self._in_memory = False
         # A connection that keeps a database in memory alive until the engine is disposed of.
-        self._keepalive: cloudfetch_dbapi.Connection | None = None
+        self._keepalive: Any = None
         self._keepalive_lock = threading.Lock()
+        if "dlt" in sys.modules:
+            _register_with_dlt()
 
     def __init_subclass__(cls) -> None:
         # SQLAlchemy 2 warns unless the class itself has it.
@@ -78,6 +100,12 @@ class CloudFetchDialect(default.DefaultDialect):
         return cloudfetch_dbapi
 
     dbapi: Any = import_dbapi  # its name in SQLAlchemy 1.4
+
+    @classmethod
+    def get_async_dialect_cls(cls, url: URL) -> Any:
+        from .aio import async_variant
+
+        return cls if cls.is_async else async_variant(cls)
 
     def schema_parts(self, schema: str) -> list[str]:
         """Split a table's `schema`, which may start with a catalog, into unquoted names."""
@@ -101,22 +129,23 @@ class CloudFetchDialect(default.DefaultDialect):
 
     def connect(self, *args: Any, **options: Any) -> Any:
         # A database in memory ends with its last connection, and a pool may close all of its own.
-        if self._in_memory:
-            with self._keepalive_lock:
-                self._keepalive = self._keepalive or super().connect(*args, **options)  # type: ignore[assignment]
+        if self._in_memory and not self._keepalive:
+            # Not under the lock: a task that waited for it would stop the event loop.
+            self._keep_alive(super().connect(*args, **options))
         return super().connect(*args, **options)
 
     @classmethod
     def engine_created(cls, engine: Engine) -> None:
         dialect = engine.dialect
         if isinstance(dialect, CloudFetchDialect) and dialect._in_memory:
-            event.listen(engine, "engine_disposed", lambda _: dialect._release_database())
+            event.listen(engine, "engine_disposed", lambda _: dialect._keep_alive(None))
 
-    def _release_database(self) -> None:
+    def _keep_alive(self, connection: Any) -> None:
+        """Let this connection keep the database alive, in place of any other."""
         with self._keepalive_lock:
-            keepalive, self._keepalive = self._keepalive, None
-        if keepalive:
-            keepalive.close()
+            previous, self._keepalive = self._keepalive, connection
+        if previous:
+            previous.close()
 
     def on_connect(self) -> Callable[[Any], None] | None:
         if SQLALCHEMY >= (2, 0) or self.isolation_level is None:  # 2.0 sets the level itself
@@ -154,9 +183,7 @@ class CloudFetchDialect(default.DefaultDialect):
 
     def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
         level = self._checked_level(dbapi_connection, level)
-        # SQLAlchemy 1.4 may pass the pool's proxy, which forwards reads but not writes.
-        connection = getattr(dbapi_connection, "dbapi_connection", dbapi_connection)
-        connection.autocommit = level == AUTOCOMMIT
+        _unproxied(dbapi_connection).autocommit = level == AUTOCOMMIT
 
     def _checked_level(self, dbapi_connection: Any, level: str) -> str:
         levels = self.get_isolation_level_values(dbapi_connection)
@@ -169,6 +196,27 @@ class CloudFetchDialect(default.DefaultDialect):
 
     def detect_autocommit_setting(self, dbapi_conn: Any) -> bool:
         return bool(dbapi_conn.autocommit)
+
+
+def with_driver(dbapi_connection: Any, function: Callable[[Any], T]) -> T:
+    """Call a function with the driver's blocking connection, on a worker thread under asyncio."""
+    connection = _unproxied(dbapi_connection)
+    if run_blocking := getattr(connection, "run_blocking", None):
+        return run_blocking(function)  # type: ignore[no-any-return]
+    return function(connection)
+
+
+def _unproxied(dbapi_connection: Any) -> Any:
+    # SQLAlchemy may pass the pool's proxy, which forwards reads but not writes.
+    return getattr(dbapi_connection, "dbapi_connection", dbapi_connection)
+
+
+def _register_with_dlt() -> None:
+    """Tell dlt which SQL to write when it reads a dataset back. It would guess from the scheme."""
+    with suppress(ImportError):  # older releases have no such table
+        module = import_module("dlt.destinations.impl.sqlalchemy.dialect")
+        for scheme, grammar in _SQLGLOT_NAMES.items():
+            module.DialectCapabilities.SQLGLOT_DIALECTS.setdefault(scheme, grammar)
 
 
 @event.listens_for(Table, "column_reflect")

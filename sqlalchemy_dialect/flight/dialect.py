@@ -9,8 +9,9 @@ import pyarrow as pa
 from sqlalchemy import exc
 
 from cloudfetch_dbapi import DatabaseError, NotSupportedError
+from cloudfetch_dbapi.rows import tuple_row
 
-from ..base import CloudFetchDialect
+from ..base import CloudFetchDialect, with_driver
 from .compiler import FlightCompiler, FlightPreparer, FlightTypeCompiler
 from .types import COLSPECS, column_type
 
@@ -54,7 +55,7 @@ class FlightDialect(CloudFetchDialect):
 
     def get_schema_names(self, connection: Any, **options: Any) -> Any:
         with suppress(NotSupportedError):
-            return list(connection.connection.metadata().schemas())
+            return list(_metadata(connection, "schemas"))
         return sorted(row[0] for row in connection.exec_driver_sql("SHOW DATABASES"))
 
     def get_table_names(self, connection: Any, schema: str | None = None, **options: Any) -> Any:
@@ -74,7 +75,7 @@ class FlightDialect(CloudFetchDialect):
         self, connection: Any, table_name: str, schema: str | None = None, **options: Any
     ) -> Any:
         try:
-            columns = connection.connection.metadata().columns(table_name, schema)
+            columns = _metadata(connection, "columns", table_name, schema)
         except NotSupportedError:
             columns = self._selected_columns(connection, table_name, schema)
         if columns is None:
@@ -95,7 +96,7 @@ class FlightDialect(CloudFetchDialect):
 
     def _tables(self, connection: Any, schema: str | None) -> dict[str, str]:
         with suppress(NotSupportedError):
-            return dict(connection.connection.metadata().tables(schema))
+            return dict(_metadata(connection, "tables", schema))
         where = f" IN {self.identifier_preparer.quote_identifier(schema)}" if schema else ""
         return {row[1]: "TABLE" for row in connection.exec_driver_sql(f"SHOW TABLES{where}")}
 
@@ -109,10 +110,15 @@ class FlightDialect(CloudFetchDialect):
             return cursor.execute(f"SELECT * FROM {name} LIMIT 0").fetchall_arrow().schema
 
 
+def _metadata(connection: Any, call: str, *args: str | None) -> Any:
+    """Make one of the server's metadata calls."""
+    return with_driver(connection.connection, lambda c: getattr(c.metadata(), call)(*args))
+
+
 def _try(connection: Any, sql: str, *parameters: object) -> object:
     """Return a query's first value, or None if the server will not run it."""
     try:
-        with closing(connection.cursor()) as cursor:
+        with closing(connection.cursor(row_factory=tuple_row)) as cursor:
             return cursor.execute(sql, parameters).fetchone()[0]
     except DatabaseError as error:
         if (error.sqlstate or "").startswith(("08", "28", "57")):

@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi.convert.rows.forms import Finishers, finishing
-from cloudfetch_dbapi.options import Options
+from cloudfetch_dbapi.rows import RowFactory, tuple_row
 from cloudfetch_dbapi.sql import POSTGRESQL
 
 # PostgreSQL refuses these inside a transaction.
@@ -22,18 +22,24 @@ _PREPARES = re.compile(r"\s*PREPARE\s+TRANSACTION\b", re.IGNORECASE)
 _TO_SAVEPOINT = re.compile(r"\s*ROLLBACK\s+(\w+\s+)?TO\b[^;]*[;\s]*$", re.IGNORECASE)
 
 
-class Connection(cloudfetch_dbapi.Connection):
+class Connection(cloudfetch_dbapi.Connection[Any]):
     """A connection that begins each transaction with its `modes`, and has `finishers` for rows."""
 
-    def __init__(self, options: Options, finishers: Finishers) -> None:
-        super().__init__(options)
-        self.finishers = finishers
-        self.modes: dict[str, str] = {}  # clauses of BEGIN, by the setting that each comes from
-        self._has_begun = False
+    finishers: Finishers
+    modes: dict[str, str]  # clauses of BEGIN, by the setting that each comes from
+    _has_begun = False
 
-    def cursor(self) -> Cursor:
+    @classmethod
+    def adopt(cls, connection: Any, finishers: Finishers) -> None:
+        """Make an open connection one of this class, as an engine's `creator` may have made it."""
+        connection.__class__ = cls
+        connection.finishers, connection.modes = finishers, {}
+
+    def cursor(self, *, row_factory: RowFactory[Any] | None = None) -> Cursor:
         self._open_session()
-        return Cursor(self)
+        cursor = Cursor(self)
+        cursor.row_factory = row_factory or self.row_factory
+        return cursor
 
     def commit(self) -> None:
         self._has_begun = False
@@ -53,7 +59,7 @@ class Connection(cloudfetch_dbapi.Connection):
             return clause.removeprefix("ISOLATION LEVEL ")
         autocommit, self._autocommit = self._autocommit, True  # the property would commit
         try:
-            with super().cursor() as cursor:
+            with super().cursor(row_factory=tuple_row) as cursor:
                 return str(cursor.execute("SHOW transaction_isolation").fetchall()[0][0]).upper()
         finally:
             self._autocommit = autocommit
@@ -72,16 +78,16 @@ class Connection(cloudfetch_dbapi.Connection):
             yield
 
 
-class Cursor(cloudfetch_dbapi.Cursor):
+class Cursor(cloudfetch_dbapi.Cursor[Any]):
     """A cursor that runs its statements with its connection's settings."""
 
     _connection: Connection
 
-    def execute(self, operation: str, *args: Any, **options: Any) -> cloudfetch_dbapi.Cursor:
+    def execute(self, operation: str, *args: Any, **options: Any) -> Any:
         with self._connection.running(operation):
             return super().execute(operation, *args, **options)
 
-    def executemany(self, operation: str, *args: Any, **options: Any) -> cloudfetch_dbapi.Cursor:
+    def executemany(self, operation: str, *args: Any, **options: Any) -> Any:
         with self._connection.running(operation):
             return super().executemany(operation, *args, **options)
 

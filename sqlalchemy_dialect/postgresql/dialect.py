@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
 
-from cloudfetch_dbapi.options import parse_options
-
-from ..base import AUTOCOMMIT, CloudFetchDialect, CloudFetchExecutionContext
+from ..base import AUTOCOMMIT, CloudFetchDialect, CloudFetchExecutionContext, with_driver
 from ..common.versions import SQLALCHEMY
 from .connection import Connection
 from .types import COLSPECS
@@ -45,13 +45,20 @@ class PostgreSQLDialect(CloudFetchDialect, PGDialect):
         # offers a database only if the name of some dialect class is that of its URL scheme.
         self.name = PGDialect.name
 
-    def connect(self, *args: Any, **options: Any) -> Any:
+    def on_connect(self) -> Callable[[Any], None]:
         finishers: dict[str, Any] = {}
         if self._json_deserializer:
             finishers["json"] = self._json_deserializer
         if getattr(self, "_native_inet_types", None) is False:
             finishers["inet"] = finishers["cidr"] = str
-        return Connection(parse_options(args[0], options), finishers)
+        set_level = super().on_connect()
+
+        def set_up(dbapi_connection: Any) -> None:
+            with_driver(dbapi_connection, partial(Connection.adopt, finishers=finishers))
+            if set_level:
+                set_level(dbapi_connection)
+
+        return set_up
 
     def schema_parts(self, schema: str) -> list[str]:
         return [schema]
@@ -76,26 +83,32 @@ class PostgreSQLDialect(CloudFetchDialect, PGDialect):
         return list(_LEVELS)
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
-        return dbapi_connection.isolation_level()
+        return with_driver(dbapi_connection, Connection.isolation_level)
 
     def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
         level = self._checked_level(dbapi_connection, level)
         super().set_isolation_level(dbapi_connection, level)
-        dbapi_connection.modes["level"] = "" if level == AUTOCOMMIT else f"ISOLATION LEVEL {level}"
+        _modes(dbapi_connection)["level"] = (
+            "" if level == AUTOCOMMIT else f"ISOLATION LEVEL {level}"
+        )
 
     def reset_isolation_level(self, dbapi_conn: Any) -> None:
         self.set_isolation_level(dbapi_conn, self.isolation_level or "READ COMMITTED")
         if not self.isolation_level:
-            dbapi_conn.modes["level"] = ""  # the server's default, which needs no BEGIN of ours
+            _modes(dbapi_conn)["level"] = ""  # the server's default, which needs no BEGIN of ours
 
     def get_readonly(self, connection: Any) -> bool:
-        return bool(connection.modes.get("readonly"))
+        return bool(_modes(connection).get("readonly"))
 
     def set_readonly(self, connection: Any, value: bool) -> None:
-        connection.modes["readonly"] = "READ ONLY" if value else ""
+        _modes(connection)["readonly"] = "READ ONLY" if value else ""
 
     def get_deferrable(self, connection: Any) -> bool:
-        return bool(connection.modes.get("deferrable"))
+        return bool(_modes(connection).get("deferrable"))
 
     def set_deferrable(self, connection: Any, value: bool) -> None:
-        connection.modes["deferrable"] = "DEFERRABLE" if value else ""
+        _modes(connection)["deferrable"] = "DEFERRABLE" if value else ""
+
+
+def _modes(dbapi_connection: Any) -> dict[str, str]:
+    return with_driver(dbapi_connection, lambda connection: connection.modes)

@@ -63,7 +63,7 @@ LIMITS = {
         unique_index_reflect_as_unique_constraints""",
     "DuckDB checks a foreign key when its target is updated": "non_updating_cascade",
     "JSON arrives as text": "json_deserializer_binary",
-    "these tests use the synchronous dialect": "async_dialect",
+    "no test of the suite asks for this; see on_asyncio.py": "async_dialect",
     "a DuckDB table has no options": "reflect_table_options",
 }
 

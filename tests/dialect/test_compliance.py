@@ -13,7 +13,7 @@ from tests.support.tools import environment
 pytestmark = pytest.mark.timeout(900)
 
 OLDER = {
-    "2.0": (["sqlalchemy==2.0.59", "pytest", "alembic"], 1000),
+    "2.0": (["sqlalchemy[asyncio]==2.0.59", "pytest", "alembic"], 1000),
     "1.4": (["sqlalchemy==1.4.54", "pytest==7.4.4", "alembic"], 500),
 }
 FIRST_HALF = "ComponentReflectionTest or BizarroCharacterTest"
@@ -27,9 +27,10 @@ def passes(python, folder, *arguments):
     return int(re.search(r"(\d+) passed", run.stdout.splitlines()[-1])[1])
 
 
-def suite_passes(python):
+def suite_passes(python, *flags):
+    folder = ROOT / "tests/compliance"
     with ThreadPoolExecutor() as pool:
-        return sum(pool.map(lambda k: passes(python, ROOT / "tests/compliance", "-k", k), HALVES))
+        return sum(pool.map(lambda half: passes(python, folder, *flags, "-k", half), HALVES))
 
 
 def test_the_suite_passes():
@@ -41,6 +42,17 @@ def test_the_suite_passes():
 def test_the_suite_passes_on_an_older_sqlalchemy(version):
     requirements, fewest = OLDER[version]
     assert suite_passes(environment(f"sqlalchemy-{version}", *requirements)) >= fewest
+
+
+def test_the_suite_passes_on_asyncio():
+    assert suite_passes(sys.executable, "-p", "on_asyncio") >= 1000
+
+
+@pytest.mark.servers
+def test_the_suite_and_our_own_tests_pass_on_asyncio_with_sqlalchemy_2_0():
+    python = environment("sqlalchemy-2.0", *OLDER["2.0"][0])
+    assert suite_passes(python, "-p", "on_asyncio") >= 1000
+    assert passes(python, ROOT, "-p", "no:cacheprovider", "tests/dialect/test_asyncio.py") >= 25
 
 
 @pytest.mark.servers

@@ -18,7 +18,7 @@ LACKING = {
     "a foreign key's target cannot name a column twice": "repeated_remote_col_foreign_keys",
     "a materialized view has no primary key": "materialized_views_reflect_pk",
     "PostgreSQL has no NVARCHAR": "nvarchar_types",
-    "these tests use the synchronous dialects": "async_dialect",
+    "no test of the suite asks for this; see on_asyncio.py": "async_dialect",
 }
 if SQLALCHEMY >= (2, 1):
     LACKING["PostgreSQL 18 does not store them by default"] = "computed_columns_default_persisted"

@@ -36,11 +36,11 @@ def new_source(postgresql):
     return source
 
 
-def outcomes(python, url, report):
+def outcomes(python, url, report, *flags):
     """Run the suite, and return what became of each test: passed, skipped, failure or error."""
     command = [python, "-m", "pytest", "-q", "--tb=short", f"--junitxml={report}", "--dburi", url]
     folder = ROOT / "tests/compliance/postgresql"
-    run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    run = subprocess.run([*command, *flags], cwd=folder, capture_output=True, text=True)
     assert run.returncode in (0, 1), run.stdout[-8000:] + run.stderr[-2000:]
     found = {}
     for case in ElementTree.parse(report).iter("testcase"):
@@ -52,20 +52,26 @@ def outcomes(python, url, report):
 @pytest.mark.parametrize("version", DIFFERENCES)
 def test_the_suite_passes_as_it_does_with_psycopg(postgresql, tmp_path, version):
     python, driver = python_with(version), "psycopg2" if version == "1.4" else "psycopg"
-    urls = {
-        "ours": f"cloudfetch_postgresql://?source={quote(new_source(postgresql), safe='')}",
-        "theirs": new_source(postgresql).replace("postgresql", f"postgresql+{driver}", 1),
-    }
+
+    def run(name):
+        source, flags = new_source(postgresql), ["-p", "on_asyncio"] * (name == "asyncio")
+        url = f"cloudfetch_postgresql://?source={quote(source, safe='')}"
+        if name == "theirs":
+            url = source.replace("postgresql", f"postgresql+{driver}", 1)
+        return outcomes(python, url, tmp_path / name, *flags)
+
     with ThreadPoolExecutor() as pool:
-        ours, theirs = pool.map(lambda name: outcomes(python, urls[name], tmp_path / name), urls)
+        theirs, *runs = pool.map(run, ["theirs", "blocking", *["asyncio"] * (version == "2.1")])
     assert set(theirs.values()) == {"passed", "skipped"}, f"see {tmp_path}"
-    assert ours == theirs | dict.fromkeys(DIFFERENCES[version], "failure"), f"see {tmp_path}"
-    assert list(ours.values()).count("passed") >= FEWEST_PASSES[version]
+    for ours in runs:
+        assert ours == theirs | dict.fromkeys(DIFFERENCES[version], "failure"), f"see {tmp_path}"
+        assert list(ours.values()).count("passed") >= FEWEST_PASSES[version]
 
 
 @pytest.mark.parametrize("version", OLDER)
 def test_our_own_tests_pass_on_an_older_sqlalchemy(version):
-    files = [f"tests/dialect/postgresql/test_{name}.py" for name in ("alembic", "engine", "types")]
+    names = ["alembic", "engine", "types", *["asyncio"] * (version == "2.0")]
+    files = [f"tests/dialect/postgresql/test_{name}.py" for name in names]
     flags = ["-p", "no:cacheprovider", "-k", "not served and not psycopg"]
     assert passes(python_with(version), ROOT, *flags, *files) >= 50
 
