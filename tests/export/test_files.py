@@ -110,6 +110,9 @@ def test_a_terminal_shows_what_is_left(warehouse):
         (["--query", "SELECT * FROM t WHERE id = 1"], "needs a name"),
         (["t", "--spreadsheet"], "--format csv"),
         (["t", "--retain=1d"], "--retain needs --partition-by"),
+        (["t", "--hive"], "--hive needs --partition-by"),
+        (["t", "--changed-since=id"], "--changed-since needs --partition-by"),
+        (["t", "--partition-by=day", "--changed-since="], "needs the name of a column"),
         (["t", "--partition-by=day", "--newest=1", "--since=2024"], "not both"),
         (["t", "--partition-by=day", "--since=2025", "--until=2024"], "is after"),
     ],
@@ -137,7 +140,8 @@ def test_a_folder_of_version_1_still_opens(warehouse):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda state: json.dumps(state | {"version": 2}), "format version 2"),
+        (lambda state: json.dumps(state | {"version": 3}), "format version 3"),
+        (lambda state: json.dumps(state).replace('"csv"', '"csv/../../mine"'), "damaged"),
         (lambda state: json.dumps(state)[:-9], "damaged"),
         (lambda state: "[]", "damaged"),
         (lambda state: json.dumps(state).replace('"2024-02"', '"../../mine"'), "damaged"),

@@ -196,8 +196,32 @@ def test_two_layouts_never_share_a_folder(stale, flags):
     assert "6 rows" in stale.extract("t", "--partition-by=day", *flags)
 
 
-def test_new_columns_need_a_whole_refresh(stale):
-    stale.sql("ALTER TABLE t ADD extra INT")
-    assert "columns" in stale.refused("t", "--format=csv", "--partition-by=day", "--newest=1")
-    stale.refresh()
-    assert ids(stale.refresh("--newest=1")) == "A B C D E N"
+@pytest.mark.parametrize("flag", ["--newest=1", "--since=2024-01-05"])
+def test_a_new_column_goes_only_into_the_refreshed_files(stale, flag):
+    stale.sql("ALTER TABLE t ADD extra INT DEFAULT 7")
+    assert ids(stale.refresh(flag, "--no-progress")).startswith("a b c d E")
+    assert "1 new column (extra)" in stale.said
+    assert stale.records("t/2024-01-04.csv") == [["id", "day"], ["d", "2024-01-04"]]
+    assert stale.records("t/2024-01-05.csv") == [["id", "day", "extra"], ["E", "2024-01-05", "7"]]
+    stale.refresh(flag)
+    assert "new column" not in stale.said
+    stale.sql("ALTER TABLE t DROP extra")
+    assert "'extra' is gone" in stale.refused("t", "--format=csv", "--partition-by=day", flag)
+
+
+@pytest.mark.parametrize("flag", ["--newest=1", "--changed-since=day"])
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ("id AS name, day", "'id' is gone"),
+        ("id::BLOB AS id, day, 1 AS extra", "'id' was VARCHAR and is BLOB"),
+        ("day, id", "their order differs"),
+    ],
+)
+def test_other_changes_of_columns_need_a_whole_refresh(stale, columns, cause, flag):
+    stale.sql(f"CREATE OR REPLACE TABLE t AS SELECT {columns} FROM t")
+    assert cause in stale.refused("t", "--format=csv", "--partition-by=day", flag)
+    assert ids(stale.partitions()) == "a b c d e n"
+    stale.refresh(*([] if "newest" in flag else [flag, "--restart"]))
+    assert "in 6 files" in stale.said
+    stale.refresh(flag)

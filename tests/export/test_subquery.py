@@ -2,7 +2,7 @@
 
 import pytest
 
-from cloudfetch_dbapi.export.extract.settings import NamedQuery
+from cloudfetch_dbapi.export.named_query import NamedQuery
 from cloudfetch_dbapi.sql import SPARK
 
 

@@ -1,39 +1,111 @@
-"""The output folder of an extract. No other module creates or removes its data files."""
+"""The folder that an extract writes to: its interface, and the implementation on a disk."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, Protocol
 
-import pyarrow as pa
-import xxhash
-
-from ...errors import InterfaceError, OperationalError
+from ..._util.cancel import CancelToken
+from ...errors import OperationalError
 from ..atomic_file import DRAFTS, atomic_file
-from ..formats import Batches
-from .settings import ExtractSettings, NamedQuery
-from .state import UNDATED, WHOLE, ExtractState, UnfinishedRun, WrittenFile
+from ..formats import Sink
 
-_STATE_FOLDER = ".cloudfetch"
+STATE_FOLDER = ".cloudfetch"
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Lock the folder against other extracts, and remove temporary files left by a killed one."""
-    state_folder = folder / _STATE_FOLDER
-    state_folder.mkdir(parents=True, exist_ok=True)
-    with open(state_folder / "lock", "ab") as lock:
-        try:
-            _lock(lock)
-        except (BlockingIOError, PermissionError):
-            raise OperationalError(f"another extract is writing to {folder}") from None
-        for draft in state_folder.glob(DRAFTS):
-            draft.unlink()
-        yield
+class Folder(Protocol):
+    """A place for an extract's files. A file's name is its path in the folder, with slashes."""
+
+    def locked(self, cancel: CancelToken) -> AbstractContextManager[None]:
+        """Keep other extracts out, and remove the drafts that a killed one left.
+
+        `cancel` is set if the lock is lost. The methods below need the lock.
+        """
+
+    def location(self, name: str) -> str:
+        """Return a file's path or URL, for messages."""
+
+    def exists(self, name: str) -> bool:
+        """Tell whether the name is taken."""
+
+    def open(self, name: str, size: int) -> BinaryIO | None:
+        """Open a file to read it, or return None unless it is a plain file of this size."""
+
+    def create(self, name: str, on_ready: Callable[[], None]) -> AbstractContextManager[Sink]:
+        """Write a file atomically. `on_ready` is called just before the file appears."""
+
+    def remove(self, name: str) -> None:
+        """Remove a file."""
+
+    def read_state(self, name: str) -> bytes | None:
+        """Return the contents of a state file, or None if there is none."""
+
+    def write_state(self, name: str, data: bytes) -> None:
+        """Replace a state file atomically. It must have been read first."""
+
+
+def busy_error(location: object) -> OperationalError:
+    """Make the error of an extract that finds its folder locked."""
+    return OperationalError(f"another extract is writing to {location}")
+
+
+class LocalFolder:
+    """A `Folder` on a disk. A file is written as a draft, and then renamed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._drafts = path, path / STATE_FOLDER
+
+    @contextmanager
+    def locked(self, cancel: CancelToken) -> Iterator[None]:
+        self._drafts.mkdir(parents=True, exist_ok=True)
+        with open(self._drafts / "lock", "ab") as lock:
+            try:
+                _lock(lock)
+            except (BlockingIOError, PermissionError):
+                raise busy_error(self._path) from None
+            for draft in self._drafts.glob(DRAFTS):
+                draft.unlink()
+            yield
+
+    def location(self, name: str) -> str:
+        return str(self._path / name)
+
+    def exists(self, name: str) -> bool:
+        return os.path.lexists(self._path / name)
+
+    def open(self, name: str, size: int) -> BinaryIO | None:
+        path = self._path / name
+        if path.is_symlink() or not path.is_file() or path.stat().st_size != size:
+            return None
+        return path.open("rb")
+
+    @contextmanager
+    def create(self, name: str, on_ready: Callable[[], None]) -> Iterator[Sink]:
+        path = self._path / name
+        with atomic_file(path, self._drafts) as file:
+            yield file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            on_ready()
+
+    def remove(self, name: str) -> None:
+        path = self._path / name
+        path.unlink()
+        if name.count("/") > 1:  # a partition's own folder goes too, if it is now empty
+            with suppress(OSError):
+                path.parent.rmdir()
+
+    def read_state(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self._path / name).read_bytes()
+        return None
+
+    def write_state(self, name: str, data: bytes) -> None:
+        with atomic_file(self._path / name, self._drafts) as file:
+            file.write(data)
 
 
 def _lock(file: BinaryIO) -> None:
@@ -46,124 +118,3 @@ def _lock(file: BinaryIO) -> None:
         import fcntl
 
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-class ExtractOutput:
-    """The files and the state of one table or query. A file is identified by its label.
-
-    The state lists a file before the file appears, so that after a crash no file of ours can be
-    mistaken for the user's.
-    """
-
-    def __init__(self, folder: Path, query: NamedQuery, settings: ExtractSettings) -> None:
-        self._settings = settings
-        name = query.file_name if settings.partitioning else f"{query.file_name}.{settings.format}"
-        self.location = folder / name
-        self._state_file = folder / _STATE_FOLDER / f"{name}.json"
-        self.state = self._load()
-
-    @property
-    def periods(self) -> list[str]:
-        """The labels of the dated partitions, oldest first."""
-        return sorted(self.state.files.keys() - {UNDATED})
-
-    def is_intact(self, label: str) -> bool:
-        """Tell whether the file exists and still has the size and checksum that were written."""
-        path, written = self._path(label, self.state), self.state.files.get(label)
-        if not written or path.is_symlink() or not path.is_file():
-            return False
-        return path.stat().st_size == written.bytes and _checksum_of(path) == written.checksum
-
-    def write(
-        self, label: str, schema: pa.Schema, batches: Batches, run: UnfinishedRun | None
-    ) -> None:
-        """Write one file atomically, and record it and the progress of `run` in the state."""
-        path = self._path(label, self.state)
-        self._refuse_foreign_file(label, path)
-        path.parent.mkdir(exist_ok=True)
-        with atomic_file(path, self._state_file.parent) as file:
-            writer = _ChecksumWriter(file)
-            self._settings.write(writer, schema, map(writer.count, batches))
-            self._refuse_foreign_file(label, path)
-            self.state.files[label] = WrittenFile(writer.rows, file.tell(), _checksum(writer.hash))
-            self.state.unfinished = run
-            self.save()
-
-    def remove(self, label: str) -> bool:
-        """Remove a file from the state, and from the disk unless someone has modified it.
-
-        Return whether it was removed from the disk.
-        """
-        if intact := self.is_intact(label):
-            self._path(label, self.state).unlink()
-        del self.state.files[label]
-        return intact
-
-    def save(self) -> None:
-        """Write the state file."""
-        self.state.save(self._state_file)
-
-    def _path(self, label: str, state: ExtractState) -> Path:
-        if label == WHOLE:
-            return self.location
-        return (
-            self.location / f"{label}.{'csv' if state.layout.get('format') == 'csv' else 'parquet'}"
-        )
-
-    def _refuse_foreign_file(self, label: str, path: Path) -> None:
-        if label not in self.state.files and os.path.lexists(path):
-            raise InterfaceError(
-                f"{path} exists, and no extract wrote it: move it, or choose another folder"
-            )
-
-    def _load(self) -> ExtractState:
-        layout = {"format": self._settings.format}
-        if by := self._settings.partitioning:
-            layout |= {"column": by.column.lower(), "every": by.grain.value}
-        if not self._state_file.exists():
-            return ExtractState(layout)
-        state = ExtractState.load(self._state_file)
-        for label in [key for key in state.files if not self._path(key, state).exists()]:
-            del state.files[label]
-            if state.unfinished and label < state.unfinished.last:
-                state.unfinished = None  # to go on from there would leave a hole
-        if not state.files:
-            return ExtractState(layout)
-        if state.layout != layout:
-            held = ", ".join(f"{key} {value}" for key, value in state.layout.items())
-            raise InterfaceError(
-                f"{self.location} was written with {held}: use the same, or choose another folder"
-            )
-        return state
-
-
-class _ChecksumWriter:
-    """A wrapper of a file that hashes the bytes written to it, and counts their rows."""
-
-    closed = False
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.rows, self.hash = 0, xxhash.xxh3_64()
-
-    def count(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Add a batch's rows to the count, and return the batch."""
-        self.rows += len(batch)
-        return batch
-
-    def write(self, data: Any) -> None:
-        """Hash the bytes and write them to the file."""
-        self.hash.update(data)
-        self._file.write(data)
-
-
-def _checksum(digest: xxhash.xxh3_64) -> str:
-    return f"xxh3_64:{digest.hexdigest()}"
-
-
-def _checksum_of(path: Path) -> str:
-    digest = xxhash.xxh3_64()
-    with open(path, "rb") as file:
-        while data := file.read(2**20):
-            digest.update(data)
-    return _checksum(digest)

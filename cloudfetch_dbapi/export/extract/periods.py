@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from calendar import monthrange
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from enum import Enum
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 
 class Grain(Enum):
@@ -50,6 +53,28 @@ def last_day(label: str) -> date:
     """Return the last day of a period that is written as 2024, 2024-03 or 2024-03-15."""
     day = first_day(label)
     return [Grain.YEAR, Grain.MONTH, Grain.DAY][label.count("-")].last_day(day)
+
+
+class Span(NamedTuple):
+    """The days from `start` to before `stop`. None leaves that end open."""
+
+    start: date | None
+    stop: date | None
+
+    def holds(self, day: date) -> bool:
+        """Tell whether the day is in the span."""
+        return (not self.start or day >= self.start) and (not self.stop or day < self.stop)
+
+
+def covering_spans(labels: Iterable[str], grain: Grain, most: int) -> list[Span]:
+    """Return at most `most` spans that cover these periods, and as few other days as possible."""
+    starts = sorted(map(first_day, labels))
+    if not starts:
+        return []
+    gaps = [(grain.following(a) or b, b) for a, b in pairwise(starts) if grain.following(a) != b]
+    widest = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[: most - 1])
+    edges = [starts[0], *chain.from_iterable(widest), grain.following(starts[-1])]
+    return list(map(Span, edges[::2], edges[1::2]))
 
 
 @dataclass(frozen=True)

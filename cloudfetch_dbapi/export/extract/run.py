@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ..._util.cancel import CancelToken
 from ..._util.workers import Workers
 from ...connection import Connection
 from ...errors import CANCELLED, Error, InterfaceError, OperationalError
-from .folder import ExtractOutput, locked
+from ..named_query import NamedQuery
+from .folder import Folder
+from .output import ExtractOutput
 from .refresh import JobStats, Refresh
-from .settings import ExtractSettings, NamedQuery
+from .settings import ExtractSettings
 
 _TICK = 0.1
 _STOP_TIMEOUT = 5.0
@@ -28,6 +30,8 @@ class Job:
     stats: JobStats = field(default_factory=JobStats)
     connection: Connection | None = None  # while it runs
     error: BaseException | None = None
+    seconds: float = 0.0
+    has_ended: bool = False
 
 
 class Extract:
@@ -38,7 +42,7 @@ class Extract:
         connect: Callable[[], Connection],
         queries: Sequence[NamedQuery],
         settings: ExtractSettings,
-        folder: Path,
+        folder: Folder,
     ) -> None:
         _check_distinct_names(queries)
         self.jobs = [Job(query) for query in queries]
@@ -50,13 +54,18 @@ class Extract:
 
         `watch` is called several times a second, with the jobs that have ended since its last call.
         """
-        # This connection reports a bad URL only once, and keeps an embedded database open.
-        with closing(self._connect()), locked(self._folder):
-            outputs = list(self._run_all(at_once, watch))
-            # Runs are marked finished only now, so that after a kill the finished jobs are skipped.
-            for output in outputs:
-                output.state.unfinished = None
-                output.save()
+        try:
+            # This connection reports a bad URL only once, and keeps an embedded database open.
+            with closing(self._connect()), self._folder.locked(self._cancel):
+                outputs = list(self._run_all(at_once, watch))
+                # Runs are marked finished only now, so that after a kill these jobs are skipped.
+                for output in outputs:
+                    output.state.unfinished = None
+                    output.save()
+        except BaseException as error:
+            for job in self.jobs:
+                job.error = job.error if job.has_ended else error
+            raise
 
     def _run_all(self, at_once: int, watch: Callable[[list[Job]], None]) -> Iterator[ExtractOutput]:
         workers = Workers("extract", at_once)
@@ -66,7 +75,7 @@ class Extract:
             while pending:
                 done = wait(pending, _TICK, FIRST_COMPLETED).done
                 for future in done:
-                    pending[future].error = future.exception()
+                    pending[future].error, pending[future].has_ended = future.exception(), True
                 watch([pending.pop(future) for future in done])
                 yield from (future.result() for future in done if not future.exception())
         finally:
@@ -75,14 +84,15 @@ class Extract:
 
     def _run_one(self, job: Job) -> ExtractOutput:
         self._cancel.check()
-        output = ExtractOutput(self._folder, job.query, self._settings)
+        began = time.monotonic()
         try:
+            output = ExtractOutput(self._folder, job.query, self._settings)
             with closing(self._connect()) as job.connection:
                 refresh = Refresh(job.query, self._settings, output, job.stats, self._cancel)
                 self._cancel.check()
                 refresh.run(job.connection.cursor())
         finally:
-            job.connection = None
+            job.connection, job.seconds = None, time.monotonic() - began
         return output
 
     def _stop(self) -> None:

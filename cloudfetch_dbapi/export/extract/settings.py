@@ -1,45 +1,17 @@
-"""The inputs of an extract: its queries, and how their files are written."""
+"""The settings of an extract: how its files are written, and which of them a run refreshes."""
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
 from ...sql import Flavour
-from ...sql.table_names import parse_name
 from .. import formats
 from .periods import Grain, Retention
+from .state import Layout
 
-_UNSAFE_IN_A_NAME = re.compile(r'^\.|[. ]$|[\x00-\x1f\x7f-\x9f/\\:*?"<>|%]')
-
-
-@dataclass(frozen=True)
-class NamedQuery:
-    """One query to extract, and the name that its files get."""
-
-    name: str
-    sql: str
-
-    @classmethod
-    def of_table(cls, table: str, flavour: Flavour) -> NamedQuery:
-        """Return the query for all the rows of a table."""
-        parts = parse_name(table)
-        return cls(".".join(parts), f"SELECT * FROM {flavour.quote(*parts)}")
-
-    @property
-    def file_name(self) -> str:
-        """The name as a safe file name: not hidden, and with unsafe characters percent-encoded."""
-        return _UNSAFE_IN_A_NAME.sub(_encoded, self.name)
-
-    def subquery(self, flavour: Flavour) -> str:
-        """Return the query as an item of a FROM clause, without the semicolons that may end it."""
-        return f"({flavour.without_terminator(self.sql)}\n) AS extracted"
-
-
-def _encoded(match: re.Match[str]) -> str:
-    return "".join(f"%{byte:02X}" for byte in match[0].encode())
+_CODECS = {"csv.gz": "gzip", "csv.zst": "zstd"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +24,23 @@ class Partitioning:
     until: date | None = None  # inclusive
     newest: int | None = None
     retention: Retention | None = None
+    changed_since: str | None = None  # a column whose value changes whenever its row does
+    hive: bool = False
+
+    @property
+    def start(self) -> date | None:
+        """The first day of the partition that `since` falls in."""
+        return self.since and self.grain.first_day(self.since)
+
+    @property
+    def stop(self) -> date | None:
+        """The day after the partition that `until` falls in."""
+        return self.until and self.grain.following(self.until)
+
+    @property
+    def includes_undated(self) -> bool:
+        """Whether the run covers the rows that have no date."""
+        return not (self.since or self.until)
 
     def kept_from(self, today: date) -> date | None:
         """Return the first day of the oldest partition that the retention keeps."""
@@ -73,6 +62,16 @@ class ExtractSettings:
     @property
     def write(self) -> formats.Format:
         """The function that writes one file in the chosen format."""
-        if self.format == "csv":
-            return partial(formats.write_csv, spreadsheet=self.spreadsheet)
-        return formats.write_parquet
+        if self.format == "parquet":
+            return formats.write_parquet
+        write_csv = partial(formats.write_csv, spreadsheet=self.spreadsheet)
+        codec = _CODECS.get(self.format)
+        return formats.compressed(write_csv, codec) if codec else write_csv
+
+    @property
+    def layout(self) -> Layout:
+        """The layout that the flags ask for."""
+        if not (by := self.partitioning):
+            return Layout(self.format)
+        every = by.grain.value
+        return Layout(self.format, by.column.lower(), every, every if by.hive else None)
