@@ -16,9 +16,10 @@ from sqlalchemy import Table, event, exc
 from sqlalchemy.engine import URL, Engine, default
 
 import cloudfetch_dbapi
+from cloudfetch_dbapi.errors import TRANSACTION_ABORTED
 from cloudfetch_dbapi.rows import tuple_row
 
-from .common.pandas_reads import ExactFetchStrategy, hide_lossy_type
+from .common.pandas_reads import ExactFetchStrategy, hide_lossy_type, is_pandas_failing
 from .common.versions import SQLALCHEMY
 
 # The isolation level at which each statement commits itself.
@@ -151,6 +152,14 @@ class CloudFetchDialect(default.DefaultDialect):
         if SQLALCHEMY >= (2, 0) or self.isolation_level is None:  # 2.0 sets the level itself
             return None
         return partial(self.set_isolation_level, level=self.isolation_level)
+
+    def do_commit(self, dbapi_connection: Any) -> None:
+        try:
+            dbapi_connection.commit()
+        except cloudfetch_dbapi.InternalError as error:
+            # pandas commits even after an error, which this one would hide.
+            if error.sqlstate != TRANSACTION_ABORTED or not is_pandas_failing():
+                raise
 
     # Lost connections
 

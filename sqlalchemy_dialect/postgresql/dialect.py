@@ -8,7 +8,10 @@ from typing import Any
 
 from sqlalchemy.dialects.postgresql.base import PGDialect, PGExecutionContext
 
+from cloudfetch_dbapi.sql import POSTGRESQL
+
 from ..base import AUTOCOMMIT, CloudFetchDialect, CloudFetchExecutionContext, with_driver
+from ..common.grouping import share_parameters
 from ..common.versions import SQLALCHEMY
 from .connection import Connection
 from .types import COLSPECS
@@ -21,6 +24,9 @@ _LEVELS = [AUTOCOMMIT, "READ COMMITTED", "READ UNCOMMITTED", "REPEATABLE READ", 
 
 class PostgreSQLExecutionContext(CloudFetchExecutionContext, PGExecutionContext):
     """The state of one execution of a statement on PostgreSQL."""
+
+    def pre_exec(self) -> None:
+        share_parameters(self, POSTGRESQL)
 
 
 class PostgreSQLDialect(CloudFetchDialect, PGDialect):

@@ -100,6 +100,11 @@ class CloudFetchPostgreSQLEngineSpec(EndpointSpec, PostgresBaseEngineSpec):
             super().execute(*args, **options)
 
     @classmethod
+    def fetch_data(cls, *args: Any, **options: Any) -> Any:
+        with finishing(_FOR_DISPLAY):  # it may build the rows anew
+            return super().fetch_data(*args, **options)
+
+    @classmethod
     def timestamp_literal(cls, column_type: str, in_utc: datetime) -> str:
         # PostgreSQL reads text as the column's own type, and ignores the offset if that has none.
         return f"'{in_utc}+00:00'"
