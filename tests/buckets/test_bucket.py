@@ -16,7 +16,7 @@ from cloudfetch_dbapi import InterfaceError, OperationalError
 from cloudfetch_dbapi.buckets import Conflict, open_bucket, without_options
 from cloudfetch_dbapi.buckets import bucket as bucket_module
 from tests.endpoint.stores.gcs import gcs
-from tests.support.buckets import azure, cloud_folder, folder_in  # noqa: F401
+from tests.support.buckets import azure, cloud_folder, folder_in, is_part  # noqa: F401
 from tests.support.proxy import RESET, STALL, Reply
 from tests.support.servers import free_port
 
@@ -34,10 +34,6 @@ def folder(cloud_folder):  # noqa: F811
 @pytest.fixture
 def few_retries(monkeypatch):
     monkeypatch.setattr(bucket_module, "_RETRIES", {"max_retries": 1})
-
-
-def is_part(request):
-    return "partNumber=" in request.url or "comp=block&" in request.url
 
 
 def upload(folder, name, data):
@@ -143,7 +139,20 @@ def test_patterns_match_as_they_do_on_disk(folder, tmp_path):
         folder.write(name, b"1")
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    for pattern in "* ?.csv [!a].csv .* */* x*/*.txt **/*.csv x/** x/**/d.csv a.csv no x".split():
+    for pattern in [
+        "*",
+        "?.csv",
+        "[!a].csv",
+        ".*",
+        "*/*",
+        "x*/*.txt",
+        "**/*.csv",
+        "x/**",
+        "x/**/d.csv",
+        "a.csv",
+        "no",
+        "x",
+    ]:
         on_disk = glob.glob(pattern, root_dir=tmp_path, recursive=True)
         found = folder.bucket.glob(f"{folder.key}/{pattern}")
         expected = sorted(f"{folder.key}/{name}" for name in on_disk if name in names)

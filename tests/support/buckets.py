@@ -39,6 +39,11 @@ class CloudFolder:
         return self.bucket.put(f"{self.key}/{name}", data)
 
 
+def is_part(request):
+    """Tell whether a request to a `FaultProxy` uploads one part of a large object."""
+    return "partNumber=" in request.url or "comp=block&" in request.url
+
+
 def folder_in(server):
     return CloudFolder(f"{server.url}/{uuid.uuid4().hex}", server.options)
 
