@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow
     from sqlalchemy.sql import Executable
 
+    from cloudfetch_dbapi.convert.frames import Dtypes
+
 T = TypeVar("T")
 
 
@@ -25,14 +27,18 @@ def read_arrow(
     statement: Executable, bind: Engine | Connection, parameters: Mapping[str, Any] | None = None
 ) -> pyarrow.Table:
     """Run a `select` or `text` and return an Arrow table. No Python rows are made."""
-    return _read(Cursor.fetchall_arrow, statement, bind, parameters)
+    return _read(lambda cursor: cursor.fetchall_arrow(), statement, bind, parameters)
 
 
 def read_pandas(
-    statement: Executable, bind: Engine | Connection, parameters: Mapping[str, Any] | None = None
+    statement: Executable,
+    bind: Engine | Connection,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    dtypes: Dtypes = "exact",
 ) -> pandas.DataFrame:
     """Run a `select` or `text` and return a pandas DataFrame. No Python rows are made."""
-    return _read(Cursor.fetch_pandas, statement, bind, parameters)
+    return _read(lambda cursor: cursor.fetch_pandas(dtypes=dtypes), statement, bind, parameters)
 
 
 def bulk_load(
@@ -53,7 +59,7 @@ def bulk_load(
 
 
 def _read(
-    fetch: Callable[[Cursor], T],
+    fetch: Callable[[Cursor[Any]], T],
     statement: Executable,
     bind: Engine | Connection,
     parameters: Mapping[str, Any] | None,
@@ -62,7 +68,10 @@ def _read(
     if isinstance(bind, Engine):
         with bind.begin() as connection:
             return _read(fetch, statement, connection, parameters)
-    with closing(bind.execute(statement, dict(parameters or {}))) as result, _wrapping_errors(bind):
+    # Under asyncio, any other cursor would fetch every row as a tuple.
+    how: Any = {"execution_options": {"stream_results": True}} if bind.dialect.is_async else {}
+    result = bind.execute(statement, dict(parameters or {}), **how)
+    with closing(result), _wrapping_errors(bind):
         if not result.returns_rows:
             raise exc.ResourceClosedError("the statement returns no rows")
         return fetch(result.cursor)  # type: ignore[arg-type]

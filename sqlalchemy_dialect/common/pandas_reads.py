@@ -1,4 +1,4 @@
-"""Corrections that keep values exact in pandas' own `read_sql` and `read_sql_table`.
+"""Corrections that keep values exact in pandas' `read_sql`, and errors clear in its `to_sql`.
 
 pandas changes three kinds of value without a warning. It casts every reflected `Integer` to int64,
 so 2**64 - 1 becomes -1. It makes floats of integers that have a NULL among them, which rounds those
@@ -90,6 +90,15 @@ def _keep_integers(rows: Any, description: Any) -> Any:
 
 def _would_round(values: list[int | None]) -> bool:
     return None in values and any(value and abs(value) > _LARGEST_EXACT_FLOAT for value in values)
+
+
+def is_pandas_failing() -> bool:
+    """Tell whether the caller is pandas, as it leaves `to_sql` with an error.
+
+    pandas commits even then. If that raised too, it would hide the error that matters.
+    """
+    caller = _pandas_frame("__exit__")
+    return caller is not None and any(caller.f_locals.get("args", ()))
 
 
 def _pandas_frame(*functions: str) -> FrameType | None:

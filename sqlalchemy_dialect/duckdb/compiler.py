@@ -11,6 +11,7 @@ from cloudfetch_dbapi.sql import DUCKDB
 
 from ..common.versions import SQLALCHEMY
 from . import syntax
+from .upserts import UpsertCompiler
 
 
 class DuckDBIdentifierPreparer(compiler.IdentifierPreparer):
@@ -24,7 +25,7 @@ class DuckDBIdentifierPreparer(compiler.IdentifierPreparer):
         return ".".join(map(self.quote, syntax.schema_parts(schema)))
 
 
-class DuckDBCompiler(compiler.SQLCompiler):
+class DuckDBCompiler(UpsertCompiler):
     """The compiler of queries and DML for DuckDB."""
 
     # Clauses
@@ -89,6 +90,9 @@ class DuckDBCompiler(compiler.SQLCompiler):
             visit: Any = super().visit_aggregate_strings_func
             return str(visit(fn, use_function_name="string_agg", **kw))
         return f"string_agg{self.function_argspec(fn, **kw)}"
+
+    def visit_try_cast(self, cast: Any, **kw: Any) -> str:
+        return f"TRY_{self.visit_cast(cast, **kw)}"  # type: ignore[no-untyped-call]
 
     # Operators
 

@@ -11,14 +11,9 @@ import secrets
 from typing import Any
 
 from sqlalchemy import Sequence
-from sqlalchemy.schema import DropTable
 from sqlalchemy.sql import compiler
 
 from cloudfetch_dbapi.sql import DUCKDB
-
-from ..base import CloudFetchExecutionContext
-from ..common.versions import SQLALCHEMY
-from .system_views import SystemViews
 
 _OWN_SUFFIX = re.compile(r"_seq_[0-9a-f]{8}\W*$")
 
@@ -81,36 +76,3 @@ def _sequence(column: Any, repeatable: bool) -> Sequence:
     suffix = "00000000" if repeatable else secrets.token_hex(4)
     table = column.table
     return Sequence(f"{table.name}_{column.name}_seq_{suffix}", schema=table.schema)
-
-
-class DuckDBExecutionContext(CloudFetchExecutionContext):
-    """The state of one execution on DuckDB, which looks up sequences before the statement runs."""
-
-    def pre_exec(self) -> None:
-        """Drop a key's sequence with its table. DuckDB forgets OWNED BY when it closes a file."""
-        if isinstance(drop := getattr(self.compiled, "statement", None), DropTable):
-            for name in filter(is_autoincrement_sequence, self._sequences(drop.element).values()):
-                self.statement += f";\nDROP SEQUENCE {name}"
-
-    def fire_sequence(self, seq: Any, type_: Any) -> Any:
-        return self._next(self.identifier_preparer.format_sequence(seq), type_)
-
-    def get_insert_default(self, column: Any) -> Any:
-        """Draw a key before the INSERT, for a table on which RETURNING is turned off."""
-        if is_autoincrement(column) and (
-            sequence := self._sequences(column.table).get(column.name)
-        ):
-            return self._next(sequence, column.type)
-        return super().get_insert_default(column)  # type: ignore[no-untyped-call]
-
-    def _next(self, sequence: str, type_: Any) -> Any:
-        sql = f"SELECT nextval({DUCKDB.string_literal(sequence)})"
-        return self._execute_scalar(sql, type_)
-
-    def _sequences(self, table: Any) -> dict[str, str]:
-        connection: Any = self.root_connection
-        if SQLALCHEMY < (2, 0) and connection.should_close_with_result:  # as in `engine.execute`
-            connection = connection._branch()
-        translated = self.execution_options.get("schema_translate_map") or {}
-        schema = translated.get(table.schema, table.schema)
-        return SystemViews(connection).column_sequences(schema, table.name)

@@ -15,7 +15,8 @@ from ..base import CloudFetchDialect
 from ..common.versions import SQLALCHEMY
 from . import syntax
 from .compiler import DuckDBCompiler, DuckDBIdentifierPreparer
-from .ddl import DuckDBDDLCompiler, DuckDBExecutionContext
+from .ddl import DuckDBDDLCompiler
+from .execution import DuckDBExecutionContext
 from .nested import ARRAY
 from .reflection import DuckDBInspector, DuckDBReflection
 from .type_names import DuckDBTypeCompiler

@@ -77,6 +77,9 @@ class SparkCompiler(compiler.SQLCompiler):
     def visit_aggregate_strings_func(self, fn: Any, **kw: Any) -> str:
         return f"string_agg{self.function_argspec(fn, **kw)}"
 
+    def visit_try_cast(self, cast: Any, **kw: Any) -> str:
+        return f"TRY_{self.visit_cast(cast, **kw)}"  # type: ignore[no-untyped-call]
+
     def visit_neg_unary_operator(self, unary: Any, operator: Any, **kw: Any) -> str:
         return "- " + self.process(unary.element, **kw)  # two minus signs would start a comment
 

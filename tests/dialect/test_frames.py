@@ -158,3 +158,44 @@ def test_reading_raises_sqlalchemys_errors(engine):
         read_arrow(text("SELECT 1"), sa.create_engine("sqlite://"))
     with pytest.raises(exc.ArgumentError, match="Engine or a Connection, not Session"):
         read_arrow(text("SELECT 1"), orm.Session(engine))
+
+
+def test_read_pandas_takes_dtypes(engine):
+    query = sa.text("SELECT 1.5 AS price")
+    assert read_pandas(query, engine, dtypes="numpy")["price"].dtype == "float64"
+    with pytest.raises(sa.exc.ProgrammingError, match="dtypes must be"):
+        read_pandas(query, engine, dtypes="float")
+
+
+@pytest.mark.parametrize("how", [{}, {"method": "multi"}, {"chunksize": 1}])
+def test_to_sql_of_a_duplicate_key_fails_as_on_sqlite(engine, how):
+    def failure(engine):
+        with engine.begin() as db:
+            db.exec_driver_sql("CREATE TABLE t (id INT PRIMARY KEY)")
+        with pytest.raises((pd.errors.DatabaseError, sa.exc.IntegrityError)) as raised:
+            pd.DataFrame({"id": [1, 1]}).to_sql("t", engine, if_exists="append", index=False, **how)
+        return raised.type, type(raised.value.__cause__).__name__
+
+    sqlite = sa.create_engine("sqlite://")
+    assert failure(engine) == failure(sqlite)
+    sqlite.dispose()
+    assert pd.read_sql_table("t", engine).empty
+
+
+def test_a_bulk_load_of_a_duplicate_key_reports_that(engine):
+    with engine.begin() as db:
+        db.exec_driver_sql("CREATE TABLE t (id INT PRIMARY KEY)")
+    with pytest.raises(sa.exc.IntegrityError):
+        pd.DataFrame({"id": [1, 1]}).to_sql(
+            "t", engine, if_exists="append", index=False, method=bulk_load
+        )
+
+
+def test_a_commit_after_a_failure_that_the_program_caught_still_raises(db):
+    db.exec_driver_sql("CREATE TABLE t (id INT PRIMARY KEY)")
+    try:
+        db.exec_driver_sql("INSERT INTO t VALUES (1), (1)")
+    except sa.exc.IntegrityError:
+        with pytest.raises(sa.exc.InternalError, match="rolled back"):
+            db.commit()
+    assert not sa.inspect(db.engine).has_table("t")

@@ -208,3 +208,9 @@ def test_operators(db, expression, expected, literal_binds):
         assert db.exec_driver_sql(str(sql)).scalar() == expected
     else:
         assert db.scalar(query) == expected
+
+
+@pytest.mark.skipif(not hasattr(sa, "try_cast"), reason="it came with SQLAlchemy 2.0.14")
+def test_try_cast_gives_null_for_what_it_cannot_convert(db):
+    casts = [sa.try_cast(sa.literal(text), sa.Integer) for text in ("12", "twelve")]
+    assert db.execute(sa.select(*casts)).one() == (12, None)
