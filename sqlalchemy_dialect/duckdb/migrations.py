@@ -10,11 +10,12 @@ from alembic.autogenerate import render
 from alembic.ddl import base, impl
 from sqlalchemy import Column
 from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.types import UserDefinedType
+from sqlalchemy.types import UserDefinedType, to_instance
 
 from cloudfetch_dbapi.sql import DUCKDB
 
 from . import syntax
+from .alterations import Alterations, is_same_type
 from .ddl import is_autoincrement_sequence
 from .nested import ARRAY, MAP, STRUCT
 from .system_views import SystemViews
@@ -34,22 +35,22 @@ class DuckDBImpl(impl.DefaultImpl):
 
     # Running
 
-    def _exec(self, construct: Any, *args: Any, **kw: Any) -> Any:
-        """Run a statement. An index blocks ALTER TABLE, so drop it first and create it after."""
-        connection: Any = self.connection
-        if self.as_sql or not _is_blocked_by_indexes(construct) or connection.connection.autocommit:
-            return super()._exec(construct, *args, **kw)
-        tables = SystemViews(connection).relations(
-            construct.schema, [construct.table_name], "indexes"
+    def __init__(self, *args: Any, **kw: Any) -> None:
+        super().__init__(*args, **kw)
+        self._alterations = (
+            None if self.as_sql or not self.connection else Alterations(self.connection)
         )
-        indexes = tables[-1].details if tables else []
-        for index in indexes:
-            name = syntax.qualified_name(construct.schema, index["index_name"])
-            connection.exec_driver_sql(f"DROP INDEX {name}")
-        result = super()._exec(construct, *args, **kw)
-        for index in indexes:
-            connection.exec_driver_sql(_index_after(construct, index))
-        return result
+
+    def _exec(self, construct: Any, *args: Any, **kw: Any) -> Any:
+        if self._alterations is None:  # a script, which knows only the type that it is told
+            old = isinstance(construct, base.ColumnType) and construct.existing_type
+            if old and is_same_type(to_instance(old), construct.type_, self.dialect):
+                return None
+            return super()._exec(construct, *args, **kw)
+        if self._alterations.is_needless(construct):
+            return None
+        with self._alterations.allowing(construct):
+            return super()._exec(construct, *args, **kw)
 
     def rename_table(self, old_table_name: str, new_table_name: Any, schema: Any = None) -> None:
         super().rename_table(old_table_name, new_table_name, schema)
@@ -163,29 +164,17 @@ class DuckDBImpl(impl.DefaultImpl):
         return f"duckdb.{type_obj!r}"
 
 
-def _is_blocked_by_indexes(change: Any) -> bool:
-    if isinstance(change, base.AddColumn):
-        return not change.column.nullable
-    kinds = base.ColumnName, base.ColumnNullable, base.ColumnType, base.DropColumn, base.RenameTable
-    return isinstance(change, kinds)
-
-
-def _index_after(change: Any, index: dict[str, Any]) -> str:
-    """Return the SQL that makes an index again."""
-    parts = ", ".join(index["expressions"])
-    if isinstance(change, base.ColumnName):
-        parts = syntax.with_name_replaced(parts, change.column_name, change.newname)
-    table = syntax.qualified_name(
-        change.schema, getattr(change, "new_table_name", change.table_name)
-    )
-    kind = "UNIQUE INDEX" if index["is_unique"] else "INDEX"
-    return f"CREATE {kind} {DUCKDB.quote(index['index_name'])} ON {table} ({parts})"
-
-
 @compiles(base.RenameTable, "cloudfetch")
 def _rename_table(element: Any, compiler: Any, **kw: Any) -> str:
     table = base.alter_table(compiler, element.table_name, element.schema)
     return f"{table} RENAME TO {compiler.preparer.quote(element.new_table_name)}"
+
+
+@compiles(base.ColumnType, "cloudfetch")
+def _change_type(element: Any, compiler: Any, **kw: Any) -> str:
+    sql: str = base.visit_column_type(element, compiler, **kw)
+    collation = getattr(element.type_, "collation", None)
+    return f"{sql} COLLATE {compiler.preparer.quote(collation)}" if collation else sql
 
 
 @compiles(base.ColumnComment, "cloudfetch")

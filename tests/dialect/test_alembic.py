@@ -151,6 +151,96 @@ def test_indexes_survive_changes_to_their_table(db, op):
     ]
 
 
+FINISHES = {
+    "not null": lambda op: op.alter_column("t", "New", nullable=False),
+    "index": lambda op: op.create_index("new", "t", ["a", "New"], unique=True),
+    "expression": lambda op: op.create_index("new", "t", [sa.text('lower("New")')]),
+    "both": lambda op: [FINISHES[name](op) for name in ("index", "not null")],
+    "renamed": lambda op: [
+        op.rename_table("t", "u"),
+        op.alter_column("u", "New", nullable=False),
+        op.rename_table("u", "t"),
+    ],
+}
+
+
+@pytest.mark.parametrize("finish", FINISHES)
+@pytest.mark.parametrize("index", ["", "CREATE INDEX old ON t (a)"])
+def test_a_column_is_added_filled_and_then_constrained(engine, index, finish):
+    with engine.begin() as db:
+        db.exec_driver_sql("CREATE TABLE t (id INT PRIMARY KEY, a INT)")
+        db.exec_driver_sql(f"INSERT INTO t VALUES (1, 1), (2, 2); {index}")
+    with engine.begin() as db:
+        op = Operations(MigrationContext.configure(db))
+        op.add_column("t", Column("New", String(collation="nocase"), server_default="x"))
+        op.execute("UPDATE T SET new = 'N' || id")
+        FINISHES[finish](op)
+    with engine.connect() as db:
+        assert db.exec_driver_sql("FROM t WHERE new = 'n2'").all() == [(2, 2, "N2")]
+        column = sa.inspect(db).get_columns("t")[-1]
+        assert column["default"] == "'x'"
+        assert column["nullable"] == (finish in ("index", "expression"))
+        indexes = db.exec_driver_sql("SELECT index_name FROM duckdb_indexes()").scalars().all()
+    assert ("old" in indexes) == bool(index)
+    assert ("new" in indexes) == (finish not in ("not null", "renamed"))
+
+
+def test_a_filled_column_becomes_unique_in_a_schema(db, op):
+    db.exec_driver_sql('CREATE SCHEMA "a-b"; CREATE TABLE "a-b".t AS FROM range(2) r(id)')
+    db.commit()
+    op.add_column("t", Column("code", Integer), schema="a-b")
+    op.get_bind().execute(sa.text('UPDATE "a-b".t SET code = id + :n'), {"n": 1})
+    op.create_unique_constraint("one_code", "t", ["code"], schema="a-b")
+    db.commit()
+    with pytest.raises(sa.exc.IntegrityError):
+        db.exec_driver_sql('INSERT INTO "a-b".t VALUES (5, 1)')
+
+
+def test_a_fill_that_leaves_a_null_undoes_the_whole_migration(db, op):
+    db.exec_driver_sql("CREATE TABLE t AS FROM range(2) r(id)")
+    db.commit()
+    op.add_column("t", Column("code", Integer))
+    op.execute("UPDATE t SET code = 1 WHERE id = 0")
+    with pytest.raises(sa.exc.IntegrityError):
+        op.alter_column("t", "code", nullable=False)
+    db.rollback()
+    assert db.exec_driver_sql("FROM t").all() == [(0,), (1,)]
+
+
+def test_a_table_that_a_key_refers_to_is_indexed_after_a_commit(db):
+    db.exec_driver_sql("""
+        CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1);
+        CREATE TABLE child (t INT REFERENCES t (id))""")
+    db.commit()
+    context = MigrationContext.configure(db)
+    op = Operations(context)
+    with context.begin_transaction():
+        op.add_column("t", Column("code", Integer))
+        op.execute("UPDATE t SET code = 1")
+        with context.autocommit_block():
+            op.create_index("i", "t", ["code"])
+    assert [index["name"] for index in sa.inspect(db).get_indexes("t")] == ["i"]
+
+
+@pytest.mark.parametrize("new", [String(200), sa.Text, sa.Unicode(10)])
+def test_a_type_that_duckdb_stores_alike_changes_under_any_key(db, op, new):
+    db.exec_driver_sql("""
+        CREATE TABLE t (a VARCHAR PRIMARY KEY, b VARCHAR UNIQUE, c VARCHAR CHECK (c > ''), d TEXT);
+        CREATE INDEX i ON t (d); CREATE TABLE child (a VARCHAR REFERENCES t (a))""")
+    db.commit()
+    for column in "abcD":
+        op.alter_column("t", column, type_=new, existing_type=String(50), comment="longer")
+    db.commit()
+    assert {column["comment"] for column in sa.inspect(db).get_columns("t")} == {"longer"}
+
+
+def test_a_change_of_collation_is_made(db, op):
+    db.exec_driver_sql("CREATE TABLE t AS SELECT 'A' AS a")
+    for collation, count in [("nocase", 1), (None, 0)]:
+        op.alter_column("t", "a", type_=String(collation=collation))
+        assert db.exec_driver_sql("SELECT count(*) FROM t WHERE a = 'a'").scalar() == count
+
+
 def test_a_failed_migration_leaves_the_table_as_it_was(engine):
     with engine.begin() as db:
         db.exec_driver_sql("CREATE TABLE t AS SELECT 'x' AS a, 1 AS b; CREATE INDEX i ON t (b)")
@@ -187,5 +277,7 @@ def test_an_offline_script_runs(db):
     table = op.create_table("t", Column("id", Integer, primary_key=True), Column("a", String))
     op.execute(table.insert().values(a=op.inline_literal("100% it's")))
     op.alter_column("t", "a", new_column_name="b")
+    op.create_index("i", "t", ["b"])
+    op.alter_column("t", "b", type_=String(200), existing_type=String(50))
     db.exec_driver_sql(script.getvalue())
     assert db.exec_driver_sql("SELECT id, b FROM t").all() == [(1, "100% it's")]
