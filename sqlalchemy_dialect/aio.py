@@ -6,10 +6,11 @@ coroutine. So each dialect serves as it is, on a PEP 249 face for `cloudfetch_db
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import count, islice
 from typing import Any, TypeVar
 
 from sqlalchemy.engine import AdaptedConnection
@@ -23,6 +24,8 @@ from cloudfetch_dbapi._util.lifetime import in_background, in_collector
 from cloudfetch_dbapi.rows import tuple_row
 
 T = TypeVar("T")
+
+_ROWS_PER_TURN = 200  # SQLAlchemy takes a few milliseconds over this many
 
 
 @cache
@@ -100,10 +103,11 @@ class _Connection(AdaptedConnection):
 class _Cursor:
     """A PEP 249 cursor whose methods await those of an asyncio cursor, as `stream()` needs."""
 
-    __slots__ = ("_cursor",)
+    __slots__ = ("_cursor", "_fetches")
 
     def __init__(self, cursor: aio.AsyncCursor[Any]) -> None:
         self._cursor = cursor
+        self._fetches = count(1)
 
     def __getattr__(self, name: str) -> Any:
         return _awaiting(getattr(self._cursor, name))
@@ -118,7 +122,10 @@ class _Cursor:
         return iter(self.fetchone, None)
 
     def fetchone(self) -> Any:
-        return await_only(self._cursor.fetchone())  # spelt out, as it is called for each row
+        # Rows that have arrived need no waiting, so a loop over them would starve other tasks.
+        if next(self._fetches) % _ROWS_PER_TURN == 0:
+            await_only(asyncio.sleep(0))
+        return await_only(self._cursor.fetchone())
 
 
 class _BufferedCursor:

@@ -106,7 +106,7 @@ class CloudFetchDialect(default.DefaultDialect):
     def get_async_dialect_cls(cls, url: URL) -> Any:
         from .aio import async_variant
 
-        return cls if cls.is_async else async_variant(cls)
+        return cls if cls.is_async else async_variant(cls)  # type: ignore[arg-type]
 
     def schema_parts(self, schema: str) -> list[str]:
         """Split a table's `schema`, which may start with a catalog, into unquoted names."""

@@ -116,5 +116,6 @@ class PostgreSQLDialect(CloudFetchDialect, PGDialect):
         _modes(connection)["deferrable"] = "DEFERRABLE" if value else ""
 
 
-def _modes(dbapi_connection: Any) -> dict[str, str]:
+def _modes(dbapi_connection: Any) -> Any:
+    """Return the `modes` of the driver's connection, to read or to change."""
     return with_driver(dbapi_connection, lambda connection: connection.modes)

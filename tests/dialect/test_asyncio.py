@@ -259,6 +259,20 @@ class TestDuckDB(AnyDatabase):
             yield Engines(url)
 
 
+def test_other_tasks_run_during_a_loop_over_a_stream():
+    async def main():
+        engine, longest, passed = create_async_engine("cloudfetch://"), 0, []
+        async with engine.connect() as db:
+            async for row in await db.stream(sa.text("FROM range(10000)")):
+                passed.append(row)
+                asyncio.get_running_loop().call_soon(passed.clear)
+                longest = max(longest, len(passed))
+        await engine.dispose()
+        return longest
+
+    assert 0 < asyncio.run(main()) <= 200
+
+
 def test_a_database_in_memory_lasts_until_the_engine_is_disposed_of():
     async def tables():
         async with engine.connect() as db:

@@ -7,6 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy import orm
 from sqlalchemy.dialects import postgresql as pg
 
+import cloudfetch_dbapi
+from cloudfetch_dbapi import rows
 from sqlalchemy_dialect.common.versions import SQLALCHEMY
 from tests.support import postgresql as servers
 
@@ -219,3 +221,23 @@ def test_the_pool_recovers_after_postgresql_restarts():
         for engine in (*pinging, plain):
             assert ask(engine) == 1
             engine.dispose()
+
+
+def test_a_creator_may_make_the_connections(served):
+    engine = sa.create_engine(
+        "cloudfetch_postgresql://",
+        creator=lambda: cloudfetch_dbapi.connect(served.url, row_factory=rows.dict_row),
+        isolation_level="SERIALIZABLE",
+        future=True,
+    )
+    with engine.connect() as db:
+        assert db.scalar(sa.text("SHOW transaction_isolation")) == "serializable"
+    engine.dispose()
+
+
+def test_the_path_must_name_the_database_that_is_served(served, database):
+    engine = sa.create_engine(f"{served.url}/{database}", poolclass=sa.pool.NullPool, future=True)
+    with engine.connect() as db:
+        assert db.scalar(sa.text("SELECT current_database()")) == database
+    with pytest.raises(sa.exc.DBAPIError, match="another"):
+        sa.create_engine(f"{served.url}/another").connect()
