@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import queue  # not `from queue`: gevent may replace its classes later
 import re
 import secrets
 import threading
@@ -18,8 +19,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields, replace
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Any
+
+import pyarrow as pa
 
 from ._util.cancel import SIGNAL_TICK, CancelToken
 from ._util.paths import local_path
@@ -33,7 +35,7 @@ from .endpoint.engines.registry import DEFAULT_ENGINE, ENGINES, open_engine
 from .endpoint.service import EndpointService
 from .endpoint.settings import Settings
 from .endpoint.tenancy.tenant import TenantSpec
-from .errors import InterfaceError
+from .errors import InterfaceError, ProgrammingError
 from .net.http import HttpClient
 from .net.retry import Transient
 from .options import EMBEDDED_OPTIONS, Options
@@ -53,6 +55,19 @@ class EmbeddedEndpoint:
     def open_backend(self, options: Options, http: HttpClient) -> Backend:
         """Open a session, with the backend that a served endpoint gets."""
         return open_with(_LocalClient(self._api, options, http), options)
+
+    def register(
+        self, session_id: str | None, name: str, table: pa.Table | None, cancel: CancelToken
+    ) -> None:
+        """Give a table a name in a session, or with None take the name away."""
+        assert session_id is not None
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise ProgrammingError("the name must be text, not empty and with no NUL character")
+        try:
+            self._api.register(session_id, name, table, cancel)
+        except BaseException:
+            cancel.set()  # after Ctrl-C, it must not go on waiting for an unread result
+            raise
 
     def reachable(self, options: Options) -> Options:
         """Return the options for a partition. The first call opens a port on loopback."""
@@ -79,7 +94,7 @@ class _LocalClient(ApiClient):
     def _send(
         self, method: str, path: str, data: bytes | None, cancel: CancelToken, timeout: float
     ) -> Json:
-        answers: SimpleQueue[Reply | None] = SimpleQueue()
+        answers: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         reply, deadline = None, time.monotonic() + timeout
         with cancel.calling(partial(answers.put, None)):
             self._api.send(method, path, data, answers.put)
@@ -87,7 +102,7 @@ class _LocalClient(ApiClient):
                 cancel.check()
                 try:
                     reply = answers.get(timeout=SIGNAL_TICK)
-                except Empty:
+                except queue.Empty:
                     if time.monotonic() > deadline:
                         raise Transient(f"{self._peer} did not answer in time") from None
         if reply.status != 200:
@@ -106,7 +121,7 @@ _held_by_parent: set[str] = set()
 def embedded_endpoint(options: Options) -> Iterator[EmbeddedEndpoint]:
     """Start or join the endpoint of a database."""
     given = {name: getattr(options, name) for name in EMBEDDED_OPTIONS}
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in given.items() if value not in (None, ())}
     is_duckdb = options.flavour == DEFAULT_ENGINE
     key = _file_key(options.database) if is_duckdb else _source_key(options.database, given)
     with _lock:
@@ -170,6 +185,7 @@ def _start(engine_name: str, key: str, given: dict[str, Any]) -> EmbeddedEndpoin
         database=key if engine_name == DEFAULT_ENGINE and not key.startswith(":memory:") else None,
         read_only=settings.pop("read_only", False),
         allowed_folders=None,
+        settings=dict(settings.pop("conf", ())),
         source=settings.pop("source", None),
         scan_connections=settings.pop("scan_connections", None),
         is_embedded=True,

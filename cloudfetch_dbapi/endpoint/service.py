@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from shutil import rmtree
 from typing import TYPE_CHECKING
 
-from ..errors import Error, InterfaceError
+from ..errors import Error, InterfaceError, OperationalError
 from ..options import is_loopback
 from .settings import Settings
 from .stores import open_store
@@ -67,7 +67,13 @@ class EndpointService:
         from .http.app import make_app
         from .http.server import HttpServer
 
-        server = HttpServer(make_app(self.tenants, self._store), address)
+        try:
+            server = HttpServer(make_app(self.tenants, self._store), address)
+        except RuntimeError as error:  # under gevent, all threads share the room for one event loop
+            raise OperationalError(
+                f"the endpoint cannot start its HTTP server ({error}); under gevent, only one "
+                "embedded database at a time can give partitions"
+            ) from None
         self._resources.callback(server.close)
         return server.port
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import logging
+import queue  # not `from queue`: gevent may replace its classes later
 import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote
 
 import pyarrow as pa
 
+from ..._util.cancel import SIGNAL_TICK, CancelToken
 from ...errors import CONNECTION_LOST, Error
 from ..request_errors import NotFound
 from ..statements.results import StatementResult
@@ -46,7 +47,7 @@ class LocalApi:
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
         self._replies = _LocalReplies(tenant)
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()  # only the endpoint's threads take it
         self._idle = 0
         self._closed = False
@@ -57,10 +58,30 @@ class LocalApi:
     ) -> None:
         """Start a call, whose `target` is a path and a query. `answer` is given its reply."""
         if self._closed:
-            ended = NotFound("the embedded database has been closed", sqlstate=CONNECTION_LOST)
-            answer(Reply.refusing(ended))
+            answer(Reply.refusing(_closed()))
         else:
             self._jobs.put(lambda: answer(self._reply(method, target, data or b"")))
+
+    def register(
+        self, session_id: str, name: str, table: pa.Table | None, cancel: CancelToken
+    ) -> None:
+        """Give a table a name in a session, or with None take the name away."""
+        outcome: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+        def run() -> None:
+            try:
+                self._tenant.register(session_id, name, table, cancel).result()
+                outcome.put(None)
+            except BaseException as error:
+                outcome.put(error)
+
+        self._jobs.put(run)
+        while not self._closed:
+            with suppress(queue.Empty):
+                if error := outcome.get(timeout=SIGNAL_TICK):
+                    raise error
+                return
+        raise _closed()
 
     def close(self) -> None:
         """End the threads, after the calls that have been sent."""
@@ -115,8 +136,8 @@ class _LocalCall(ApiCall):
     async def wait_until(
         self, ready: Callable[[], bool], result: StatementResult, seconds: float
     ) -> None:
-        over: SimpleQueue[None] = SimpleQueue()
-        with result.watched_until(ready, partial(over.put, None)), suppress(Empty):
+        over: queue.SimpleQueue[None] = queue.SimpleQueue()
+        with result.watched_until(ready, partial(over.put, None)), suppress(queue.Empty):
             over.get(timeout=seconds)
 
 
@@ -140,6 +161,10 @@ class _LocalReplies(ReplyBuilder):
 
     def _upload_target(self, key: str) -> Json:
         return {"external_link": self._folder.path(key)}
+
+
+def _closed() -> NotFound:
+    return NotFound("the embedded database has been closed", sqlstate=CONNECTION_LOST)
 
 
 def _find_route(method: str, path: str) -> tuple[Handler, dict[str, Any]]:

@@ -6,8 +6,9 @@ Every method raises only the PEP 249 exceptions, with a SQLSTATE.
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import pyarrow as pa
 
@@ -86,6 +87,23 @@ class StagedChunks:
     read: Callable[[], Generator[pa.RecordBatch, None, None]]  # in order, and checked
 
 
+class MustDrain(Exception):
+    """The reason why a session cannot go on until its open result has been stored.
+
+    It goes to the log, so it holds no SQL and none of the user's names.
+    """
+
+
+class SetAsideResult(Protocol):
+    """An open result that keeps an engine connection which its session has left."""
+
+    def drain(self, reason: str, cancel: CancelToken) -> None:
+        """Store the rest, and return once the connection is closed. Raise if `cancel` is set."""
+
+    def unpaced(self) -> AbstractContextManager[None]:
+        """Let the query run on for the length of a block, without waiting for its reader."""
+
+
 class EngineSession(Protocol):
     """One connection to an engine. One thread at a time uses it.
 
@@ -99,14 +117,33 @@ class EngineSession(Protocol):
     def in_transaction(self) -> bool:
         """Whether a transaction is open."""
 
+    @property
+    def percent_done(self) -> float | None:
+        """The engine's estimate for the running statement. Any thread may ask; it never blocks."""
+
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         """Run a statement; a write is complete on return. With no target, yield only batches."""
 
     def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
         """Write all the rows or none, matching columns by name. A failure keeps the old table."""
 
+    def successor(self, sql: str, result: SetAsideResult) -> EngineSession:
+        """Open a session with the same state, to run `sql` while this one's result stays open.
+
+        This session then runs no more statements, and is closed when its result has ended. If any
+        state would be lost, raise `MustDrain`. Another thread may be reading the result meanwhile.
+        """
+
     def close(self) -> None:
         """Roll back and end the session."""
+
+
+@runtime_checkable
+class Registers(Protocol):
+    """A session whose SQL can read tables that are in this process's memory."""
+
+    def register(self, name: str, table: pa.Table | None) -> None:
+        """Give a table a name, or with None take the name away. A rollback undoes neither."""
 
 
 class Engine(Protocol):

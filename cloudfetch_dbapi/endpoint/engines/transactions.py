@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ...errors import TRANSACTION_ABORTED, InternalError, NotSupportedError
+
+_END = re.compile(r"\s*(commit|end|rollback|abort)(\s+(transaction|work))?[\s;]*", re.IGNORECASE)
+_START_TIME = re.compile(
+    r"\b(now|today|age|ago|(get_)?current_(date|(local)?time(stamp)?)|localtime(stamp)?"
+    r"|transaction_timestamp)\b",
+    re.IGNORECASE,
+)
 
 
 class Transaction:
@@ -74,6 +82,16 @@ class Transaction:
             raise
         if autocommit:
             self.commit()
+
+
+def only_ends_transaction(sql: str) -> bool:
+    """Return whether some SQL is a plain COMMIT or ROLLBACK, and nothing else."""
+    return bool(_END.fullmatch(sql))
+
+
+def reads_start_time(sql: str) -> bool:
+    """Return whether some SQL may ask for the time, which is fixed when a transaction starts."""
+    return bool(_START_TIME.search(sql))
 
 
 def refused_commit(last_failure: str) -> InternalError:

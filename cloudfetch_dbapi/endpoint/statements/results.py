@@ -61,6 +61,7 @@ class StatementResult:
         self.has_effects = False  # if so, its client gets no rows until it has ended
         self.row_count: int | None = None  # rows returned or changed, once it has succeeded
         self.in_transaction = False
+        self.is_set_aside = False  # its session has gone on with another engine connection
         self.inline: pa.Buffer | None = None
         self.chunks: list[StoredChunk] = []
         self.replaced: dict[int, StoredChunk] = {}  # the originals of chunks rewritten in LZ4
@@ -69,11 +70,12 @@ class StatementResult:
         self.stored_bytes = 0
         self.manifest: Manifest | None = None  # once it is kept in the store
         self.cancel_token = CancelToken()
+        self.measure_progress: Callable[[], float | None] | None = None  # while it runs
         self.released = False
         self.used_at = time.time()
         self._life = life
         self._linked = 0  # the chunks whose links have been given out
-        self._paced = True
+        self._drains = 0  # the reasons not to wait for the reader
         self._watchers: set[Callable[[], None]] = set()
 
     @classmethod
@@ -92,8 +94,22 @@ class StatementResult:
         return self.state not in (StatementState.PENDING, StatementState.RUNNING)
 
     @property
+    def is_streaming(self) -> bool:
+        """Whether its client may be reading rows while the query still runs."""
+        is_readable = bool(self.chunks) and not (self.kept or self.has_effects)
+        return is_readable and not self.has_ended
+
+    @property
+    def percent_done(self) -> float | None:
+        """The engine's estimate from 0 to 100, if it has one and the statement is running."""
+        measure = self.measure_progress
+        return measure() if measure else None
+
+    @property
     def has_expired(self) -> bool:
         """Whether its time is up: a fixed time if it is kept, or else a time since its last use."""
+        if self.kept and not self.has_ended and not self.manifest:
+            return False  # nobody need poll a submitted statement while it runs
         return time.time() >= (
             self.manifest.expires_at if self.manifest else self.used_at + self._life
         )
@@ -172,7 +188,7 @@ class StatementResult:
 
     def end(self, error: Error | None) -> None:
         """Move to a final state. Call this inside `changing`."""
-        self.error, self.used_at = error, time.time()
+        self.error, self.used_at, self.measure_progress = error, time.time(), None
         if error is None:
             self.state = StatementState.SUCCEEDED
         else:
@@ -201,13 +217,23 @@ class StatementResult:
     def drain(self) -> None:
         """Let the query run to its end without waiting for its reader."""
         with self.changing():
-            self._paced = False
+            self._drains += 1
+
+    @contextmanager
+    def unpaced(self) -> Iterator[None]:
+        """Let the query run on for the length of a block, without waiting for its reader."""
+        self.drain()
+        try:
+            yield
+        finally:
+            with self.lock:
+                self._drains -= 1
 
     def wait_for_reader(self, read_ahead: int) -> None:
         """Block while the query is `read_ahead` bytes or more ahead of its reader."""
 
         def may_continue() -> bool:
-            if not self._paced or self.cancel_token.is_set or self.released:
+            if self._drains or self.cancel_token.is_set or self.released:
                 return True
             lead = sum(chunk.decoded_size for chunk in self.chunks[self._linked :])
             if self.encoder.awaits_speed and lead >= _UNMEASURED_READ_AHEAD:

@@ -46,6 +46,10 @@ class StatementRunner:
         self._threshold = settings.inline_threshold if inline else 0
         self._may_touch_store = False
 
+    @property
+    def sql(self) -> str:
+        return self._query.sql
+
     def run(self, engine: EngineSession) -> None:
         """Run on the session's thread. A failure is recorded in the result, and is not raised."""
         result, began = self._result, time.monotonic()
@@ -81,6 +85,7 @@ class StatementRunner:
         self._raise_if_unwanted()
         with result.changing():
             result.state = StatementState.RUNNING
+            result.measure_progress = lambda: engine.percent_done
         load, query = self._load, self._query
         outcome: Rows | Done
         if load:
@@ -137,6 +142,8 @@ class StatementRunner:
 
     def _between_pieces(self) -> None:
         """Pause for a slow reader. A paused query is closed, which spares its transaction."""
+        if self._result.chunks:
+            time.sleep(0)  # under gevent, its reader cannot run until this thread waits
         self._result.wait_for_reader(self._settings.read_ahead)
         self._raise_if_unwanted()
 
@@ -148,7 +155,8 @@ class StatementRunner:
     def _cancel_if_released(self) -> None:
         # An interrupt aborts a transaction, so a mere release interrupts only outside one.
         result = self._result
-        if result.released and self._query.autocommit and not result.in_transaction:
+        is_outside = result.is_set_aside or (self._query.autocommit and not result.in_transaction)
+        if result.released and is_outside:
             result.cancel_token.set()
 
 

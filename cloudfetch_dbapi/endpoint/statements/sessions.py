@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
+import logging
+import threading
 import time
 import uuid
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
 
+import pyarrow as pa
+
+from ..._util.cancel import CancelToken
 from ..._util.workers import Workers
-from ..engines.protocol import EngineSession
+from ...errors import Error, NotSupportedError
+from ..engines.protocol import EngineSession, MustDrain, Registers
 from .results import StatementResult
 from .runner import StatementRunner
 
+logger = logging.getLogger("cloudfetch.endpoint")
+
+MOST_SET_ASIDE = 16  # results of one session; each holds a thread and an engine connection
 _REMEMBERED_IDS = 256
 
 
 class ServerSession:
-    """A client's session: one engine connection, and a thread that runs its statements in turn.
+    """A client's session: an engine connection, and a thread that runs its statements in turn.
+
+    If a statement comes while a result is still streaming, that result is *set aside*: it keeps the
+    connection and the thread, and the session goes on with new ones. Where the engine cannot do
+    that, the result is *drained*: the statement waits until all of it has been stored.
 
     The tenant calls these methods with its lock held.
     """
@@ -25,9 +41,12 @@ class ServerSession:
         self.results: dict[str, StatementResult] = {}
         # Statements that must not start: a late copy of their request would run them again.
         self.retired_ids: deque[str] = deque(maxlen=_REMEMBERED_IDS)
-        self._engine = engine
+        self.engine = engine
         self._thread = Workers("session", 1)
         self._used_at = time.time()
+        self._latest: StatementResult | None = None  # of the last job that the thread was given
+        self._in_the_way: _Streaming | None = None  # on `engine`, but on an earlier thread
+        self._set_aside: list[_Streaming] = []
 
     @property
     def is_running(self) -> bool:
@@ -39,15 +58,30 @@ class ServerSession:
         return time.time() - max([self._used_at, *uses])
 
     def start(self, result: StatementResult, runner: StatementRunner, *, rolls_back: bool) -> None:
-        """Queue a statement. Earlier ones stop waiting for their readers, so that it can run."""
-        self._used_at = time.time()
+        """Queue a statement."""
         for earlier in self.results.values():
-            if not earlier.has_ended:
-                earlier.drain()
-                if rolls_back and earlier.released:
-                    earlier.cancel()  # no transaction is left to spare
+            if rolls_back and earlier.released and not earlier.has_ended:
+                earlier.cancel()  # no transaction is left to spare
         self.results[result.id] = result
-        self._thread.submit(runner.run, self._engine)
+
+        def run() -> None:
+            with suppress(Error):  # it was cancelled, which the runner reports
+                self._free_engine(runner.sql, result.cancel_token)
+            runner.run(self.engine)
+
+        self._queue(run, result)
+
+    def register(self, name: str, table: pa.Table | None, cancel: CancelToken) -> Future[None]:
+        """Queue a call of the engine's `register`."""
+
+        def run() -> None:
+            self._free_engine("", cancel)
+            cancel.check()
+            if not isinstance(self.engine, Registers):
+                raise NotSupportedError("this engine cannot register data", sqlstate="0A000")
+            self.engine.register(name, table)
+
+        return self._queue(run, None)
 
     def forget(self, result: StatementResult) -> None:
         """Drop a result, and remember its id so that the statement cannot run again."""
@@ -61,8 +95,103 @@ class ServerSession:
 
     def end(self) -> None:
         """Roll back and disconnect, after the statements already started."""
-        self._thread.submit(self._engine.close)
+        self._thread.submit(self._close)
         self._thread.close()
 
     def join(self, wait: float) -> None:
         self._thread.close(wait)
+
+    def _queue(self, job: Callable[[], None], result: StatementResult | None) -> Future[None]:
+        self._used_at = time.time()
+        latest, self._latest = self._latest, result
+        if latest and latest.is_streaming:  # so it is the thread's only job
+            self._in_the_way = _Streaming(latest, self._thread)
+            self._thread = Workers("session", 1)
+        elif latest and not latest.has_ended:
+            latest.drain()  # its client has not waited for it, and so is not reading it
+        return self._thread.submit(job)
+
+    # These run on the session's thread.
+
+    def _free_engine(self, sql: str, cancel: CancelToken) -> None:
+        """Set aside or drain the result that occupies the engine, if one does."""
+        if (streaming := self._in_the_way) is None:
+            return
+        cancel.check()
+        try:
+            if streaming.is_wanted:
+                self._set_result_aside(streaming, sql)
+        except MustDrain as reason:
+            streaming.drain(str(reason), cancel)
+        except Exception:
+            logger.exception("statement %s could not be set aside", streaming.result.id)
+            streaming.drain("the endpoint met a fault", cancel)
+        if not streaming.result.is_set_aside:
+            streaming.wait(cancel)
+        streaming.thread.close()
+        self._in_the_way = None
+
+    def _set_result_aside(self, streaming: _Streaming, sql: str) -> None:
+        self._set_aside = [each for each in self._set_aside if not each.last_job.done()]
+        if len(self._set_aside) >= MOST_SET_ASIDE:
+            raise MustDrain(f"the session already has {MOST_SET_ASIDE} unread results")
+        old, self.engine = self.engine, self.engine.successor(sql, streaming)
+        streaming.set_aside(old)
+        self._set_aside.append(streaming)
+
+    def _close(self) -> None:
+        for streaming in filter(None, [self._in_the_way, *self._set_aside]):
+            streaming.result.cancel()
+        if self._in_the_way:
+            self._in_the_way.thread.close()
+            self._in_the_way.wait(CancelToken())
+        try:
+            self.engine.close()
+        finally:
+            for streaming in self._set_aside:
+                streaming.wait(CancelToken())
+
+
+class _Streaming:
+    """A result that was still streaming when its session's next statement came, and its thread.
+
+    The engine knows it as a `SetAsideResult`.
+    """
+
+    def __init__(self, result: StatementResult, thread: Workers) -> None:
+        self.result, self.thread = result, thread
+        self.last_job: Future[None] = thread.submit(lambda: None)
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether there are more rows to come, and a reader for them."""
+        result = self.result
+        return not (result.has_ended or result.released or result.cancel_token.is_set)
+
+    def set_aside(self, engine: EngineSession) -> None:
+        """Take over an engine connection, and close it when the result has ended."""
+        self.last_job = self.thread.submit(engine.close)
+        with self.result.changing():
+            self.result.is_set_aside = True
+
+    def drain(self, reason: str, cancel: CancelToken) -> None:
+        if self.is_wanted:
+            logger.warning(
+                "a statement waits until the unread result of statement %s has been stored, "
+                "because %s; to avoid the wait, close that result's cursor first",
+                self.result.id,
+                reason,
+            )
+        with self.unpaced():
+            self.wait(cancel)
+
+    def unpaced(self) -> AbstractContextManager[None]:
+        return self.result.unpaced()
+
+    def wait(self, cancel: CancelToken) -> None:
+        """Wait until the thread has done all its work. Raise if `cancel` is set first."""
+        over = threading.Event()
+        self.last_job.add_done_callback(lambda _: over.set())
+        with cancel.calling(over.set):
+            over.wait()
+        cancel.check()

@@ -57,12 +57,15 @@ class DuckDBEngine:
         others_folders: Sequence[str] = (),
     ) -> None:
         _require_duckdb_2()
+        from .commits import Commits
+        from .set_aside import SetAsideResults
+
         self._sandboxed = allowed_folders is not None
         self._lock = threading.Lock()
         self._snapshots = Snapshots()
         self._sessions: weakref.WeakSet[DuckDBSession] = weakref.WeakSet()
         fixed = _fixed_settings(self._sandboxed, read_only, bool(lakes))
-        settings = _usable(settings or {}, fixed)
+        settings = _usable(settings or {}, fixed, is_served=self._sandboxed)
         spill = _private_folder(settings.pop("temp_directory", None) or None)
         self._remove_spill = weakref.finalize(self, _remove_folder, spill, os.getpid())
         self._attached: list[str] = []  # by the operator
@@ -87,27 +90,19 @@ class DuckDBEngine:
                     sandbox.lock_down(root, allowed_folders)
             undo.pop_all()
         self._root: DuckDBPyConnection | None = root
+        self._commits = Commits()
+        self._set_aside = SetAsideResults(self._commits)
 
     def connect(
         self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
     ) -> DuckDBSession:
         from .failures import translated
-        from .session import DuckDBSession
 
-        zone = time_zone_of(settings)
-        with self._lock, translated():
-            if self._root is None:
-                raise OperationalError("the database is closed", sqlstate=CONNECTION_LOST)
-            session = DuckDBSession(
-                self._root.cursor(),
-                catalog,
-                schema,
-                zone,
-                self._sandboxed,
-                bool(self._attached),
-                self._snapshots.new(),
-            )
-            self._sessions.add(session)
+        with translated(), ExitStack() as undo:
+            session = self._new_session()
+            undo.callback(session.close)
+            session.configure(catalog, schema, time_zone_of(settings))
+            undo.pop_all()
         return session
 
     def close(self) -> None:
@@ -120,6 +115,19 @@ class DuckDBEngine:
             session.close()
         root.close()
         self._remove_spill()
+
+    def _new_session(self) -> DuckDBSession:
+        from .session import DuckDBSession, Shared
+
+        shared = Shared(
+            self._sandboxed, bool(self._attached), self._commits, self._set_aside, self._new_session
+        )
+        with self._lock:
+            if self._root is None:
+                raise OperationalError("the database is closed", sqlstate=CONNECTION_LOST)
+            session = DuckDBSession(self._root.cursor(), shared, self._snapshots.new())
+            self._sessions.add(session)
+        return session
 
 
 def _require_duckdb_2() -> None:
@@ -150,17 +158,19 @@ def _fixed_settings(sandboxed: bool, read_only: bool, has_lakes: bool) -> _Fixed
         reason = "served SQL runs in a sandbox, and reaches only the folders of --allow-folder"
         groups.append(({**sandbox.AT_START, **sandbox.LOCKED_DOWN}, reason))
     if read_only:  # DuckDB would let this setting win over its `read_only` argument
-        groups.append(({"access_mode": "read_only"}, "the database is served as read-only"))
+        groups.append(({"access_mode": "read_only"}, "the database is opened as read-only"))
     if has_lakes:
         groups.append((sandbox.WITH_LAKES, "it could give the old rows of a replaced object"))
     return {name: (value, reason) for values, reason in groups for name, value in values.items()}
 
 
-def _usable(settings: Mapping[str, str], fixed: _Fixed) -> dict[str, str]:
+def _usable(settings: Mapping[str, str], fixed: _Fixed, *, is_served: bool) -> dict[str, str]:
     """Return the operator's settings in lower case, without those that the engine fixes itself."""
     usable = {name.lower(): value for name, value in settings.items()}
     for name, (value, reason) in fixed.items():
         if name in usable and usable.pop(name).lower() != value:
+            if not is_served:  # a program may never show the log
+                raise InterfaceError(f"the setting {name} cannot be changed: {reason}")
             logger.warning("the setting %s is ignored: %s", name, reason)
     return usable
 

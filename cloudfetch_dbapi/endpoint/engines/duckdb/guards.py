@@ -38,14 +38,21 @@ def refuse_unknown_kinds(statement: duckdb.Statement) -> None:
 
 def refuse_pinned_settings(statement: duckdb.Statement) -> None:
     """Refuse a statement that may change a setting on which the endpoint depends."""
-    if statement.type.name not in ("SET", "PRAGMA", "EXPLAIN", "PREPARE"):
-        return
-    for name in map(DUCKDB.unquote, _words(statement.query)):
+    for name in _possible_settings(statement):
         if name in PINNED_SETTINGS:
             raise NotSupportedError(
                 f"the setting {name} cannot be changed: the endpoint depends on it",
                 sqlstate="0A000",
             )
+
+
+def refuse_progress_bar(statement: duckdb.Statement) -> None:
+    """Refuse to change DuckDB's progress bar, which would be printed in the endpoint's output."""
+    if any("_progress_bar" in name for name in _possible_settings(statement)):
+        raise ProgrammingError(
+            "a served endpoint cannot show DuckDB's progress bar; connect with progress=true",
+            sqlstate="42501",
+        )
 
 
 def refuse_secrets(statement: duckdb.Statement) -> None:
@@ -70,6 +77,13 @@ def refuse_detaching(statement: duckdb.Statement) -> None:
             "DETACH nor ATTACH OR REPLACE",
             sqlstate="42501",
         )
+
+
+def _possible_settings(statement: duckdb.Statement) -> list[str]:
+    """Return each word of a statement that may name a setting which it changes."""
+    if statement.type.name not in ("SET", "PRAGMA", "EXPLAIN", "PREPARE"):
+        return []
+    return list(map(DUCKDB.unquote, _words(statement.query)))
 
 
 def _words(sql: str) -> list[str]:

@@ -16,8 +16,9 @@ from typing import Any, NoReturn
 from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
+from ....buckets import ObjectVersion
 from ....errors import IO_FAILED, OperationalError, ProgrammingError
-from ...stores.lake import Lake, ObjectVersion, outside_error, replaced_error
+from ...stores.lake import Lake, outside_error, replaced_error
 from .snapshots import Snapshots
 
 # DuckDB reads a file's footer, or its first 32 MB of CSV, several times to plan one query.

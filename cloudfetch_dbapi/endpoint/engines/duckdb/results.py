@@ -27,6 +27,8 @@ class RelationReader:
     """
 
     def __init__(self, relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> None:
+        # DuckDB runs a query that writes at once, and holds its rows.
+        self.has_run = relation.type == "MATERIALIZED_RELATION"
         types = relation.types
         relation, self._tested = _exact(relation, types)
         self._reader = relation.to_arrow_reader(_batch_rows(types))

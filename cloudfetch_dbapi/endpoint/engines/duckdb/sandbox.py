@@ -33,6 +33,9 @@ _UNLOCKED = [
     "TimeZone",
     "current_transaction_invalidation_policy",
     "default_transaction_invalidation_policy",
+    # Each new session sets these two. `guards` keeps its client from changing them.
+    "enable_progress_bar",
+    "enable_progress_bar_print",
 ]
 
 

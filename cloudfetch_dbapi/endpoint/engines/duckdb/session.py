@@ -3,67 +3,85 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 import duckdb
+import pyarrow as pa
 
 from ...._util.cancel import CancelToken
+from ...._util.log import error_summary
 from ....contract.query import LoadTarget, Parameters, Query
-from ....errors import (
-    DataError,
-    InternalError,
-    ProgrammingError,
-)
+from ....errors import DataError, Error, InternalError, ProgrammingError
 from ....sql import DUCKDB
 from ..interrupts import Interrupter
-from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
-from ..transactions import Transaction
-from . import binding, guards, inserts, loads, statements
+from ..protocol import ChunkTarget, Done, MustDrain, Piece, Rows, SetAsideResult, StagedChunks
+from ..transactions import Transaction, only_ends_transaction
+from . import binding, guards, inserts, loads, many_rows, statements
+from .commits import Change, Commits, change_of, change_of_load
 from .failures import translated
 from .results import RelationReader
+from .session_state import SessionState
+from .set_aside import SetAsideResults, TransactionRecord
 from .snapshots import Snapshot
 
 _INTERRUPT_INTERVAL = 0.02
+# DuckDB measures a query's progress only for its bar.
+_MEASURE_PROGRESS = "SET enable_progress_bar_print = false; SET enable_progress_bar = true"
+_LARGE_RESULT = 4 * 2**20  # bytes, past which a result may well be left unread
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the sessions of one engine have in common."""
+
+    sandboxed: bool
+    keeps_attached: bool
+    commits: Commits
+    set_aside: SetAsideResults
+    connect: Callable[[], DuckDBSession]
 
 
 class DuckDBSession:
     """An `EngineSession` on one DuckDB connection, which streams one result at a time."""
 
     def __init__(
-        self,
-        connection: duckdb.DuckDBPyConnection,
-        catalog: str | None,
-        schema: str | None,
-        time_zone: str | None,
-        sandboxed: bool,
-        keeps_attached: bool,
-        snapshot: Snapshot,
+        self, connection: duckdb.DuckDBPyConnection, shared: Shared, snapshot: Snapshot
     ) -> None:
-        self._sandboxed, self._keeps_attached = sandboxed, keeps_attached
-        self._snapshot = snapshot
-        self._connection = connection
-        self._transaction = Transaction(connection.execute, partial(_is_aborted, connection))
+        self._connection, self._shared, self._snapshot = connection, shared, snapshot
+        self._client = object()  # stands for the client's session, and passes to successors
+        self._opened_with: tuple[str | None, str | None, str | None] = (None, None, None)
+        self._state = SessionState(connection)
+        self._transaction = Transaction(self._send_control, partial(_is_aborted, connection))
+        self._record = TransactionRecord(shared.commits.latest)
+        self._standby: list[DuckDBSession] = []  # at most one; whichever thread pops it has it
         self._interrupter = Interrupter(partial(_interrupt, connection), _INTERRUPT_INTERVAL)
         self._cancel = CancelToken()  # of the latest statement
         self._result: RelationReader | None = None
         self._busy = threading.RLock()  # held while a thread is using the connection
-        try:
-            self._configure(catalog, schema, time_zone)
-        except BaseException:
-            connection.close()
-            raise
+        with suppress(duckdb.InvalidInputException):  # the user has locked the configuration
+            connection.execute(_MEASURE_PROGRESS)
 
     @property
     def in_transaction(self) -> bool:
         return self._transaction.is_open
+
+    @property
+    def percent_done(self) -> float | None:
+        try:
+            percent = self._connection.query_progress()
+        except duckdb.ConnectionException:  # it has been closed meanwhile
+            return None
+        return min(percent, 100.0) if percent >= 0 else None
 
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         with self._using():
             self._cancel = cancel
             self._close_result()
             self._snapshot.begin(cancel)
+            query = many_rows.by_column(query)
             script = self._parse(query)
             if not script or not query.parameter_sets:
                 return Done(0 if script else None)
@@ -82,8 +100,35 @@ class DuckDBSession:
             self._cancel = cancel
             self._close_result()
             self._snapshot.begin(cancel)
+            self._between_statements()
             with self._transaction.atomic(target.autocommit), self._running():
+                self._record.changes |= change_of_load(target)
                 return loads.run(self._connection, target, staged)
+
+    def register(self, name: str, table: pa.Table | None) -> None:
+        with self._using():
+            self._close_result()
+            self._between_statements()
+            self._state.register(name, table, in_transaction=self.in_transaction)
+
+    def successor(self, sql: str, result: SetAsideResult) -> DuckDBSession:
+        continues = self.in_transaction and not only_ends_transaction(sql)
+        self._require_movable(continues)
+        try:
+            with translated(), ExitStack() as undo:
+                new = self._same_snapshot() if continues else self._shared.connect()
+                undo.callback(new.close)
+                if not self._state.has_own_settings:
+                    new.configure(*self._opened_with)
+                new._state.copy_from(self._state, in_transaction=continues)
+                if self._result is None:
+                    raise MustDrain("it has just ended")  # a failure may have aborted the work
+                undo.pop_all()
+        except Error as error:
+            raise MustDrain(f"the session cannot be copied ({error_summary(error)})") from None
+        new._client = self._client
+        self._shared.set_aside.add(self, result, self._client, self._record.latest_commit)
+        return new
 
     def close(self) -> None:
         # The engine closes its sessions from any thread, and they may be running.
@@ -94,9 +139,12 @@ class DuckDBSession:
             with translated(), closing(self._connection):
                 self._close_result()
         finally:
+            self._shared.set_aside.discard(self)
             self._busy.release()
 
-    def _configure(self, catalog: str | None, schema: str | None, time_zone: str | None) -> None:
+    def configure(self, catalog: str | None, schema: str | None, time_zone: str | None) -> None:
+        """Apply the options that the client has opened the session with."""
+        self._opened_with = catalog, schema, time_zone
         if path := [DUCKDB.quote(name) for name in (catalog, schema) if name]:
             self._connection.execute(f"USE {'.'.join(path)}")
         if time_zone:
@@ -144,9 +192,10 @@ class DuckDBSession:
         for statement in script:
             guards.refuse_unknown_kinds(statement)
             guards.refuse_pinned_settings(statement)
-            if self._sandboxed:
+            if self._shared.sandboxed:
                 guards.refuse_secrets(statement)
-            if self._keeps_attached:
+                guards.refuse_progress_bar(statement)
+            if self._shared.keeps_attached:
                 guards.refuse_detaching(statement)
         return script
 
@@ -155,16 +204,23 @@ class DuckDBSession:
     ) -> RelationReader | Done:
         outcome: RelationReader | Done = Done()
         for statement, values in zip(script, _values(script, parameters), strict=True):
+            self._between_statements()
             if statement.type.name == "TRANSACTION":
                 self._control(statement)
                 outcome = Done()
                 continue
+            self._shared.set_aside.make_way(statement, self._client, self._cancel)
+            if statement is script[-1] and statement.type.name == "SELECT":
+                self._state.refresh(in_transaction=self.in_transaction)
             if not (autocommit or self.in_transaction) and statements.needs_transaction(statement):
                 self._transaction.begin()
             self._snapshot.begin(self._cancel)
             run = statements.run if statement is script[-1] else statements.run_for_effect
-            with self._running():
+            with self._recording(statement), self._running():
                 outcome = run(self._connection, statement, binding.bind(self._connection, values))
+            if statement.type.name == "SELECT" and (isinstance(outcome, Done) or outcome.has_run):
+                with self._changing(Change.NEW_ROWS):  # as a view that calls `nextval` does
+                    pass
         return outcome
 
     def _run_many(self, script: Sequence[duckdb.Statement], query: Query) -> Done:
@@ -177,7 +233,9 @@ class DuckDBSession:
         markers = statement.named_parameters
         rows = [binding.select(markers, parameters) for parameters in query.parameter_sets]
         counts: list[int | None] = []
-        with self._transaction.atomic(query.autocommit):
+        self._between_statements()
+        self._shared.set_aside.make_way(statement, self._client, self._cancel)
+        with self._transaction.atomic(query.autocommit), self._recording(statement):
             try:
                 for step in inserts.steps(self._connection, statement, rows):
                     with self._running():
@@ -189,6 +247,7 @@ class DuckDBSession:
         return Done(None if None in counts else sum(filter(None, counts)))
 
     def _pieces(self, result: RelationReader) -> Generator[Piece, None, None]:
+        size = 0
         try:
             yield None
             while True:
@@ -198,6 +257,8 @@ class DuckDBSession:
                     batch = result.read()
                 if batch is None:
                     return
+                if size < _LARGE_RESULT <= (size := size + batch.get_total_buffer_size()):
+                    self._open_standby()
                 yield batch
         finally:
             if self._result is result:
@@ -212,8 +273,71 @@ class DuckDBSession:
                 result.close()
             finally:
                 self._snapshot.end()
+                if standby := self._take_standby():
+                    standby.close()
+
+    # Moving to another connection
+
+    def _between_statements(self) -> None:
+        if not self.in_transaction:
+            self._state.after_transaction()
+            self._record = TransactionRecord(self._shared.commits.latest)
+
+    @contextmanager
+    def _recording(self, statement: duckdb.Statement) -> Iterator[None]:
+        """Record what the statement in a block does to the session and to the database."""
+        succeeded = False
+        self._record.note(statement.query)
+        try:
+            with self._changing(change_of(statement)):
+                yield
+            succeeded = True
+        finally:
+            self._state.note(statement, succeeded=succeeded)
+
+    def _changing(self, change: Change) -> AbstractContextManager[None]:
+        self._record.changes |= change
+        return self._shared.commits.committing(Change.NONE if self.in_transaction else change)
+
+    def _require_movable(self, continues: bool) -> None:
+        if self.in_transaction:
+            self._record.require_movable(continues=continues)
+        self._state.require_copyable()
+
+    def _same_snapshot(self) -> DuckDBSession:
+        """Return a new session, in a transaction that sees just what the open one does."""
+        if standby := self._take_standby():
+            return standby
+        with ExitStack() as undo:
+            new = self._shared.connect()
+            undo.callback(new.close)
+            new._transaction.begin(self._record.begin_sql)
+            new._record = self._record.repeat_on(new._connection, self._shared.commits)
+            undo.pop_all()
+        return new
+
+    def _open_standby(self) -> None:
+        """Prepare a successor's transaction now, before another session's commit rules that out."""
+        with self._busy, suppress(MustDrain, Error), translated():
+            if self.in_transaction and self._result is not None:
+                self._require_movable(continues=True)
+                self._standby.append(self._same_snapshot())
+
+    def _take_standby(self) -> DuckDBSession | None:
+        try:
+            return self._standby.pop()
+        except IndexError:
+            return None
 
     # Transactions
+
+    def _send_control(self, sql: str) -> None:
+        """Send a BEGIN, a COMMIT or a ROLLBACK to DuckDB."""
+        commits = self._shared.commits
+        if sql not in ("COMMIT", "ROLLBACK"):
+            self._record = TransactionRecord(commits.latest, sql)
+        with commits.committing(self._record.changes if sql == "COMMIT" else Change.NONE):
+            self._connection.execute(sql)
 
     def _control(self, statement: duckdb.Statement) -> None:
         """Run the user's own BEGIN, COMMIT or ROLLBACK."""

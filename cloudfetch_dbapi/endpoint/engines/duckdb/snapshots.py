@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from ...._util.cancel import CancelToken
 
 if TYPE_CHECKING:
-    from ...stores.lake import ObjectVersion
+    from ....buckets import ObjectVersion
 
 
 class Snapshot:

@@ -69,16 +69,17 @@ def run(
 
 
 def _has_returning(sql: str) -> bool:
-    return "returning" in sql.lower() and "returning" in _outer_words(sql)
+    return "returning" in sql.lower() and "returning" in outer_words(sql)
 
 
-def _outer_words(sql: str) -> list[str]:
+def outer_words(sql: str) -> list[str]:
+    """Return the text of each token that is outside all parentheses, in lower case."""
     return [token.text.lower() for token in outside_parentheses(DUCKDB.tokens(sql))]
 
 
 def _is_status(connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement) -> bool:
     """Whether a lone column named Count or Success is DuckDB's report, and not the user's own."""
-    kind, outer = statement.type.name, _outer_words(statement.query)
+    kind, outer = statement.type.name, outer_words(statement.query)
     if kind == "EXECUTE":
         prepared = connection.execute(
             "SELECT statement FROM duckdb_prepared_statements() WHERE lower(name) = ?",

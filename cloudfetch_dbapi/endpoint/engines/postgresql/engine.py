@@ -8,15 +8,17 @@ import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from functools import partial
 
 from psycopg.sql import SQL, Identifier, Literal
 
 from ....errors import CONNECTION_LOST, Error, OperationalError, ProgrammingError
 from ....sql import POSTGRESQL
-from ..protocol import time_zone_of
+from ..protocol import MustDrain, time_zone_of
 from .failures import translated
 from .parallel_scan import Scanner
 from .session import PostgreSQLSession
+from .set_aside import SetAsideResults
 from .source import Connection, Source, first_row
 
 logger = logging.getLogger("cloudfetch.endpoint")
@@ -38,6 +40,7 @@ class PostgreSQLEngine:
     def __init__(self, source: str, settings: Mapping[str, str], scan_connections: int) -> None:
         self._source, self._settings = Source(source), settings
         self._scanner = Scanner(self._source, scan_connections)
+        self._set_aside = SetAsideResults()
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[PostgreSQLSession] | None = weakref.WeakSet()
 
@@ -63,12 +66,18 @@ class PostgreSQLEngine:
         try:
             with translated(connection):
                 commands = self._configure(connection, catalog, schema, time_zone_of(settings))
+            again = partial(self.connect, catalog, schema, settings)
+            session = PostgreSQLSession(
+                connection,
+                commands or [],
+                self._scanner,
+                self._set_aside,
+                again if commands is None else _refuse_second_connection,
+            )
             with self._lock:
                 if self._sessions is None:
                     raise OperationalError("the endpoint is closing", sqlstate=CONNECTION_LOST)
-                self._sessions.add(
-                    session := PostgreSQLSession(connection, commands, self._scanner)
-                )
+                self._sessions.add(session)
         except BaseException:
             connection.close()
             raise
@@ -83,8 +92,8 @@ class PostgreSQLEngine:
 
     def _configure(
         self, connection: Connection, catalog: str | None, schema: str | None, zone: str | None
-    ) -> list[str]:
-        """Apply a session's settings, or return the commands that do so in each transaction.
+    ) -> list[str] | None:
+        """Apply a session's settings. Behind a pool, return commands for each transaction instead.
 
         Behind a pool such as pgbouncer, a setting that outlasts its transaction reaches others.
         """
@@ -102,7 +111,11 @@ class PostgreSQLEngine:
         is_pooled = process != connection.info.backend_pid  # a pool makes up the one that it tells
         for name, value in settings.items():
             connection.execute("SELECT pg_catalog.set_config($1, $2, $3)", [name, value, is_pooled])
-        return list(map(_set_local, settings, settings.values())) if is_pooled else []
+        return list(map(_set_local, settings, settings.values())) if is_pooled else None
+
+
+def _refuse_second_connection() -> PostgreSQLSession:
+    raise MustDrain("the source is behind a pool, which may have no second connection to give")
 
 
 def _set_local(name: str, value: str) -> str:

@@ -61,7 +61,7 @@ class StreamedQuery:
         self._has_savepoint = needs_savepoint
         binding.require_count(described.nparams, len(self._values))
         self.has_effects = (self.is_alone and bool(settings)) or (
-            "(" in self._sql and self._calls_with_effects(list(POSTGRESQL.tokens(self._sql)))
+            "(" in self._sql and _calls_with_effects(connection, list(POSTGRESQL.tokens(self._sql)))
         )
         if self.has_effects:  # and its functions see the transaction as they would with psycopg
             self._release()
@@ -116,6 +116,11 @@ class StreamedQuery:
         if was_cancelled and self._may_have_written():
             self._transaction.abort(_WRITES_LOST)
 
+    def plan_has_effects(self, connection: Connection) -> bool:
+        """Look in the plan, which shows the calls that views hide from the query's own text."""
+        plan = plans.explain(connection, self._sql, self._values)
+        return _calls_with_effects(connection, plans.tokens_of(plan))
+
     def _release(self) -> None:
         if self._has_savepoint:
             self._has_savepoint = False
@@ -131,16 +136,8 @@ class StreamedQuery:
         return self._transaction.is_open
 
     def _may_have_written(self) -> bool:
-        """Look in the plan, which shows the calls that views hide from the query's own text."""
-        connection = self._connection
-        if first_row(connection, "SELECT pg_catalog.txid_current_if_assigned()")[0] is None:
-            return False
-        plan = plans.explain(connection, self._sql, self._values)
-        return self._calls_with_effects(plans.tokens_of(plan))
-
-    def _calls_with_effects(self, tokens: Sequence[Token]) -> bool:
-        functions = plans.functions_in(self._connection, tokens)
-        return any(function.may_have_effects for function in functions)
+        (number,) = first_row(self._connection, "SELECT pg_catalog.txid_current_if_assigned()")
+        return number is not None and self.plan_has_effects(self._connection)
 
     def _in_parallel(
         self, scanner: Scanner, columns: Sequence[Column], cancel: CancelToken
@@ -156,3 +153,7 @@ class StreamedQuery:
             self._transaction.run(_SAVEPOINT)
             self._has_savepoint = True
         return scanner.open(self._connection, scan, snapshot, columns, cancel)
+
+
+def _calls_with_effects(connection: Connection, tokens: Sequence[Token]) -> bool:
+    return any(function.may_have_effects for function in plans.functions_in(connection, tokens))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import psycopg
@@ -12,12 +12,13 @@ import pyarrow as pa
 from psycopg.pq import TransactionStatus
 
 from ...._util.cancel import CancelToken
+from ...._util.log import error_summary
 from ....contract.query import LoadTarget, Query
 from ....errors import TRANSACTION_ABORTED, Error, InternalError, NotSupportedError
 from ....sql import POSTGRESQL
 from ....sql.statements import Effects
-from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
-from ..transactions import refused_commit
+from ..protocol import ChunkTarget, Done, MustDrain, Piece, Rows, SetAsideResult, StagedChunks
+from ..transactions import only_ends_transaction, refused_commit
 from . import binding, libpq, statements
 from .batches import BatchMaker, Unreadable
 from .catalog import Catalog
@@ -26,6 +27,7 @@ from .failures import committing, translated
 from .parallel_scan import Scanner
 from .queries import StreamedQuery
 from .reading import decode_text
+from .set_aside import SessionRecord, SetAsideResults, require_no_effects
 from .source import Connection
 from .statements import Script
 from .transaction import Transaction
@@ -37,11 +39,24 @@ _SAVEPOINT = re.compile(r"\bsavepoint\b", re.IGNORECASE)
 class PostgreSQLSession:
     """An `EngineSession` on one PostgreSQL connection, which streams one result at a time.
 
-    `settings` are the commands that each transaction starts with.
+    `settings` are the commands that each transaction starts with. `connect` opens another session
+    with the same options.
     """
 
-    def __init__(self, connection: Connection, settings: Sequence[str], scanner: Scanner) -> None:
+    percent_done = None
+
+    def __init__(
+        self,
+        connection: Connection,
+        settings: Sequence[str],
+        scanner: Scanner,
+        set_aside: SetAsideResults,
+        connect: Callable[[], PostgreSQLSession],
+    ) -> None:
         self._connection, self._scanner = connection, scanner
+        self._set_aside, self._connect = set_aside, connect
+        self._record = SessionRecord()
+        self._process = connection.info.backend_pid
         self._transaction = Transaction(connection, settings)
         self._catalog = Catalog(connection)
         self._interrupter = libpq.interrupter_of(connection)
@@ -59,15 +74,20 @@ class PostgreSQLSession:
         sql, sets = binding.numbered(query.sql, query.parameter_sets)
         script = statements.parse(sql)
         with self._statement(cancel):
+            self._record.note(script, self._transaction.is_open)
             if len(sets) > 1:
+                self._record.has_only_read = False
                 return self._run_many(sql, sets, query.autocommit)
             if script.query is None:
                 return self._run_to_end(script, sets[0], query.autocommit)
             self._query = streamed = StreamedQuery(
                 self._connection, self._transaction, script.query, sets[0], query.autocommit
             )
-            with self._reading(streamed):
-                streamed.start(script.settings, self._catalog, self._scanner, cancel)
+            try:
+                with self._reading(streamed):
+                    streamed.start(script.settings, self._catalog, self._scanner, cancel)
+            finally:
+                self._record.has_only_read &= not streamed.has_effects
         pieces = self._pieces(streamed)
         next(pieces)  # a generator that has not started would skip its clean-up when closed
         return Rows(streamed.schema, pieces, streamed.has_effects)
@@ -75,6 +95,7 @@ class PostgreSQLSession:
     def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
         from . import loads  # slow to import, and most sessions only read
 
+        self._record.has_only_read = False
         with self._statement(cancel), self._transaction.atomic(target.autocommit):
             try:
                 with self._running():
@@ -83,12 +104,36 @@ class PostgreSQLSession:
                 self._transaction.abort(error)
                 raise
 
+    def successor(self, sql: str, result: SetAsideResult) -> PostgreSQLSession:
+        query = self._query
+        continues = self.in_transaction and not only_ends_transaction(sql)
+        self._record.require_movable(continues=continues)
+        if query is None:
+            raise MustDrain("it has just ended")
+        try:
+            # These checks can wait for a lock, behind someone who waits for the query's own.
+            with result.unpaced(), self._set_aside.unpaced(), ExitStack() as undo:
+                new = self._connect()
+                undo.callback(new.close)
+                with translated(new._connection):
+                    require_no_effects(new._connection, self._process, query, continues=continues)
+                    if continues:
+                        new._transaction.run(*new._transaction.opening())
+                if self._query is not query:
+                    raise MustDrain("it has just ended")  # a failure may have aborted the work
+                undo.pop_all()
+        except Error as error:
+            raise MustDrain(f"no second connection is to be had ({error_summary(error)})") from None
+        self._set_aside.add(self, result)
+        return new
+
     def close(self) -> None:
         # The engine closes its sessions from any thread, and they may be running.
         while not self._busy.acquire(timeout=_CLOSE_INTERVAL):
             self._cancel.set()
         with ExitStack() as steps, translated(self._connection):
             steps.callback(self._busy.release)
+            steps.callback(self._set_aside.discard, self)
             steps.callback(self._connection.close)
             self._give_up_query()
             self._transaction.rollback()  # so that its locks are gone when this returns
@@ -97,7 +142,7 @@ class PostgreSQLSession:
 
     @contextmanager
     def _statement(self, cancel: CancelToken) -> Iterator[None]:
-        with self._using_connection():
+        with self._using_connection(), self._set_aside.unpaced():
             self._cancel = cancel
             self._give_up_query()
             libpq.require_alive(self._connection)

@@ -13,7 +13,7 @@ from ....contract.query import LoadTarget, Parameters, Query
 from ....errors import Error
 from ....sql import SPARK
 from ..interrupts import Interrupter
-from ..protocol import ChunkTarget, Done, Piece, Rows, StagedChunks
+from ..protocol import ChunkTarget, Done, MustDrain, Piece, Rows, SetAsideResult, StagedChunks
 from ..transactions import refuse_unless_commit
 from . import binding, loading, results
 from .clusters import SparkConnection
@@ -26,6 +26,7 @@ class SparkEngineSession:
     """An `EngineSession` on one Spark session. Spark has no transactions."""
 
     in_transaction = False
+    percent_done = None
 
     def __init__(
         self, connection: SparkConnection, catalog: str | None, schema: str | None, zone: str | None
@@ -56,16 +57,14 @@ class SparkEngineSession:
         return Rows(schema, self._pieces(pieces, cancel))
 
     def load(self, target: LoadTarget, staged: StagedChunks, cancel: CancelToken) -> Done:
-        spark, table, new_table = self._spark, target.table, target.mode != "append"
+        spark, new_table = self._spark, target.is_new_table
         with translated(), loading.staged_view(spark, staged, new_table=new_table) as view:
             with self._running(cancel):
-                if target.mode == "append":
-                    loading.append(spark, table, view, staged.schema)
-                elif target.mode == "create":
-                    loading.create(spark, table, view)
-                else:
-                    loading.replace(spark, table, view, self._interrupter.disarm)
+                loading.run(spark, target, view, staged.schema, self._interrupter.disarm)
             return Done(sum(chunk.row_count for chunk in staged.chunks))
+
+    def successor(self, sql: str, result: SetAsideResult) -> SparkEngineSession:
+        raise MustDrain("Spark has no snapshots, so a later statement could change its rows")
 
     def close(self) -> None:
         with translated():

@@ -1,0 +1,20 @@
+"""DuckDB's estimate of how much of a statement is done."""
+
+import pytest
+
+from tests.endpoint.engines.duckdb.sessions import Session
+
+
+@pytest.mark.parametrize("folders", [None, []])
+def test_it_grows_with_the_query_and_nothing_is_printed(open_engine, folders, capfd):
+    session = Session(open_engine(allowed_folders=folders))
+    assert session.inner.percent_done is None
+    if folders is None:
+        session("SET progress_bar_time = 0")
+    pieces = session.start("FROM range(20000000)").pieces
+    seen = [percent for _ in pieces if (percent := session.inner.percent_done) is not None]
+    assert seen == sorted(seen)
+    assert 0 <= seen[0] < 50 < seen[-1] <= 100
+    session.inner.close()
+    assert session.inner.percent_done is None
+    assert capfd.readouterr() == ("", "")
