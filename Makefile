@@ -28,6 +28,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_embedded
 	$(BIN)/python -m tests.benchmarks.bench_served
 	$(BIN)/python -m tests.benchmarks.bench_small
+	$(BIN)/python -m tests.benchmarks.bench_everyday
 	$(BIN)/python -m tests.benchmarks.bench_load
 	$(BIN)/python -m tests.benchmarks.bench_peers
 

@@ -18,6 +18,7 @@ from .contract.backend import Backend, Statement
 from .contract.query import Parameters, Query
 from .contract.stats import Stats
 from .convert import frames
+from .convert.frames import read_database
 from .errors import CONNECTION_LOST, Error, InterfaceError, ProgrammingError, outcome_unknown
 from .fetch.arrow_streams import ArrowStreams
 from .fetch.result import ResultSet
@@ -70,6 +71,7 @@ class Cursor(Generic[Row]):
 
     def __next__(self) -> Row:
         """Return the next row, or raise `StopIteration` if no rows remain."""
+        row: Row
         # As in `fetchone`, nothing can interrupt between taking a row and returning it.
         for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
         for row in self._open_rows().refill(): return row  # noqa: E701  # fmt: skip
@@ -139,6 +141,7 @@ class Cursor(Generic[Row]):
 
         With `keep`, the whole result is stored before this returns, and stays until it expires.
         """
+        read_database.register()
         self._run_query(operation, [() if parameters is None else parameters], keep=keep)
         return self
 
@@ -164,6 +167,7 @@ class Cursor(Generic[Row]):
 
     def fetchone(self) -> Row | None:
         """Return the next row, or None if no rows remain."""
+        row: Row
         # Python runs signal handlers after a call such as `next`, and a debugger can stop at a new
         # line. Either could lose a row that has been taken, so a one-line loop takes it.
         for row in self._result.ready if self._result else (): return row  # noqa: E701  # fmt: skip
@@ -260,6 +264,10 @@ class Cursor(Generic[Row]):
 
     def setoutputsize(self, size: int, column: int | None = None) -> None:
         """Do nothing, as PEP 249 allows."""
+
+    def _read_database(self, batch_size: int | None = None) -> Any:
+        """Return the remaining rows for `polars.read_database`, which calls this by its name."""
+        return read_database.read(self._open_result().table, batch_size)
 
     def _run_batch(self, sql: str, batch: list[Parameters], cancel: CancelToken) -> int:
         from .load.bulk_insert import insert_many

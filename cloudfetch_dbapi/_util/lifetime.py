@@ -18,9 +18,8 @@ _inherited: list[object] = []
 # The collector calls back with (phase, info). Python code there would swallow a Ctrl-C that came
 # meanwhile, so two built-ins record the call: one for its thread, and one, in `args`, for all.
 _collected_here, _last_collection = threading.local(), BaseException("stop", None)
-gc.callbacks.extend(
-    [partial(setattr, _collected_here), partial(BaseException.__init__, _last_collection)]
-)
+_recorders = [partial(setattr, _collected_here), partial(BaseException.__init__, _last_collection)]
+gc.callbacks.extend(_recorders)
 
 
 def in_collector() -> bool:
@@ -96,10 +95,14 @@ class _LastExitHandler:
         self._is_exiting = True
 
     def __del__(self) -> None:
-        cleanups = list(_pending) if self._is_exiting else []
+        if not self._is_exiting:
+            return
+        cleanups = list(_pending)
         unclosed = [cleanup._warning for cleanup in cleanups if cleanup._warning]
         for cleanup in reversed(cleanups):
             cleanup()
+        for recorder in _recorders:  # gevent's thread locals raise from now on
+            gc.callbacks.remove(recorder)
         for warning in unclosed:
             warnings.warn(warning, ResourceWarning, stacklevel=1)
 

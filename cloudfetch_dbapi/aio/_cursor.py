@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -52,8 +53,9 @@ class AsyncCursor(Generic[Row]):
     async def __anext__(self) -> Row:
         """Return the next row, or raise `StopAsyncIteration` if no rows remain."""
         row: Row
-        if self._turns.is_free and (result := self._blocking._result):
-            for row in result.ready:
+        fetcher = self._fetcher
+        if fetcher and self._turns.is_free and time.monotonic() < fetcher.pause_at:
+            for row in fetcher.result.ready:
                 return row
         for row in await self.fetchmany(1):
             return row

@@ -32,7 +32,7 @@ class Fetcher:
         result.waits = False
         self.result, self._turns = result, turns
         self._step_rows = _FIRST_STEP
-        self._pause_at = 0.0
+        self.pause_at = 0.0  # when other tasks are next due to run
 
     async def build(self, count: int | None) -> None:
         """Build the next `count` rows, or all, so that fetching them takes no time."""
@@ -47,9 +47,9 @@ class Fetcher:
 
     async def on_loop(self, fetch: Callable[[], T]) -> T:
         """Make a quick fetch, as soon as its rows have arrived."""
-        if time.monotonic() > self._pause_at:
+        if time.monotonic() > self.pause_at:
             await asyncio.sleep(0)
-            self._pause_at = time.monotonic() + _STEP
+            self.pause_at = time.monotonic() + _STEP
 
         async def attempt() -> T:
             return fetch()

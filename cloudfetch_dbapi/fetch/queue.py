@@ -11,6 +11,7 @@ thread that reschedules on the reader's behalf, and when it is time to hedge a r
 from __future__ import annotations
 
 import math
+import queue  # its names are looked up late, as gevent may yet replace them
 import threading
 import time
 from collections import deque
@@ -18,7 +19,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -106,11 +106,11 @@ class PartQueue:
         self._has_ended = False  # nothing more will be added to `_ready`
         self._error: Exception | None = None  # raised once `_ready` is empty
         self._cancel = CancelToken()
-        self._wake_reader: SimpleQueue[None] = SimpleQueue()
-        self._wake_dispatcher: SimpleQueue[None] = SimpleQueue()
+        self._wake_reader: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wake_dispatcher: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._dispatcher: threading.Thread | None = None
         self._launching = threading.Lock()
-        self._launched: SimpleQueue[None] = SimpleQueue()
+        self._launched: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopping = threading.RLock()
 
         self._lock = threading.RLock()  # guards all that follows
@@ -173,7 +173,7 @@ class PartQueue:
     def get(self, row: int) -> Delivery | None:
         """Do as `take` does, but wait for the delivery."""
         while not self._advance(row):
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 self._wake_reader.get(timeout=SIGNAL_TICK)
         return self._front()
 
@@ -196,7 +196,7 @@ class PartQueue:
         if self._is_started and self._dispatcher is None:
             try:
                 self._launched.get(timeout=max(0, timeout))
-            except Empty:
+            except queue.Empty:
                 return False
         dispatcher = self._dispatcher
         if dispatcher and timeout > 0 and dispatcher is not threading.current_thread():
@@ -253,7 +253,7 @@ class PartQueue:
             with self._lock:
                 self._wake_at = wake_at = self._reschedule()
             timeout = None if wake_at == math.inf else max(0, wake_at - time.monotonic())
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 self._wake_dispatcher.get(timeout=timeout)
 
     def _stop_slots(self) -> None:
@@ -455,7 +455,7 @@ class _Pools:
             pool.close(deadline - time.monotonic())
 
 
-def _wake(sleeper: SimpleQueue[None]) -> None:
+def _wake(sleeper: queue.SimpleQueue[None]) -> None:
     """Wake the thread that waits on `sleeper`. Unlike setting an `Event`, this is one step."""
     if sleeper.empty():
         sleeper.put(None)

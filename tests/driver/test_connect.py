@@ -38,7 +38,7 @@ def test_tls_is_on_unless_the_host_is_loopback(rest, tls):
         ("cloudfetch://token:SECRET@127.0.0.1:port", "port"),
         ("cloudfetch://token:SECRET/x@127.0.0.1", "percent-encode"),
         ("cloudfetch://token:SECRET%0A@127.0.0.1", "line break"),
-        ("cloudfetch://token:SECRET@127.0.0.1/db", "no path"),
+        ("cloudfetch://token:SECRET@127.0.0.1/db/main", "one name"),
         ("cloudfetch://token:SECRET@127.0.0.1?chunk_size=1MB", "embedded"),
         ("cloudfetch_spark://", "no host"),
         ("cloudfetch+nothing://127.0.0.1", "nothing"),

@@ -40,6 +40,7 @@ def examples(page, language):
         "README.md",
         "docs/getting-started.md",
         "docs/guide.md",
+        "docs/asyncio.md",
         "docs/load.md",
         "docs/dataframes.md",
     ],
@@ -152,7 +153,9 @@ def test_the_index_lists_every_page():
 @pytest.mark.parametrize(
     "module",
     [
+        "cloudfetch_dbapi.aio",
         "cloudfetch_dbapi.kit",
+        "cloudfetch_dbapi.rows",
         "sqlalchemy_dialect",
         "sqlalchemy_dialect.duckdb",
         "sqlalchemy_dialect.flight",
@@ -167,7 +170,9 @@ def test_the_api_page_lists_what_the_other_modules_export(module):
     assert sorted(listed) == sorted(importlib.import_module(module).__all__)
 
 
-@pytest.mark.parametrize("module", ["cloudfetch_dbapi", "cloudfetch_dbapi.kit"])
+@pytest.mark.parametrize(
+    "module", ["cloudfetch_dbapi", "cloudfetch_dbapi.aio", "cloudfetch_dbapi.kit"]
+)
 def test_every_public_name_has_a_docstring(module):
     package = importlib.import_module(module)
     named = {name: getattr(package, name) for name in package.__all__}
