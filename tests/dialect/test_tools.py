@@ -99,7 +99,7 @@ def test_jupysql(run, tmp_path):
         "assert list(frame.id) == list(range(6))",
         "%sql --persist frame",
         "%sql DELETE FROM frame WHERE id > 1",
-        "huge.fetchmany(3); assert '| range |' in str(huge)",
+        "huge.fetchmany(1_000_000); assert huge[1_000_000] == (1_000_000,)",
     ]
     done = run(NOTEBOOK.format(cells=cells))
     assert re.findall(r"^\| +(\d+) +\|$", done.stdout, re.M)[:10] == list("0123456789")
