@@ -52,7 +52,7 @@ class AsyncConnection(ErrorClasses, Generic[Row]):
         traceback: TracebackType | None,
     ) -> None:
         """Commit unless the block raised, then close, even if the task is cancelled meanwhile."""
-        await Call(partial(self._blocking.__exit__, kind, error, traceback)).run()
+        await self._turns.closer(partial(self._blocking.__exit__, kind, error, traceback)).run()
 
     @property
     def closed(self) -> bool:
@@ -110,7 +110,7 @@ class AsyncConnection(ErrorClasses, Generic[Row]):
 
     async def close(self) -> None:
         """Roll back and close, even if the task is cancelled meanwhile."""
-        await Call(self._blocking.close).run()
+        await self._turns.closer(self._blocking.close).run()
 
     async def cancel(
         self, session_id: str | None = None, *, statement_id: str | None = None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from typing import Any, Generic, TypeVar
@@ -20,6 +20,8 @@ from ..errors import Error
 
 T = TypeVar("T")
 
+_CLOSE_WAIT = 10.0  # seconds for which a call that was left behind may hold up a close
+
 
 class Call(Generic[T]):
     """One blocking call. `undo` is given its result if the task has been cancelled meanwhile."""
@@ -29,6 +31,7 @@ class Call(Generic[T]):
     ) -> None:
         self.token = CancelToken()  # stops the statements that the call runs
         self.settled = _signal()  # the call has ended, and has been undone if need be
+        self.is_abandoned = False  # its task has been cancelled
         self._function, self._undo = function, undo
         self._ended = _signal()
         self._outcome: Future[T] = Future()
@@ -43,6 +46,7 @@ class Call(Generic[T]):
         try:
             await asyncio.wrap_future(self._ended)
         except BaseException as error:
+            self.is_abandoned = True
             _start(self._abandon)
             if grace and isinstance(error, asyncio.CancelledError):
                 await _wait(self.settled, grace)
@@ -83,26 +87,26 @@ class Turns:
     def __init__(self) -> None:
         self.is_free = True  # nobody has the turn, and no call is left behind
         self._lock = asyncio.Lock()
-        self._settled: Future[None] | None = None
+        self._last: Call[Any] | None = None
         self._calls: set[Call[Any]] = set()
 
     async def __aenter__(self) -> None:
         await self._lock.acquire()
         self.is_free = False
         try:
-            if self._settled and not self._settled.done():
-                await asyncio.wrap_future(self._settled)
+            if self._last and not self._last.settled.done():
+                await asyncio.wrap_future(self._last.settled)
         except BaseException:
             self._lock.release()
             raise
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self.is_free = self._settled is None or self._settled.done()
+        self.is_free = self._last is None or self._last.settled.done()
         self._lock.release()
 
     def hold_for(self, call: Call[Any]) -> None:
         """Keep the next turn from beginning until a call, which is about to run, has settled."""
-        self._settled = call.settled
+        self._last = call
 
     @contextmanager
     def expecting(self, call: Call[Any]) -> Iterator[None]:
@@ -123,6 +127,16 @@ class Turns:
             cancel()
 
         return Call(cancel_all)
+
+    def closer(self, close: Callable[[], None]) -> Call[None]:
+        """Return a call that runs `close`, after a commit or clean-up that a task left behind."""
+        left_behind = [self._last.settled] if self._last and self._last.is_abandoned else []
+
+        def wait_and_close() -> None:
+            wait(left_behind, _CLOSE_WAIT)
+            close()
+
+        return Call(wait_and_close)
 
 
 def _signal() -> Future[None]:

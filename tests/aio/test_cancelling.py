@@ -172,6 +172,31 @@ async def test_closing_wakes_a_waiting_fetch():
         await closing
 
 
+async def test_a_commit_that_has_begun_is_not_overtaken_by_the_close(linked_endpoint, proxy):
+    arrived, gate = threading.Event(), threading.Event()
+
+    def hold_the_commit(request):
+        if request.sql == "COMMIT":
+            arrived.set()
+            assert gate.wait(30)
+
+    async def write():
+        async with await aio.connect(linked_endpoint.url, proxy=proxy.url) as connection:
+            await connection.execute("CREATE TABLE committed_late AS SELECT 1")
+            await connection.commit()
+
+    proxy.rule = hold_the_commit
+    task = asyncio.create_task(write())
+    assert await asyncio.to_thread(arrived.wait, 30)
+    while task.cancel():
+        await asyncio.sleep(0)
+    await asyncio.sleep(0.1)
+    gate.set()
+    with cf.connect(linked_endpoint.url, autocommit=True) as other:
+        eventually(lambda: ("committed_late",) in other.execute("SHOW TABLES").fetchall())
+        other.execute("DROP TABLE committed_late")
+
+
 class TestSessions:
     @pytest.fixture
     def held(self, linked_endpoint, proxy):
