@@ -22,7 +22,7 @@ from .convert.frames import read_database
 from .errors import CONNECTION_LOST, Error, InterfaceError, ProgrammingError, outcome_unknown
 from .fetch.arrow_streams import ArrowStreams
 from .fetch.result import ResultSet
-from .load.parameter_batches import in_batches
+from .load.parameter_batches import FEWEST_LOADED, in_batches
 from .partition import Partition
 from .rows import Row, RowFactory
 from .sql import flavour_of
@@ -142,7 +142,8 @@ class Cursor(Generic[Row]):
         With `keep`, the whole result is stored before this returns, and stays until it expires.
         """
         read_database.register()
-        self._run_query(operation, [() if parameters is None else parameters], keep=keep)
+        if keep or parameters is None or not self._ran_as_load(operation, parameters):
+            self._run_query(operation, [() if parameters is None else parameters], keep=keep)
         return self
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Cursor[Row]:
@@ -279,6 +280,21 @@ class Cursor(Generic[Row]):
             return loaded
         self._run_query(sql, batch)
         return self.rowcount
+
+    def _ran_as_load(self, sql: str, parameters: Parameters) -> bool:
+        """Run an INSERT of very many rows of markers as a load, if the result is the same."""
+        if not isinstance(parameters, (list, tuple, dict)) or len(parameters) < FEWEST_LOADED:
+            return False
+        from .load.bulk_insert import insert_value_list
+
+        self._reset()
+        session = self._connection._open_session()
+        with session.cancellable() as cancel:
+            self._cancel = cancel
+            count = insert_value_list(session, sql, parameters, self._connection.autocommit, cancel)
+        self._reset()
+        self._rowcount = -1 if count is None else count
+        return count is not None
 
     def _run_query(self, sql: str, parameter_sets: list[Parameters], keep: bool = False) -> None:
         query = Query(sql, parameter_sets, self._connection.autocommit, keep)
