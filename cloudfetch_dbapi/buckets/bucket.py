@@ -185,7 +185,7 @@ class Bucket:
 
         try:
             yield (writer := ObjectWriter(send, _PART_BYTES))
-            writer.finish()
+            writer.send_held()
         except BaseException:
             # Given an exception, obstore aborts the upload, which deletes the parts sent so far.
             with suppress(Exception):

@@ -49,6 +49,7 @@ class ObjectWriter(io.RawIOBase):
     def __init__(self, send: Callable[[bytes], None], part_size: int) -> None:
         self._send, self._part_size = send, part_size
         self._part = io.BytesIO()
+        self._failure: BaseException | None = None
         self._position = 0
 
     def writable(self) -> bool:
@@ -63,11 +64,17 @@ class ObjectWriter(io.RawIOBase):
         while rest:
             rest = rest[self._part.write(rest[: self._part_size - self._part.tell()]) :]
             if self._part.tell() == self._part_size:
-                self.finish()
+                self.send_held()
         self._position += count
         return count
 
-    def finish(self) -> None:
-        """Send the bytes that are still held."""
+    def send_held(self) -> None:
+        """Send the bytes that are held. After one failure this always fails, as a part is lost."""
+        if self._failure:
+            raise self._failure
         part, self._part = self._part, io.BytesIO()
-        self._send(part.getvalue())
+        try:
+            self._send(part.getvalue())
+        except BaseException as error:
+            self._failure = error
+            raise

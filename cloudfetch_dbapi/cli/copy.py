@@ -44,8 +44,8 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "copy", summary, _EXAMPLES)
     parser.set_defaults(run=run)
     add_queries(parser)
-    add_setting(parser, "--from", "URL", "ours, or a postgresql:// URL (CLOUDFETCH_FROM)")
-    add_setting(parser, "--to", "URL", "likewise (CLOUDFETCH_TO)")
+    add_setting(parser, "--from", "URL", "database to read; also postgresql:// (CLOUDFETCH_FROM)")
+    add_setting(parser, "--to", "URL", "database to write; also postgresql:// (CLOUDFETCH_TO)")
     add_load_mode(parser)
     add_json_flag(parser)
     add_progress(parser)
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
         origin, destination = _database(arguments, "from"), _database(arguments, "to")
         load_options = load_mode(arguments)
         copies = _copies(arguments, flavour_of(origin.options))
-        if not (destination.file or destination.options.host or destination.options.source):
+        if destination.is_in_memory:
             raise InterfaceError("--to names no file or server, so the copy would not be kept")
         copier = Copier(origin, destination, shows_progress(arguments))
         with copier.opened():

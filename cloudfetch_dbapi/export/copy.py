@@ -16,7 +16,7 @@ from ..arrow.sql_types import sql_type
 from ..connection import Connection, connect
 from ..errors import Error, ProgrammingError
 from ..options import Options, parse_options
-from ..sql import POSTGRESQL, flavour_of
+from ..sql import DUCKDB, POSTGRESQL, flavour_of
 
 _POSTGRESQL_URL = re.compile(r"postgres(ql)?(\+\w+)?://")
 _NO_SUCH_TABLE = "42P01"
@@ -53,6 +53,12 @@ class Database:
         name = self.options.database
         return os.path.realpath(name) if name and not name.startswith(":memory:") else None
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether the URL names neither a file nor a server."""
+        options = self.options
+        return options.flavour == DUCKDB.name and not (options.host or self.file)
+
     def connect(self, **keywords: object) -> closing[Connection[Any]]:
         """Open a connection, which closes with no commit at the end of a `with` block."""
         with self.named_in_errors():
@@ -88,8 +94,7 @@ class Copier:
             self._origin.connect(**self._reading) as origin,
             self._destination.connect(autocommit=True, progress=self._progress) as destination,
         ):
-            with self._origin.named_in_errors():
-                data = _read(origin, sql)
+            data = self._read(origin, sql)
             if mode in ("create", "replace"):
                 self._warn_of_text_numbers(table, data.schema)
                 self._create_schema(destination, table)
@@ -102,6 +107,22 @@ class Copier:
                     f"{self._destination.role} has no such table; to make it, use --mode create",
                     sqlstate=_NO_SUCH_TABLE,
                 ) from error
+
+    def _read(self, origin: Connection[Any], sql: str) -> pa.RecordBatchReader:
+        """Run a query, and return its batches. The last of them ends the transaction."""
+        with self._origin.named_in_errors():
+            cursor = origin.cursor().execute(sql)
+            if cursor.description is None:
+                raise ProgrammingError("the statement has no result to copy")
+            reader = cursor.arrow_reader()
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with self._origin.named_in_errors():
+                yield from reader
+                # If both ends are one database, the load would wait for this transaction's locks.
+                origin.rollback()
+
+        return pa.RecordBatchReader.from_batches(reader.schema, batches())
 
     def _create_schema(self, destination: Connection[Any], table: Sequence[str]) -> None:
         """Create the schema of a table named `schema.name`, unless it exists."""
@@ -126,18 +147,3 @@ class Copier:
                     "over 38 digits; for a number, cast it in a query, as in ::numeric(18, 2)",
                     stacklevel=1,
                 )
-
-
-def _read(connection: Connection[Any], sql: str) -> pa.RecordBatchReader:
-    """Run a query, and return its batches. The last of them ends the transaction."""
-    cursor = connection.cursor().execute(sql)
-    if cursor.description is None:
-        raise ProgrammingError("the statement has no result to copy")
-    reader = cursor.arrow_reader()
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        yield from reader
-        # If both ends are one database, the load would wait for this transaction's locks.
-        connection.rollback()
-
-    return pa.RecordBatchReader.from_batches(reader.schema, batches())

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -224,6 +225,18 @@ def test_a_part_that_is_refused_leaves_no_object(folder, proxy, failing, capfd):
     with pytest.raises(OperationalError, match=f"cannot write {folder.url}/x"):
         upload(folder.through(proxy), "x", LARGE)
     assert folder.names() == []
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.servers
+def test_an_error_that_the_writer_ignores_leaves_no_object(bucket, proxy, capfd):
+    folder = folder_in(bucket).through(proxy)
+    proxy.once(lambda r: "?uploads" in r.url, lambda _: Reply(403))
+    with pytest.raises(OperationalError, match="403"), folder.bucket.create(folder.key) as file:
+        for _ in range(2):
+            with suppress(OperationalError):
+                file.write(LARGE)
+    assert folder.bucket.get(folder.key) is None
     assert capfd.readouterr().err == ""
 
 
