@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import types
 from sqlalchemy.exc import DBAPIError
 from superset.db_engine_specs.base import BaseEngineSpec
+from superset.db_engine_specs.exceptions import SupersetDBAPIDataError
 from superset.utils.core import GenericDataType, create_ssl_cert_file
 
-from . import guard, messages, stopping, values
+from cloudfetch_dbapi import Error
+
+from . import guard, messages, stopping, times, values
 
 if TYPE_CHECKING:
     from sqlalchemy.engine import URL
@@ -58,11 +62,15 @@ class DriverSpec(BaseEngineSpec):
 
     @classmethod
     def fetch_data(cls, cursor: Cursor, limit: int | None = None) -> list[values.Row]:
-        return (
-            values.with_lossless_values(super().fetch_data(cursor, limit))
-            if cursor.description
-            else []
-        )
+        if not cursor.description:
+            return []
+        try:
+            rows = super().fetch_data(cursor, limit)
+        except SupersetDBAPIDataError:
+            with suppress(Error):  # which shows that something else is wrong
+                return values.with_lossless_values(times.fetch_with_times_as_text(cursor))
+            raise
+        return values.with_lossless_values(rows)
 
     @classmethod
     def get_cancel_query_id(cls, cursor: Cursor, query: Query) -> str:

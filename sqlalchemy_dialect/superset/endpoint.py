@@ -47,9 +47,8 @@ class EndpointSpec(DriverSpec):
     ) -> tuple[URL, dict[str, Any]]:
         messages.raise_if_held()
         # In place, because Superset drops the dictionary that this returns.
-        given = {**uri.query, **connect_args}
         if catalog:
-            if given.get("catalog", catalog) != catalog:
+            if _given_catalog(uri, connect_args) not in (None, catalog):
                 connect_args["schema"] = None  # the default schema is another catalog's
             connect_args["catalog"] = catalog
         if schema:
@@ -58,9 +57,9 @@ class EndpointSpec(DriverSpec):
 
     @classmethod
     def get_default_catalog(cls, database: Database) -> str | None:
-        given = {**database.url_object.query, **database.connect_args}
+        given = _given_catalog(database.url_object, database.connect_args)
         try:
-            return given.get("catalog") or _names(database, cls.current_catalog_sql)[0]
+            return given or _names(database, cls.current_catalog_sql)[0]
         except (DBAPIError, cloudfetch_dbapi.Error) as error:
             messages.hold_or_raise(SupersetErrorException(cls.extract_errors(error)[0]))
             return None
@@ -79,6 +78,11 @@ class EndpointSpec(DriverSpec):
     ) -> None:
         with cls.get_engine(database, catalog=table.catalog, schema=table.schema) as engine:
             _upload(engine, table.schema, table.table, df, to_sql_kwargs)
+
+
+def _given_catalog(url: URL, connect_args: Mapping[str, Any]) -> Any:
+    """Return the catalog that an option or the URL's path names, or None."""
+    return connect_args.get("catalog") or url.query.get("catalog") or url.database or None
 
 
 def _names(database: Database, sql: str) -> list[str]:

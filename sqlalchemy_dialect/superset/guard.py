@@ -38,9 +38,9 @@ _HOST = re.compile(r"[\w:][\w.:%-]*")
 
 def check_url(url: URL) -> None:
     """Raise `InterfaceError` if the URL could open an embedded database or has a refused option."""
-    if not _HOST.fullmatch(url.host or "") or url.database:
+    if not _HOST.fullmatch(url.host or ""):
         raise InterfaceError(
-            "in Superset the URL needs a host and takes no path, because an embedded database "
+            "in Superset the URL needs a host, because an embedded database "
             "could read the files of Superset's host: run `cloudfetch serve` and connect to "
             f"{url.drivername}://token:SECRET@host:8815"
         )

@@ -70,7 +70,6 @@ def test_every_option_has_been_judged():
         "cloudfetch://:8815/{file}",
         "cloudfetch://\t/{file}",
         "cloudfetch://\t?autocommit=true",
-        "cloudfetch://127.0.0.1/{file}",
         "cloudfetch://?host=127.0.0.1",
         "cloudfetch_spark:///{file}",
         "cloudfetch+flight:///{file}",

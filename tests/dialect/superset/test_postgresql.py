@@ -240,6 +240,11 @@ VALUES = {
 }
 
 
+def test_times_that_python_cannot_hold_are_shown_as_text(endpoint):
+    sql = "SELECT '12345-01-02'::date AS a, '24:00'::time AS b, '[1.10]'::jsonb AS c"
+    assert endpoint.database.rows(sql) == [("12345-01-02", "24:00:00", "[1.10]")]
+
+
 def test_every_type_is_shown_exactly(endpoint):
     columns = ", ".join(f"{sql} AS c{n}" for n, sql in enumerate(VALUES))
     endpoint.run("CREATE TYPE interest AS ENUM ('high')")

@@ -169,6 +169,45 @@ VALUES = {
     "MAP {DATE '2024-01-01': true}": ('{"2024-01-01": true}', TEXT),
 }
 
+# Values that Python cannot hold.
+ODD_TIMES = {
+    "'2024-02-29 01:02:03.123456789'::TIMESTAMP_NS": "2024-02-29 01:02:03.123456789",
+    "'2024-02-29 03:00:00.000000001+02'::TIMESTAMPTZ_NS": "2024-02-29 01:00:00.000000001+00:00",
+    "'infinity'::DATE": "infinity",
+    "'-infinity'::TIMESTAMP": "-infinity",
+    "'infinity'::TIMESTAMPTZ": "infinity",
+    "'12345-01-02'::DATE": "12345-01-02",
+    "'12345-01-02 03:04:00'::TIMESTAMP": "12345-01-02 03:04:00",
+    "'24:00:00'::TIME": "24:00:00",
+    "'24:00:00+02'::TIMETZ": "24:00:00+02",
+    "'01:02:03.000000004'::TIME_NS": "01:02:03.000000004",
+    "['infinity'::DATE, '2024-02-29', NULL]": '["infinity", "2024-02-29", null]',
+    "{'until': 'infinity'::DATE, 'n': 1}": '{"until": "infinity", "n": 1}',
+}
+
+
+def test_times_that_python_cannot_hold_are_shown_as_text(duckdb):
+    columns = ", ".join(f"{sql} AS c{n}" for n, sql in enumerate(ODD_TIMES))
+    duckdb.run(f"""
+        CREATE TABLE odd AS SELECT 1 AS n, TIMESTAMP '2024-02-29' AS usual, {columns};
+        INSERT INTO odd (n, c2) VALUES (2, '2024-02-29')""")
+    first, second = duckdb.database.rows("SELECT * FROM odd ORDER BY n")
+    assert first == (1, "2024-02-29T00:00:00", *ODD_TIMES.values())
+    assert second[:6] == (2, None, None, None, "2024-02-29", None)
+
+
+def test_another_value_that_python_cannot_hold_is_an_error(duckdb):
+    with pytest.raises(Refused, match="structs or maps as keys"):
+        duckdb.database.execute("SELECT MAP {{'a': 1}: 2} AS m")
+
+
+def test_the_path_names_the_default_catalog(client, duckdb):
+    duckdb.run("ATTACH ':memory:' AS by_path")
+    database = Database(client, f"{duckdb.served.url.rstrip('/')}/by_path")
+    assert database.rows("SELECT current_catalog()") == [("by_path",)]
+    assert database.rows("SELECT current_catalog()", catalog="memory") == [("memory",)]
+    duckdb.run("DETACH by_path")
+
 
 def test_every_type_is_shown_exactly(duckdb):
     columns = ", ".join(f"{sql} AS c{n}" for n, sql in enumerate(VALUES))
