@@ -67,6 +67,6 @@ def test_values_are_exact_with_the_pandas_and_sqlalchemy_that_superset_has():
 @pytest.mark.parametrize("version", OLDER)
 def test_our_own_tests_pass_on_an_older_sqlalchemy(version):
     python = environment(f"sqlalchemy-{version}", *OLDER[version][0])
-    names = ["alembic", "engine", "orm", "reflection", "statements", "types"]
+    names = ["alembic", "engine", "grouping", "orm", "reflection", "statements", "types", "upserts"]
     files = [f"tests/dialect/test_{name}.py" for name in names]
     assert passes(python, ROOT, "-p", "no:cacheprovider", *files) >= 100

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from ...arrow.sql_types import row_form
 from ..rows.scalars import TEXT, is_huge_integer, text_parser, time_zone
-from .columns import row_values, with_known_zones
+from .columns import row_values
 
 NOT_A_TIME = -(2**63)
 
 
 def arrow_column(table: pa.Table) -> Any:
     """Return a table's one column with an `ArrowDtype`."""
-    return pandas.arrays.ArrowExtensionArray(with_known_zones(table).column(0))
+    return pandas.arrays.ArrowExtensionArray(table.column(0))
 
 
 def exact_column(table: pa.Table) -> Any:

@@ -31,6 +31,8 @@ def numpy_column(table: pa.Table) -> Any:
     field, column = table.schema.field(0), table.column(0)
     kind, types = field.type, pa.types
     needs_mask = column.null_count and (types.is_integer(kind) or types.is_boolean(kind))
+    if getattr(kind, "tz", None) == "Etc/UTC":  # which pandas does not count as equal to UTC
+        return exact_column(table).dt.tz_convert(kind.tz)
     if needs_mask or types.is_timestamp(kind) or (_HAS_STR_DTYPE and _is_string(field)):
         return exact_column(table)
     if types.is_dictionary(kind) and is_text(field):
@@ -94,20 +96,15 @@ def _nulls(array: pa.Array) -> Any:
 
 
 def _decimals(field: pa.Field, array: pa.Array) -> Any:
-    """Divide by the scale, as DuckDB does. Arrow's cast multiplies, and so misses 0.3."""
+    """Divide the digits by a power of ten, as DuckDB does. Arrow's cast differs in the last bit."""
     words = numpy.frombuffer(layout.raw(array, 16), "int64")
     low, high = words[::2], words[1::2]
     values = low.astype("float64")
-    is_unsigned = sql_type(field) == "UHUGEINT"
-    if is_unsigned or (high != low >> 63).any():
-        upper = high.view("uint64") if is_unsigned else high
-        # Small negative numbers would lose their digits in the sum with -2**64.
-        values = numpy.where(
-            upper == -1,
-            -(~low).view("uint64").astype("float64") - 1,
-            upper * 2.0**64 + low.view("uint64"),
-        )
-    values /= 10.0**field.type.scale
+    if (is_wide := high != low >> 63).any():
+        # In three parts, since the low word alone would be rounded before the sum is.
+        middle, last = numpy.divmod(low[is_wide].view("uint64"), 2**32)
+        values[is_wide] = high[is_wide] * 2.0**64 + middle * 2.0**32 + last
+    values /= float(10**field.type.scale)
     if array.null_count:
         values[_nulls(array)] = numpy.nan
     return values

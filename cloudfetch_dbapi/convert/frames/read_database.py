@@ -75,4 +75,5 @@ def _to_series(table: pa.Table) -> Any:
 def _has_form(field: pa.Field) -> bool:
     """Tell whether rows give some part of a column a form that its Arrow type does not show."""
     members = (field.type.field(index) for index in range(field.type.num_fields))
-    return row_form(field) not in (None, "shortest") or any(map(_has_form, members))
+    is_special = row_form(field) not in (None, "shortest") or pa.types.is_union(field.type)
+    return is_special or any(map(_has_form, members))

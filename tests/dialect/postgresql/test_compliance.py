@@ -70,7 +70,7 @@ def test_the_suite_passes_as_it_does_with_psycopg(postgresql, tmp_path, version)
 
 @pytest.mark.parametrize("version", OLDER)
 def test_our_own_tests_pass_on_an_older_sqlalchemy(version):
-    names = ["alembic", "engine", "types", *["asyncio"] * (version == "2.0")]
+    names = ["alembic", "engine", "everyday", "types", *["asyncio"] * (version == "2.0")]
     files = [f"tests/dialect/postgresql/test_{name}.py" for name in names]
     flags = ["-p", "no:cacheprovider", "-k", "not served and not psycopg"]
     assert passes(python_with(version), ROOT, *flags, *files) >= 50
