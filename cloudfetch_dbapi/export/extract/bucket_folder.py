@@ -70,6 +70,12 @@ class BucketFolder:
         with ExitStack() as upload:
             sink = _SpillingSink(lambda: upload.enter_context(self._bucket.create(draft)))
             yield sink
+            try:
+                upload.close()
+            except OperationalError:
+                # If the reply to the last request was lost, the store refuses the retry.
+                if not self._bucket.find(draft):
+                    raise
         if not sink.spilled:
             on_ready()
             self._put(key, bytes(sink.held), expected)
