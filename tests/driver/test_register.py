@@ -101,9 +101,9 @@ def test_bad_arguments(connection, name, data):
 
 
 def test_a_served_connection_refuses():
-    with serve_in_process() as url, cf.connect(url) as connection:
-        with pytest.raises(cf.NotSupportedError, match="load"):
-            connection.register("frame", pa.table(DATA))
+    refusal = pytest.raises(cf.NotSupportedError, match="load")
+    with serve_in_process() as url, cf.connect(url) as connection, refusal:
+        connection.register("frame", pa.table(DATA))
 
 
 class TestConf:

@@ -10,8 +10,8 @@ from ...errors import TRANSACTION_ABORTED, InternalError, NotSupportedError
 
 _END = re.compile(r"\s*(commit|end|rollback|abort)(\s+(transaction|work))?[\s;]*", re.IGNORECASE)
 _START_TIME = re.compile(
-    r"\b(now|today|age|ago|(get_)?current_(date|(local)?time(stamp)?)|localtime(stamp)?"
-    r"|transaction_timestamp)\b",
+    r"\b(now|today|age|ago|transaction_timestamp)\s*\(|'(now|today|tomorrow|yesterday)'"
+    r"|\b((get_)?current_(date|(local)?time(stamp)?)|localtime(stamp)?)\b",
     re.IGNORECASE,
 )
 

@@ -56,6 +56,7 @@ class DuckDBSession:
         self._state = SessionState(connection)
         self._transaction = Transaction(self._send_control, partial(_is_aborted, connection))
         self._record = TransactionRecord(shared.commits.latest)
+        self._has_successor = False
         self._standby: list[DuckDBSession] = []  # at most one; whichever thread pops it has it
         self._interrupter = Interrupter(partial(_interrupt, connection), _INTERRUPT_INTERVAL)
         self._cancel = CancelToken()  # of the latest statement
@@ -126,7 +127,8 @@ class DuckDBSession:
                 undo.pop_all()
         except Error as error:
             raise MustDrain(f"the session cannot be copied ({error_summary(error)})") from None
-        new._client = self._client
+        new._client, self._has_successor = self._client, True
+        self._close_standby()
         self._shared.set_aside.add(self, result, self._client, self._record.latest_commit)
         return new
 
@@ -273,8 +275,7 @@ class DuckDBSession:
                 result.close()
             finally:
                 self._snapshot.end()
-                if standby := self._take_standby():
-                    standby.close()
+                self._close_standby()
 
     # Moving to another connection
 
@@ -287,9 +288,9 @@ class DuckDBSession:
     def _recording(self, statement: duckdb.Statement) -> Iterator[None]:
         """Record what the statement in a block does to the session and to the database."""
         succeeded = False
-        self._record.note(statement.query)
         try:
             with self._changing(change_of(statement)):
+                self._record.note(statement.query)
                 yield
             succeeded = True
         finally:
@@ -319,7 +320,7 @@ class DuckDBSession:
     def _open_standby(self) -> None:
         """Prepare a successor's transaction now, before another session's commit rules that out."""
         with self._busy, suppress(MustDrain, Error), translated():
-            if self.in_transaction and self._result is not None:
+            if self.in_transaction and self._result is not None and not self._has_successor:
                 self._require_movable(continues=True)
                 self._standby.append(self._same_snapshot())
 
@@ -328,6 +329,10 @@ class DuckDBSession:
             return self._standby.pop()
         except IndexError:
             return None
+
+    def _close_standby(self) -> None:
+        if standby := self._take_standby():
+            standby.close()
 
     # Transactions
 

@@ -70,8 +70,8 @@ class SessionState:
             self._stale.add("objects")
 
     def refresh(self, *, in_transaction: bool) -> None:
-        """Read whatever may have changed."""
-        with suppress(duckdb.TransactionException):  # it is aborted, as the query will report
+        """Read whatever may have changed. If that fails, the state cannot be copied."""
+        with suppress(duckdb.Error):  # as in an aborted transaction, which the query will report
             if "settings" in self._stale:
                 self._read_settings()
             if "variables" in self._stale:
