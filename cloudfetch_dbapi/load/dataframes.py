@@ -85,7 +85,7 @@ def from_pandas(
     # A struct would give each dict the keys of all the others.
     json_types = [
         json_type
-        if json_type and is_mixed and table is None and any(map(_has_dict, column))
+        if json_type and is_mixed and table is None and any(map(has_dict, column))
         else None
         for column, is_mixed in zip(columns, has_objects, strict=True)
     ]
@@ -108,8 +108,9 @@ def _has_objects(column: pandas.Series[Any]) -> bool:
     return bool(values.dtype == object) and infer_dtype(values, skipna=True) != "string"
 
 
-def _has_dict(value: object) -> bool:
-    return isinstance(value, dict) or (isinstance(value, list) and any(map(_has_dict, value)))
+def has_dict(value: object) -> bool:
+    """Tell whether a value is a dict, or a list with one at any depth."""
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(has_dict, value)))
 
 
 def _pandas_column(

@@ -7,10 +7,12 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 import pyarrow as pa
+
+from .files import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -18,31 +20,23 @@ FolderValues = dict[str, pa.Scalar]
 
 
 def folder_values(
-    paths: Sequence[Path], patterns: Sequence[str], columns: pa.Schema | None
+    files: Sequence[File], columns: pa.Schema | None, add_columns: bool
 ) -> list[FolderValues]:
     """Return, for each file, the column values that the names of its folders give.
 
-    `patterns` are the names, with or without wildcards, by which the files were found. For an
-    existing table, only its `columns` count.
+    `columns` are those of an existing table. Only they count, unless `add_columns` is set.
     """
-    if columns is None:
-        root = _root(patterns)
-        paths = [Path(os.path.relpath(path, root)) for path in paths]
-    found = [_parse(Path(os.path.normpath(path))) for path in paths]
-    if columns is None and found[0] and len(patterns) == 1 and os.path.exists(patterns[0]):
-        warnings.warn(
-            f"a single file gives a new table no column for its folders ({', '.join(found[0])}); "
-            "to get them, name the file by a pattern with *",
-            stacklevel=2,
-        )
-        return [{}]
+    known = {name.lower() for name in columns.names} if columns is not None else set()
+    found = [_parse(PurePath(os.path.normpath(file.path))) for file in files]
+    new = _new_values(files) if columns is None or add_columns else [{}] * len(files)
+    found = [
+        {name: text for name, text in whole.items() if name.lower() in known} | inner
+        for whole, inner in zip(found, new, strict=True)
+    ]
     names = list(dict.fromkeys(name for values in found for name in values))
-    if columns is not None:
-        names = [name for name in names if name.lower() in map(str.lower, columns.names)]
     arrays = {name: pa.array([values.get(name) for values in found], pa.string()) for name in names}
-    if columns is None:
-        arrays = {name: _typed(texts) for name, texts in arrays.items()}
-    return [{name: arrays[name][row] for name in names} for row in range(len(paths))]
+    arrays |= {name: _typed(arrays[name]) for name in names if name.lower() not in known}
+    return [{name: arrays[name][row] for name in names} for row in range(len(files))]
 
 
 def with_fields(schema: pa.Schema, values: FolderValues) -> pa.Schema:
@@ -60,20 +54,35 @@ def with_values(batch: pa.RecordBatch, values: FolderValues) -> pa.RecordBatch:
     return batch
 
 
-def _root(patterns: Sequence[str]) -> Path:
+def _new_values(files: Sequence[File]) -> list[dict[str, str | None]]:
+    """Return the values of the folders that may add a column: those within the dataset."""
+    root = _root(files)
+    found = [_parse(PurePath(os.path.relpath(file.path, root))) for file in files]
+    if found[0] and len(files) == 1 and files[0].path == files[0].pattern:
+        warnings.warn(
+            f"a single file adds no column for its folders ({', '.join(found[0])}); "
+            "to get them, name the file by a pattern with *",
+            stacklevel=2,
+        )
+        return [{}]
+    return found
+
+
+def _root(files: Sequence[File]) -> Path:
     """Return the dataset's own folder. A name with = further up gives a new table no column."""
-    root = Path(os.path.commonpath([_fixed_folder(pattern) for pattern in patterns]))
+    root = Path(os.path.commonpath(list(map(_fixed_folder, files))))
     while "=" in root.name and root != Path.cwd():
         root = root.parent
     return root
 
 
-def _fixed_folder(pattern: str) -> str:
-    fixed = pattern if os.path.exists(pattern) else re.split(r"[*?[]", pattern)[0]
+def _fixed_folder(file: File) -> str:
+    pattern = str(file.pattern)
+    fixed = pattern if file.path == file.pattern else re.split(r"[*?[]", pattern)[0]
     return os.path.abspath(os.path.dirname(fixed))
 
 
-def _parse(path: Path) -> dict[str, str | None]:
+def _parse(path: PurePath) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in path.parent.parts)
     return {
         unquote(name): None if text == _NULL else unquote(text)

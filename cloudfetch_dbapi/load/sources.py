@@ -1,35 +1,32 @@
-"""The sources of a load: tables, frames, streams and files, each read as Arrow batches."""
+"""The sources of a load: tables, frames, streams, rows and files, each read as Arrow batches."""
 
 from __future__ import annotations
 
-import glob
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from .._util.paths import local_path
 from ..errors import IO_FAILED, DataError, OperationalError, ProgrammingError
 from ..options import Options
 from ..sql import flavour_of
-from . import dataframes, hive
+from . import columnar, dataframes, hive
 from .csv.reader import read_csv_files
+from .files import File, Format, find_files
+from .json_lines import read_json_lines
+from .python_rows import RowConverter, keys_of
 from .upload import chunk_size
 from .values.casts import LossyConversion
 from .values.widening import plain, wider
 
-_CSV_SUFFIXES = (".csv", ".tsv", ".psv", ".txt")
-_PARQUET_MAGIC = b"PAR1"
-_FIRST_ROWS = 1024
-_PANDAS_INDEX = "__index_level_"  # how pandas names the column of an index that has no name
+# The methods by which cursors give Arrow batches: ours, DuckDB's, and ADBC's or an old DuckDB's.
+_ARROW_READERS = ("arrow_reader", "to_arrow_reader", "fetch_record_batch")
 
 
 @dataclass(frozen=True)
@@ -44,37 +41,52 @@ class Source:
 
 @contextmanager
 def open_source(
-    data: Any, csv_options: Mapping[str, Any] | None, columns: pa.Schema | None, options: Options
+    data: Any,
+    csv_options: Mapping[str, Any] | None,
+    columns: pa.Schema | None,
+    options: Options,
+    store_options: Mapping[str, str] | None = None,
+    add_columns: bool = False,
 ) -> Iterator[Source]:
-    """Open anything that `load` takes. `columns` are those of the table, if it exists."""
-    patterns, size = _patterns(data), chunk_size(options)
-    paths = [path for pattern in patterns for path in _expand(pattern)]
-    if paths and not _are_parquet(paths, csv_options is not None):
+    """Open anything that `load` takes. `columns` are those of the table, if it exists.
 
-        @contextmanager
-        def open_csv(files: Sequence[Path]) -> Iterator[Source]:
-            memory = options.memory_limit // 3
-            with read_csv_files(files, csv_options or {}, columns, memory) as (schema, batches):
-                yield Source(schema, batches)
-
-        if "hive_partitioning" in (csv_options or {}):  # the folders are left to the reader
-            opened: AbstractContextManager[Source] = open_csv(paths)
-        else:
-            opened = _by_folder(paths, hive.folder_values(paths, patterns, columns), open_csv)
-        with opened as source:
-            yield source
-    elif csv_options:
+    With `add_columns`, Hive-style folders also give the columns that the table lacks.
+    """
+    rows = RowConverter(chunk_size(options), columns, flavour_of(options).json_type)
+    names = data if isinstance(data, list | tuple) else [data]
+    are_files = all(isinstance(name, str | os.PathLike | File) for name in names)
+    files = find_files(names, store_options) if are_files else []
+    kind = _format_of(files, csv_options is not None)
+    if csv_options and kind is not Format.CSV:
         raise ProgrammingError("csv_options were given, but the data is not a CSV file")
-    elif paths:
-        folders = hive.folder_values(paths, patterns, columns)
-        with _open_parquet(paths, folders, columns, size) as source:
-            yield source
+    if kind is None:
+        yield _in_memory(data, rows)
+        return
+
+    @contextmanager
+    def open_csv(group: Sequence[File]) -> Iterator[Source]:
+        memory = options.memory_limit // 3
+        with read_csv_files(group, csv_options or {}, columns, memory) as (schema, batches):
+            yield Source(schema, batches)
+
+    def open_json_lines(group: Sequence[File]) -> AbstractContextManager[Source]:
+        return nullcontext(_varying(read_json_lines(group, rows)))
+
+    if "hive_partitioning" in (csv_options or {}):  # the folders are left to the reader
+        opened: AbstractContextManager[Source] = open_csv(files)
     else:
-        yield _in_memory(data, size, columns, flavour_of(options).json_type)
+        folders = hive.folder_values(files, columns, add_columns)
+        if kind in (Format.PARQUET, Format.ARROW):
+            opened = _open_columnar(files, kind, folders, columns, rows.size)
+        else:
+            opened = _by_folder(files, folders, open_csv if kind is Format.CSV else open_json_lines)
+    with opened as source:
+        yield source
 
 
-def _in_memory(data: Any, size: int, columns: pa.Schema | None, json_type: str | None) -> Source:
+def _in_memory(data: Any, rows: RowConverter) -> Source:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    datasets = sys.modules.get("pyarrow.dataset")
     if isinstance(data, pa.RecordBatch):
         return Source(data.schema, [data], len(data))
     if isinstance(data, pa.Table):
@@ -82,21 +94,51 @@ def _in_memory(data: Any, size: int, columns: pa.Schema | None, json_type: str |
     if isinstance(data, pa.RecordBatchReader):
         return Source(data.schema, _read_stream(data))
     if pandas and isinstance(data, pandas.DataFrame):
-        schema, batches, is_uniform = dataframes.from_pandas(data, size, columns, json_type)
-        return Source(schema, batches, len(data), is_uniform)
+        converted = dataframes.from_pandas(data, rows.size, rows.table, rows.json_type)
+        return Source(converted[0], converted[1], len(data), converted[2])
     if polars and isinstance(data, polars.DataFrame):
-        schema, batches, is_uniform = dataframes.from_polars(data, size, columns)
+        schema, batches, is_uniform = dataframes.from_polars(data, rows.size, rows.table)
         return Source(schema, batches, len(data), is_uniform)
-    if hasattr(data, "arrow_reader"):  # a cursor, whose errors would not cross the C interface
-        return _in_memory(data.arrow_reader(), size, columns, json_type)
+    if datasets and isinstance(data, datasets.Dataset):
+        # By default a scan reads many batches ahead in each of several files.
+        return _in_memory(data.scanner(batch_readahead=1, fragment_readahead=1), rows)
+    if datasets and isinstance(data, datasets.Scanner):
+        return _in_memory(data.to_reader(), rows)
+    if hasattr(data, "fetchmany") and hasattr(data, "description"):
+        return _from_cursor(data, rows)
+    if hasattr(data, "arrow_reader"):  # a partition, whose errors would not cross the C interface
+        return _in_memory(data.arrow_reader(), rows)
     if hasattr(data, "__arrow_c_stream__"):
         try:
-            return _in_memory(pa.RecordBatchReader.from_stream(data), size, columns, json_type)
+            return _in_memory(pa.RecordBatchReader.from_stream(data), rows)
         except pa.ArrowException:
             raise _unsupported(data) from None  # one column, such as a Series
     if isinstance(data, Iterator | list | tuple):
-        return _chained(_in_memory(item, size, columns, json_type) for item in data)
+        return _from_items(data, rows)
     raise _unsupported(data)
+
+
+def _from_cursor(cursor: Any, rows: RowConverter) -> Source:
+    if cursor.description is None:
+        raise ProgrammingError("cannot load a cursor that has no result; execute a query first")
+    method = next((name for name in _ARROW_READERS if hasattr(cursor, name)), None)
+    # After a fetch, ADBC's reader would go on from the next batch and not from the next row.
+    if method and (method == "arrow_reader" or not getattr(cursor, "rownumber", None)):
+        return _in_memory(getattr(cursor, method)(), rows)
+    return _varying(rows.from_cursor(cursor))
+
+
+def _from_items(data: Iterable[Any], rows: RowConverter) -> Source:
+    """Read a sequence of dicts, or of other sources."""
+    items = iter(data)
+    try:
+        first = next(items)
+    except StopIteration:
+        raise ProgrammingError("there is nothing to load: the sequence of data is empty") from None
+    if isinstance(first, Mapping):
+        names = None if isinstance(data, Iterator) else keys_of(data)
+        return _varying(rows.from_dicts(chain([first], items), names))
+    return _chained(_in_memory(item, rows) for item in chain([first], items))
 
 
 def _read_stream(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
@@ -110,80 +152,51 @@ def _read_stream(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         raise OperationalError(f"the data cannot be read: {error}", sqlstate=IO_FAILED) from error
 
 
+def _varying(batches: Iterator[pa.RecordBatch]) -> Source:
+    """Make a source of one or more batches whose types may differ."""
+    first = next(batches)
+    return Source(first.schema, chain([first], batches), is_uniform=False)
+
+
 def _chained(sources: Iterator[Source]) -> Source:
-    if (first := next(sources, None)) is None:
-        raise ProgrammingError("there is nothing to load: the sequence of data is empty")
+    first = next(sources)
     rest = chain.from_iterable(source.batches for source in sources)
     return Source(first.schema, chain(first.batches, rest), is_uniform=False)
 
 
 def _unsupported(data: object) -> ProgrammingError:
     return ProgrammingError(
-        f"cannot load a {type(data).__name__}: give an Arrow table or stream, a pandas or polars "
-        "DataFrame, or the paths of Parquet or CSV files"
+        f"cannot load a {type(data).__name__}: give Arrow data, a pandas or polars DataFrame, "
+        "a cursor, a list of dicts, or the paths or URLs of files"
     )
 
 
 # Files
 
 
-def _patterns(data: Any) -> list[str]:
-    names = data if isinstance(data, list | tuple) else [data]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
-        return []
-    return [os.path.expanduser(name) for name in names]
-
-
-def _expand(name: str) -> list[Path]:
-    try:
-        local_path(name)
-    except ValueError as error:
-        raise OperationalError(f"cannot load a file: {error}", sqlstate=IO_FAILED) from None
-    found = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
-    if not found:
-        raise OperationalError(f"there is no file {name!r}", sqlstate=IO_FAILED)
-    if others := [path for path in found if not os.path.isfile(path)]:
-        raise ProgrammingError(
-            f"{others[0]!r} is not a regular file; for a folder give a pattern, such as "
-            f"{os.path.join(others[0], '*.parquet')!r}"
-        )
-    return [Path(path) for path in found]
-
-
-def _are_parquet(paths: Sequence[Path], has_csv_options: bool) -> bool:
-    kinds = {_is_parquet(path, has_csv_options) for path in paths}
+def _format_of(files: Sequence[File], has_csv_options: bool) -> Format | None:
+    kinds = {file.format(has_csv_options): file for file in files}
     if len(kinds) > 1:
-        raise ProgrammingError("one load takes Parquet files or CSV files, not both")
-    return kinds.pop()
-
-
-def _is_parquet(path: Path, has_csv_options: bool) -> bool:
-    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
-    with _reading(path), path.open("rb") as file:
-        if suffix == ".parquet" or (suffix not in _CSV_SUFFIXES and file.read(4) == _PARQUET_MAGIC):
-            return True
-    if suffix in ("", *_CSV_SUFFIXES) or has_csv_options:
-        return False
-    raise ProgrammingError(
-        f"{str(path)!r} is neither Parquet nor named as CSV; if it is CSV, set the CSV option delim"
-    )
+        first, second, *_ = (f"{kind.value} ({file})" for kind, file in kinds.items())
+        raise ProgrammingError(f"one load takes {first} or {second}, not both")
+    return next(iter(kinds), None)
 
 
 @contextmanager
 def _by_folder(
-    paths: Sequence[Path],
+    files: Sequence[File],
     folders: Sequence[hive.FolderValues],
-    open_files: Callable[[Sequence[Path]], AbstractContextManager[Source]],
+    open_files: Callable[[Sequence[File]], AbstractContextManager[Source]],
 ) -> Iterator[Source]:
     """Read files with the columns of their Hive-style folders, one folder after another."""
     if not folders[0]:
-        with open_files(paths) as source:
+        with open_files(files) as source:
             yield source
         return
 
     def sources() -> Generator[Source, None, None]:
-        for values, group in groupby(zip(folders, paths, strict=True), key=lambda pair: pair[0]):
-            with open_files([path for _, path in group]) as source:
+        for values, group in groupby(zip(folders, files, strict=True), key=lambda pair: pair[0]):
+            with open_files([file for _, file in group]) as source:
                 batches = map(partial(hive.with_values, values=values), source.batches)
                 yield replace(
                     source, schema=hive.with_fields(source.schema, values), batches=batches
@@ -194,26 +207,32 @@ def _by_folder(
 
 
 @contextmanager
-def _open_parquet(
-    paths: Sequence[Path],
+def _open_columnar(
+    files: Sequence[File],
+    kind: Format,
     folders: Sequence[hive.FolderValues],
     columns: pa.Schema | None,
     size: int,
 ) -> Iterator[Source]:
-    schemas, rows = [], 0
-    for path, values in zip(paths, folders, strict=True):
-        with _reading(path), pq.ParquetFile(path) as file:
-            fields = (f for f in file.schema_arrow if not f.name.startswith(_PANDAS_INDEX))
-            schemas.append(hive.with_fields(pa.schema(fields), values))
-            rows += file.metadata.num_rows
+    schemas, counts = [], []
+    for file, values in zip(files, folders, strict=True):
+        own, count = columnar.describe(file, kind)
+        schemas.append(hive.with_fields(own, values))
+        counts.append(count or 0)
         if differing := sorted(set(schemas[0].names) ^ set(schemas[-1].names)):
-            raise DataError(f"only one of {paths[0]} and {path} has the column {differing[0]!r}")
+            raise DataError(f"only one of {files[0]} and {file} has the column {differing[0]!r}")
     schema = schemas[0]
     is_uniform = all(other.equals(schema, check_metadata=True) for other in schemas)
     if columns is None and not is_uniform:  # knowing the types now saves a second upload
         schema = pa.schema(_widest(field, schemas) for field in schema)
-    with closing(_parquet_batches(paths, folders, size)) as batches:
-        yield Source(schema, batches, rows, is_uniform)
+
+    def read() -> Generator[pa.RecordBatch, None, None]:
+        for file, values in zip(files, folders, strict=True):
+            with closing(columnar.read(file, kind, size)) as batches:
+                yield from (hive.with_values(batch, values) for batch in batches)
+
+    with closing(read()) as batches:
+        yield Source(schema, batches, sum(counts) or None, is_uniform)
 
 
 def _widest(field: pa.Field, schemas: Sequence[pa.Schema]) -> pa.Field:
@@ -222,27 +241,3 @@ def _widest(field: pa.Field, schemas: Sequence[pa.Schema]) -> pa.Field:
         with suppress(LossyConversion):  # the values will tell: one file may have only NULLs
             kind = wider(kind, plain(other.type, field.name), None)
     return field.with_type(kind)
-
-
-def _parquet_batches(
-    paths: Sequence[Path], folders: Sequence[hive.FolderValues], size: int
-) -> Generator[pa.RecordBatch, None, None]:
-    for path, values in zip(paths, folders, strict=True):
-        # With a buffer, pyarrow reads a page at a time and not a whole row group.
-        with _reading(path), pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-            # The file tells only its encoded size, which may be a tiny part of the real one.
-            if (first := next(file.iter_batches(_FIRST_ROWS), None)) is not None:
-                rows = dataframes.rows_in(size, len(first), first.nbytes)
-                names = [n for n in first.schema.names if not n.startswith(_PANDAS_INDEX)]
-                for batch in file.iter_batches(rows):
-                    yield hive.with_values(batch.select(names), values)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        if reason := getattr(error, "strerror", None):
-            raise OperationalError(f"cannot read {path}: {reason}", sqlstate=IO_FAILED) from None
-        raise DataError(f"{path} is not a readable Parquet file: {error}") from None

@@ -1,6 +1,7 @@
 """`cloudfetch load`."""
 
 import io
+import json
 import subprocess
 import sys
 from datetime import date
@@ -10,7 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from cloudfetch_dbapi.cli import main
+from tests.support.cli import run, succeed
 from tests.support.servers import TOKEN
+
+URL = "--url=cloudfetch:///:memory:load"
 
 
 @pytest.fixture
@@ -29,7 +33,10 @@ def load(connection, capsys, tmp_path, monkeypatch):
 def test_modes(load, query, tmp_path):
     (tmp_path / "a.csv").write_text("a\n1\n")
     pq.write_table(pa.table({"a": [2, 3]}), "b.parquet")
-    assert load("s.t", "a.csv", "--mode", "create") == (0, "loaded 1 row into s.t\n")
+    assert load("s.t", "a.csv", "--mode", "create") == (
+        0,
+        "loaded 1 row into s.t\ncolumns: a BIGINT\n",
+    )
     assert load("s.t", "b.parquet", "*.parquet") == (0, "loaded 4 rows into s.t\n")
     assert query("FROM t") == [(1,), (2,), (3,), (2,), (3,)]
     load("s.t", "a.csv", "--mode", "replace")
@@ -75,5 +82,44 @@ def test_a_pipe_into_a_served_endpoint(server, remote):
     flags = ["--url", url, "--token", TOKEN, "--progress"]
     done = subprocess.run([*command, *flags], input=b"a;b\n1;007\n", capture_output=True)
     assert (done.returncode, done.stdout) == (0, b"")
-    assert b"1 rows" in done.stderr
+    assert b"1 row, " in done.stderr
     assert remote().cursor().execute("FROM t").fetchall() == [(1, "007")]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_line_left_out_is_reported_and_summarized(connection, tmp_path):
+    (path := tmp_path / "a.csv").write_text("Title\na,b\n1,x\n2\n,\nThe end\n")
+    flags = ["--csv=skip=1", "--csv=skip_footer=1", "--csv=ignore_errors=True", "--json"]
+    ran = succeed("load", URL, "s.t", path, "--mode=create", *flags)
+    [table] = json.loads(ran.out)["tables"]
+    assert (table["rows"], table["files"], table["error"]) == (1, 1, None)
+    assert table["columns"] == {"a": "BIGINT", "b": "VARCHAR"}
+    starts = [
+        "skipped 1 line at the top",
+        "skipped 1 line at the end",
+        "rejected 1",
+        "skipped 1 row",
+    ]
+    for start, note in zip(starts, table["notes"], strict=True):
+        assert note.startswith(start)
+        assert note in ran.err
+
+
+def test_the_summary_of_a_failure(connection):
+    ran = run("load", URL, "s.t", "absent.csv", "--json")
+    assert (ran.code, json.loads(ran.out)["tables"][0]["error"]) == (
+        1,
+        "there is no file 'absent.csv'",
+    )
+
+
+def test_a_merge_that_adds_the_columns_of_a_file_and_its_folder(load, query, tmp_path):
+    query("CREATE TABLE t AS FROM (VALUES (1, 'old'), (2, 'old')) v(id, name)")
+    (tmp_path / "lake" / "n=7").mkdir(parents=True)
+    (tmp_path / "lake" / "n=7" / "a.csv").write_text("id,name,zip\n2,new,007\n3,new,\n")
+    assert load("s.t", "lake/*/*.csv", "--mode=merge", "--key=id", "--add-columns")[0] == 0
+    assert query("FROM t ORDER BY id") == [
+        (1, "old", None, None),
+        (2, "new", "007", 7),
+        (3, "new", None, 7),
+    ]

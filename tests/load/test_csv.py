@@ -1,8 +1,10 @@
 """CSV files as people save them: the same table as from a clean one, or a message."""
 
 import gzip
+import warnings
 from datetime import date, datetime, timezone
 from decimal import Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
@@ -29,11 +31,11 @@ def ended(end):
 
 @pytest.fixture
 def load(connection, query, tmp_path):
-    def run(content, mode="replace", file="data.csv", **options):
+    def run(content, mode="replace", file="data.csv", count=None, **options):
         (tmp_path / file).write_bytes(content.encode() if isinstance(content, str) else content)
-        count = connection.load("t", tmp_path / file, mode, csv_options=options or None)
+        loaded = connection.load("t", tmp_path / file, mode, csv_options=options or None)
         rows = query("FROM t")
-        assert count == len(rows)
+        assert loaded == (count or len(rows))
         return rows
 
     return run
@@ -50,42 +52,161 @@ SAME = {
     "empty rows": CLEAN.replace("\n2,", "\n\n,,,\n2,") + "\n\n",
     "a delimiter ends each line": ended(",\n"),
     "spaces around names": CLEAN.replace("id,name", " id , name"),
+    "empty first lines": "\n\n" + CLEAN,
+    "Excel's sep line": "sep=;\n" + delimited(";"),
+    "a quoted sep line": '\ufeff"sep=|"\r\n' + delimited("|"),
+    "Excel's Unicode Text": delimited("\t").encode("utf-16"),
+    "big-endian UTF-16": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "CRLF after the header": CLEAN.replace("day\n", "day\r\n"),
+    "CRLF after a row": CLEAN.replace("02\n", "02\r\n"),
+    "CR": ended("\r"),
+    "CRLF written as text on Windows": ended("\r\r\n"),
 }
 
 
+@pytest.mark.filterwarnings("ignore:skipped . row")
 @pytest.mark.parametrize("form", SAME)
 def test_the_same_table(load, types, form):
     assert load(SAME[form]) == ROWS
     assert types() == TYPES
 
 
+REPORTED = {
+    "title": ("Sales report\n\n" + CLEAN, "2 lines above the header .* 'Sales report'"),
+    "title in a cell": ("Sales report,,,\n,,,\n" + CLEAN, "2 lines above the header"),
+    "title with a comma": ("Sales, 2024\n\n" + delimited(";"), "2 lines above"),
+    "title of several parts": ("Bank;Ulm\n\nAccount;7\n \n" + delimited(";"), "4 lines above"),
+    "title with a quote": ('Disks of 5"\r\n\r\n' + CLEAN, "2 lines above"),
+    "a line of spaces": (CLEAN.replace("\n2,", "\n \t\n2,") + "  ", "2 lines with no .* line 3"),
+    "a row of empty fields": (CLEAN + ",,,\n", "1 row with no values.*keep_empty_rows=True"),
+}
+
+
+@pytest.mark.parametrize("form", REPORTED)
+def test_skipped_lines_are_reported(load, types, form):
+    content, report = REPORTED[form]
+    with pytest.warns(UserWarning, match=f"skipped {report}"):
+        assert load(content) == ROWS
+    assert types() == TYPES
+
+
+FOOTER = {"skip_footer": 1}
 NEED_AN_OPTION = {
-    "title": ("Sales report\n\n" + CLEAN, "Line: 3", {"skip": 2}),
-    "title with a comma": ("Sales, 2024\n" + delimited(";"), "Line: 2", {"skip": 1}),
-    "title in a cell": ("Sales report,,,\n,,,\n" + CLEAN, "no name for column 4", {"skip": 2}),
-    "title in every cell": ("Sales,by,region,and day\n" + CLEAN, "has 'id' above", {"skip": 1}),
-    "empty first lines": ("\n\n" + CLEAN, "data.csv", {"skip": 2}),
-    "Excel's sep line": ("sep=;\n" + delimited(";"), "data.csv", {"skip": 1}),
+    "title": ("Sales report\n" + CLEAN, "line 1 .* one field", {"skip": 1}),
+    "title with a comma": ("Sales, 2024\n" + delimited(";"), "header is on line 2", {"skip": 1}),
+    "title in a cell": ("Sales report,,,\n" + CLEAN, "no name for column 4", {"skip": 1}),
     "no header": (CLEAN.partition("\n")[2], "holds '1'", {"header": False, "names": [*TYPES]}),
-    "Latin-1": (CLEAN.encode("latin-1"), "not utf-8", {"encoding": "latin-1"}),
-    "UTF-16": (CLEAN.encode("utf-16"), "data.csv", {"encoding": "utf-16"}),
-    "a short row": (CLEAN.replace("00501,", "00501"), "Line: 4", {"null_padding": True}),
-    "a line of spaces": (
-        CLEAN + "  \n",
-        "only spaces",
-        {"null_padding": True, "nullstr": ["", "  "]},
-    ),
-    "mixed line ends": (CLEAN.replace("day\n", "day\r\n"), "data.csv", {"strict_mode": False}),
+    "Windows-1252": (CLEAN.encode("cp1252"), "line 2 .* not valid utf-8", {"encoding": "cp1252"}),
+    "a short row": (CLEAN.replace("00501,", "00501"), "line 5", {"null_padding": True}),
+    "sqlcmd's footer": (CLEAN + "\n(3 rows affected)\n", "'.3 rows affected.'.*footer", FOOTER),
+    "psql's footer": (CLEAN + "(3 rows)\n\n", "'.3 rows.'.*footer", FOOTER),
+    "a longer footer": (CLEAN + "\nSource: us\n\nThe end", "'Source: us'", {"skip_footer": 3}),
 }
 
 
 @pytest.mark.parametrize("form", NEED_AN_OPTION)
 def test_the_message_names_the_option_that_gives_the_same_table(load, types, form):
     content, cause, options = NEED_AN_OPTION[form]
-    with pytest.raises(DataError, match=f"{cause}.*{next(iter(options))}"):
+    name, value = next(iter(options.items()))
+    with pytest.raises(DataError, match=f'{cause}.* {name}="?{value}'):
         load(content)
     assert load(content, **options) == ROWS
     assert types() == TYPES
+
+
+@pytest.mark.parametrize(
+    ("name", "saved_as", "text"),
+    [
+        ("cp1252", "cp1252", "5 € l’an"),
+        ("latin-1", "cp1252", "Köln €"),
+        ("utf-16", "utf-16-le", "Köln"),
+        ("Shift_JIS", "shift_jis", "東京"),
+        ("cp850", "cp850", "Köln"),
+        ("cp1252", "utf-8-sig", "the mark wins €"),
+    ],
+)
+def test_an_encoding_by_name(load, name, saved_as, text):
+    assert load(f"a,b\n1,{text}\n".encode(saved_as), encoding=name) == [(1, text)]
+
+
+def test_utf_16_with_no_byte_order_mark(load):
+    with pytest.raises(DataError, match='NUL.*encoding="utf-16le"'):
+        load("a,b\n1,x\n".encode("utf-16-le"))
+
+
+def test_bad_bytes_far_down_in_a_column_of_text(load):
+    with pytest.raises(DataError, match=f"line {FAR + 2} .*encoding=cp1252"):
+        load(("a,b\n" + "1,x\n" * FAR + "2,€\n").encode("cp1252"))
+
+
+def test_irregular_lines_far_down_leave_quoted_text_alone(load):
+    content = "a,b\n" + "p,x\n" * FAR + '5" disk,"1\r\n  \n2"\r\n  \nq,z\n'
+    with pytest.warns(UserWarning, match=f"1 line with no values .* line {FAR + 5}"):
+        assert load(content)[FAR:] == [('5" disk', "1\r\n  \n2"), ("q", "z")]
+
+
+def test_a_line_break_in_a_name(load, types):
+    assert load('\ufeff"net\nprice",b\r\n1,2\r\n') == [(1, 2)]
+    assert list(types()) == ["net\nprice", "b"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_any_mix_of_line_ends_and_quotes_gives_the_rows_that_were_written(load):
+    random = Random(16)
+    for _ in range(25):
+        delimiter, ends = random.choice(",;\t"), random.choices(["\n", "\r\n"], k=2)
+        rows = [
+            (n, "x" + "".join(random.choices('ab,;\t" \n\r', k=random.randrange(5))))
+            for n in range(random.randint(1, 4))
+        ]
+        lines = [*random.choice([[], ["Title", ""], [""]]), f"n{delimiter}text"]
+        for n, text in rows:
+            quoted = text.replace('"', '""')
+            lines += [f'{n}{delimiter}"{quoted}"', *random.choice([[], [], [""], [" "]])]
+        content = "".join(line + random.choice(ends) for line in lines)
+        assert load(content) == rows, content
+
+
+def test_a_title_that_fills_every_column(load):
+    with pytest.warns(UserWarning, match="2 lines above"):
+        assert load("Sales, 2024\n\nid,name\n1,x\n") == [(1, "x")]
+    with pytest.warns(UserWarning, match="next line looks like one.*skip=1"):
+        load("Sales,by,region,and day\n" + CLEAN)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("id,amt\n1,NA\n2,3.5\n3,4\n", [(1, "NA"), (2, "3.5"), (3, "4")]),
+        ("who,amt\n\nJo,n/a\nLi,3\n", [("Jo", "n/a"), ("Li", "3")]),
+        ("note\na;b\nc\nd|e, f\n", [("a;b",), ("c",), ("d|e, f",)]),
+        ("a,b\n1,2\n\n3,4\n", [(1, 2), (3, 4)]),
+    ],
+)
+def test_ordinary_files_need_no_option_and_give_no_warning(load, content, rows):
+    assert load(content) == rows
+
+
+def test_one_column_that_a_semicolon_would_split_evenly(load):
+    with pytest.warns(UserWarning, match="each line is read as one value.*skip=1"):
+        assert load("note\na;b\nc;d\n") == [("a;b",), ("c;d",)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # the table settles it
+        assert load("note\ne;1\nf;2\n", "append", count=2)[2:] == [("e;1",), ("f;2",)]
+
+
+def test_a_footer_below_one_column(load):
+    with pytest.raises(DataError, match="2 rows affected.*skip_footer=1"):
+        load("n\n1\n2\n\n(2 rows affected)\n")
+    assert load("n\n1\n2\n(2 rows)\n", skip_footer=1) == [(1,), (2,)]
+
+
+def test_rejected_lines_are_reported(load, query):
+    query("CREATE TABLE t (a INT, b TEXT)")
+    content = b"Title\na,b\n1,x\noops,y\n3\n4,\xff\n5,z\r\n"
+    with pytest.warns(UserWarning, match=r"rejected 3 lines of .*data.csv: 4, 5, 6 .*oops"):
+        assert load(content, "append", skip=1, ignore_errors=True) == [(1, "x"), (5, "z")]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +246,7 @@ def test_types_follow_the_whole_file(load):
 @pytest.mark.parametrize("before", [1, FAR])
 @pytest.mark.parametrize("rest", ["3,c,d\n4,e,f\n", "Total\n", '3,"open\n4,d\n'])
 def test_a_row_that_does_not_fit_is_never_dropped(load, before, rest):
-    with pytest.raises(DataError, match=f"Line: {before + 2}"):
+    with pytest.raises(DataError, match=f"line {before + 2} "):
         load("a,b\n" + "1,x\n" * before + rest)
 
 
@@ -155,17 +276,26 @@ def test_the_index_that_pandas_writes(load):
     assert load(",a\n0,x\n") == [(0, "x")]
 
 
-def test_numbers_as_names(load, types):
-    with pytest.raises(DataError, match="holds '2023'.*header=true"):
-        load("land,2023\nx,1\n")
-    assert load("land,2023\nx,1\n", header=True) == [("x", 1)]
+def test_numbers_as_names(load, query):
+    with pytest.warns(UserWarning, match="holds '2023'.*header=False"):
+        assert load("land,2023,2024-01\nx,1,2\n") == [("x", 1, 2)]
+    with pytest.raises(DataError, match="holds '2023'.*header=True"):
+        load("land,2023\nx,2024\n")
+    assert load("land,2023\nx,2024\n", header=True) == [("x", 2024)]
+    query("DELETE FROM t")
+    assert load("LAND,2023\nx,2024\n", "append") == [("x", 2024)]
 
 
-def test_nulls_and_empty_text_can_be_kept(load):
+def test_nulls_and_empty_text(load):
     content = 'a,b\n,\n"",x\n'
-    assert load(content) == [(None, "x")]
-    kept = load(content, keep_empty_rows=True, allow_quoted_nulls=False)
-    assert kept == [(None, None), ("", "x")]
+    assert load(content, keep_empty_rows=True) == [(None, None), ("", "x")]
+    assert load(content, keep_empty_rows=True, allow_quoted_nulls=True)[1] == (None, "x")
+
+
+@pytest.mark.parametrize("content", ['"a","b"\n"","1"\n"x","2"\n', 'a,b\n"",1\nx,2\ny,""\n'])
+def test_a_file_that_writes_null_in_quotes(load, content):
+    with pytest.warns(UserWarning, match="read as NULL.*allow_quoted_nulls=False"):
+        assert load(content)[:2] == [(None, 1), ("x", 2)]
 
 
 def test_no_rows_and_no_bytes(load):
@@ -217,7 +347,13 @@ def test_many_files(connection, query, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"skp": 1}, 'Did you mean: "skip"'), ({"skip = 1) --": 1}, "no CSV option")],
+    [
+        ({"skp": 1}, 'Did you mean: "skip"'),
+        ({"skip = 1) --": 1}, "no CSV option"),
+        ({"encoding": "klingon"}, "unknown encoding"),
+        ({"encoding": "zlib"}, "not a text encoding"),
+        ({"types": {"idd": "INT"}}, "names 'idd'"),
+    ],
 )
 def test_bad_options(load, options, message):
     with pytest.raises(ProgrammingError, match=message):

@@ -1,6 +1,6 @@
 """No guess changes a value of a CSV file, and the options that a message names work as printed."""
 
-import json
+import ast
 import re
 import shlex
 from datetime import date, datetime
@@ -32,8 +32,8 @@ def load(connection, query, tmp_path):
 
 def first_advice(message):
     """Return the first options that a message tells the user to set, as they are printed."""
-    option = r'\w+=(?:"[^"]*"|\{.*?\}|\[.*?\]|true|false)'
-    advice = re.search(rf"(?:set|needs) (?:the CSV option )?({option}(?: and {option})?)", message)
+    option = r"""\w+=(?:"[^"]*"|'[^']*'|True|False|\d+)"""
+    advice = re.search(rf"(?:set|needs) (?:the CSV option )?({option}(?: and {option})*)", message)
     return advice[1].split(" and ")
 
 
@@ -62,6 +62,11 @@ def first_advice(message):
         ("k;v\nx;12.000\n", ["decimal_separator=,"], ("x", 12000)),
         ("k;v\nx;n/a\nx;2,5\n", ["decimal_separator=,"], ("x", 2.5)),
         ("k;v\nx;1.5\n", ['types={"v": "INT"}'], ("x", 1.5)),
+        ("x,1\n", [], ("x", 1)),
+        ("Title\nk,v\nx,1\n", [], ("x", 1)),
+        ("k,v\nx,1\n\n(1 row affected)\n", [], ("x", 1)),
+        ("k;it's $HOME\nx;12E3\n", [], ("x", 12000.0)),
+        ("Preis, netto\n2,50\n", [], (2.5,)),
         ("x,1\n", ['names=["k", "v"]'], ("x", 1)),
     ],
 )
@@ -71,11 +76,10 @@ def test_the_advice_works_as_printed(query, connection, tmp_path, content, optio
     advice = first_advice(fail(*command))
     succeed(*command, *(f"--csv={option}" for option in advice))
     assert query("FROM t")[-1] == last
-    if not any(mark in "".join(advice) for mark in "{["):  # JSON needs quotes in a shell
-        succeed(*command, *shlex.split(" ".join(f"--csv {option}" for option in advice)))
-        assert query("FROM t")[-1] == last
+    succeed(*command, *shlex.split(" ".join(f"--csv {option}" for option in advice)))
+    assert query("FROM t")[-1] == last
     if not options:
-        in_python = {k: json.loads(v) for k, _, v in (o.partition("=") for o in advice)}
+        in_python = {k: ast.literal_eval(v) for k, _, v in (o.partition("=") for o in advice)}
         connection.load("t", path, "replace", csv_options=in_python)
         assert query("FROM t")[-1] == last
 
@@ -202,7 +206,6 @@ def test_nanoseconds_are_not_dropped(load):
         (["1.5"], GERMAN, "thousands"),
         (["1.234,5"], {"thousands": ","}, "thousands"),
         (["1.234,5"], {"decimal_separator": ","}, "thousands"),
-        ([*["1"] * LATE, "1.5"], {"sample_size": 100}, "rounded"),
         (["1.5"], {"types": ["VARCHAR", "INT"]}, "rounded"),
         (["1.5"], {"columns": {"k": "VARCHAR", "v": "INT"}}, "rounded"),
         (["0.555"], {"types": {"v": "DECIMAL(9,2)"}}, "rounded to 2 places"),
@@ -275,11 +278,12 @@ def test_another_encoding_read_as_utf_16(connection, tmp_path, text, options):
         "'inf'::DOUBLE",
         "'2024-01-02 10:00:00.123456789'::TIMESTAMP_NS",
         "'a;b|c'",
+        "''",
     ],
 )
 @pytest.mark.filterwarnings("ignore:a point is taken")
 def test_our_own_exports(query, connection, tmp_path, value):
-    for sql in [f"SELECT {value} v", f"SELECT 'x' k, {value} v"][value.startswith("'a") :]:
+    for sql in [f"SELECT {value} v", f"SELECT 'x' k, {value} v"]:
         succeed("query", URL, sql, "-o", path := tmp_path / "a.csv.gz")
         connection.load("t", path, "replace")
         assert query(f"SELECT v = {value} FROM t") == [(True,)]
@@ -334,7 +338,7 @@ def test_a_padded_number_among_integers_is_refused_between_commas(load_text):
 
 def test_one_column_with_a_comma_in_its_name(load_text):
     content = "Preis, netto\n2,50\n3,05\n"
-    with pytest.raises(DataError, match='delim=";" and names=."Preis, netto". and decimal_sep'):
+    with pytest.raises(DataError, match='delim=";" and names=.."Preis, netto".. and decimal_sep'):
         load_text(content)
     as_one = {"delim": ";", "names": ["Preis, netto"], "decimal_separator": ","}
     assert load_text(content, **as_one) == [(2.5,), (3.05,)]
@@ -343,17 +347,44 @@ def test_one_column_with_a_comma_in_its_name(load_text):
     assert load_text("x,y\n2,50\n") == load_text("x, y\n2, 50\n") == [(2, 50)]
 
 
-def test_utf_8_is_not_read_as_latin_1(load_text):
-    with pytest.raises(DataError, match='encoding="utf-8"'):
-        load_text("k,v\nKöln,1\n", encoding="latin-1")
-    assert load_text("k,v\nUlm,1\n", encoding="latin-1") == [("Ulm", 1)]
+def test_dropped_extra_fields_are_reported(load_text):
+    with pytest.warns(UserWarning, match="dropped the extra fields of 1 line .* line 2"):
+        assert load_text("k,v\nx,1,2\n", strict_mode=False) == [("x", 1)]
 
 
-def test_long_rows_do_not_make_one_column_of_whole_lines(load_text):
-    with pytest.raises(DataError, match="auto_detect=false"):
-        load_text("k,v\nx,1,2\n", strict_mode=False)
-    layout = {"auto_detect": False, "delim": ",", "columns": {"k": "TEXT", "v": "INT"}}
-    assert load_text("k,v\nx,1,2\n", strict_mode=False, **layout) == [("x", 1)]
+@pytest.mark.parametrize(
+    ("values", "into", "last"),
+    [
+        (["25.12.2024 08:05"], "TIMESTAMP", datetime(2024, 12, 25, 8, 5)),
+        (["25.12.2024", "1.2.2024 08:05:09"], "TIMESTAMP", datetime(2024, 2, 1, 8, 5, 9)),
+        (["12/25/2024 8:05 PM"], "TIMESTAMP", datetime(2024, 12, 25, 20, 5)),
+        (["2024-12-25 08:05:00 PM"], "TIMESTAMP", datetime(2024, 12, 25, 20, 5)),
+        (["15-Mar-24"], "DATE", date(2024, 3, 15)),
+        (["15-MAR-24", "1-may-1950"], "DATE", date(1950, 5, 1)),
+        (["Mar 15, 2024", "June 1, 2024"], "DATE", date(2024, 6, 1)),
+        ([*["01/02/2024"] * 3000, "02/25/2024", "01/02/2024"], "DATE", date(2024, 1, 2)),
+    ],
+)
+def test_dates_with_one_meaning(load, values, into, last):
+    assert load(*values)[-1] == load(*values, into=into)[-1] == last
+
+
+@pytest.mark.parametrize(
+    "value", ["31.02.2024", "12.25.2024", "25.12.2024 08:05 CET", "25.12.2024 08:00-09:00"]
+)
+def test_dates_that_stay_text_give_a_warning(load, value):
+    with pytest.warns(UserWarning, match=f"stays text: '{value}'"):
+        assert load("25.12.2024", value) == ["25.12.2024", value]
+
+
+def test_each_column_has_its_own_date_format(load_text):
+    day = date(2024, 12, 25)
+    assert load_text("a,b,c\n25.12.2024,12/25/2024,25-Dec-24\n") == [(day, day, day)]
+    assert load_text("a,b\n25.12.24,2024-12-25\n", dateformat="%d.%m.%y") == [(day, day)]
+
+
+def test_a_small_sample_rounds_nothing(load):
+    assert load(*["1"] * LATE, "1.5", sample_size=100)[-1] == 1.5
 
 
 def test_times_with_and_without_a_zone_give_a_warning(load):

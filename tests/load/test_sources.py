@@ -226,7 +226,7 @@ class TestParquet:
             ("absent.csv", OperationalError, "no file .*absent.csv"),
             ("", ProgrammingError, "for a folder give a pattern"),
             ("cut.parquet", DataError, "cut.parquet is not a readable Parquet file"),
-            ("book.xlsx", ProgrammingError, "neither Parquet nor named as CSV"),
+            ("book.xlsx", ProgrammingError, "book.xlsx is an Excel workbook"),
             ("good.*", ProgrammingError, "not both"),
             ("*o*.parquet", DataError, "has the column 'b'"),
         ],

@@ -1,183 +1,269 @@
-"""The layout of a CSV file: its first rows, its delimiter, and checks that both are as meant."""
+"""The layout of a CSV file, as its first lines show it: the delimiter, a title and the header."""
 
 from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
-from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-import pyarrow as pa
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ...errors import DataError
-from . import header
-from .options import DEFAULTS, CsvOptions, option_text, without
-from .queries import (
-    BATCH_ROWS,
-    call,
-    file_pattern,
-    read_as_text,
-    read_files,
-    text_options,
-    translated,
-)
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from .options import CsvOptions, option_text
+from .records import MAX_LINE_SIZE, Dialect, Record
 
 _DELIMITERS = ",;\t|"
-_ADDING_COLUMNS = ("filename", "file_row_number", "hive_partitioning", "hive_types")
-LENIENT_OPTIONS = ("null_padding", "ignore_errors", "store_rejects", "strict_mode")
+_NO_DELIMITER = "\x1f"  # for a file of one column, whose text may hold any of the others
+_MOST_TITLE_LINES = 30
+_SEP_LINE = re.compile(r'"?sep=([^\r\n])"?[,;\t| ]*[\r\n]*', re.IGNORECASE)
+_NO_NAME = re.compile(r"^[-+]?\d|^(#?n/?a|nan|null|none|\\N|\W+)$", re.IGNORECASE)
+_VALUES = {
+    "year": re.compile(r"(19|20)\d\d"),
+    "date": re.compile(r"\d{4}-\d\d(-\d\d)?|\d+([-/.])\d+\2\d+([ T][\d:.]+)?"),
+    "number": re.compile(r"-?\d[\d.,:/ -]*"),
+}
 
 
-def read_head(connection: DuckDBPyConnection, path: Path, given: CsvOptions) -> pa.Table:
-    """Return a file's first rows as text, having checked that they are a header and a table."""
-    if not path.stat().st_size:
-        raise DataError(f"{path} is empty: it has not even a header")
-    with translated([path]):
-        head = read_as_text(connection, path, given).limit(BATCH_ROWS).to_arrow_table()
-    if str(given.get("encoding")).lower() == "latin-1":
-        _check_not_utf_8(path, head)
-    is_renamed = not given.keys().isdisjoint(["names", "columns"])
-    if head.num_columns == 1:
-        _check_one_column(connection, path, head, given, is_renamed)
-    if "header" not in given and not is_renamed:
-        header.check_header(path, head)
-    elif "header" not in given:
-        _check_replaced_header(connection, path, given)
-    return head
+@dataclass(frozen=True)
+class Layout:
+    """One way to read the top of a file."""
+
+    dialect: Dialect
+    first: Record  # the header, or the first row if there is none
+    rows: Sequence[Record]  # the next ones, but no blank ones
+    title: Sequence[Record] = ()  # what is above `first`, unless an option or `sep=` covers it
+
+    @property
+    def width(self) -> int:
+        """The number of fields in the first record."""
+        return len(self.first.cells) if self.first.is_valid else 1
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The values of the first record."""
+        return self.dialect.values(self.first)
+
+    @cached_property
+    def misfits(self) -> int:
+        """The number of rows that cannot be split as the first record is."""
+        return sum(not row.is_valid or len(row.cells) != self.width for row in self.rows)
+
+    @property
+    def quotes_everything(self) -> bool:
+        """Whether all fields are in quotes, so that `""` is the only way to write NULL."""
+        quote, records = self.dialect.quote, (self.first, *self.rows)
+        return bool(quote) and all(cell.startswith(quote) for r in records for cell in r.cells)
+
+    def column(self, index: int) -> list[str]:
+        """Return the values below one name, without the empty ones."""
+        rows = (self.dialect.values(row) for row in self.rows if len(row.cells) > index)
+        return [row[index] for row in rows if row[index]]
+
+    def is_header_of(self, table: Collection[str]) -> bool:
+        """Tell whether every name is among these lower-case names of a table's columns."""
+        return any(self.names) and all(name.lower() in table for name in self.names if name)
 
 
-def find_delimiter(
-    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions
-) -> str:
-    """Return the delimiter that DuckDB has found, unless another would do as well."""
-    if head.num_columns == 1:
-        return ","
-    layout = text_options(without(given, *_ADDING_COLUMNS, "union_by_name"))
-    if not layout.get("auto_detect", True):
-        return ","
-    with translated([path]):
-        sniffed = call(connection, "sniff_csv", file_pattern(path), layout)
-        [(found,)] = sniffed["Delimiter"].fetchall()
-    # Commas are common in names and numbers, so they cast no doubt on another delimiter.
-    if other := _other_delimiter(connection, path, head, given, {found, ","}):
-        raise DataError(
-            f"the lines of {path} can be split in two ways; set the CSV option "
-            f"{option_text(delim=other)} or {option_text(delim=found)}",
-            sqlstate="22000",
+class Top:
+    """The first lines of a file. `table` has the lower-case names of the table's columns."""
+
+    def __init__(
+        self, file: str, lines: Sequence[str], given: CsvOptions, table: Collection[str]
+    ) -> None:
+        self._file, self._lines, self._given, self._table = file, lines, given, table
+        stated = _SEP_LINE.fullmatch(lines[0]) if lines else None  # Excel's line, such as sep=;
+        self._start = given.get("skip") or int(bool(stated))
+        delimiter = given.get("delim") or (stated and stated[1])
+        self._delimiters = [delimiter] if delimiter else list(_DELIMITERS)
+        self._has_own_names = not given.keys().isdisjoint(["names", "columns"])
+
+    def layout(self) -> Layout:
+        """Return the file's layout, having checked that it has only one that makes sense."""
+        finds_title = "skip" not in self._given and self._given.get("header", True)
+        layouts = self._layouts(self._start, finds_title)
+        if not layouts:
+            below = f" below line {self._start}" if self._start else ""
+            raise DataError(f"{self._file} is empty{below}: it has not even a header")
+        best = max(layouts, key=self._rank)
+        is_known = best.is_header_of(self._table)
+        if best.width == 1:
+            best = self._one_column(best, is_known)
+        elif not is_known and len(self._delimiters) > 1:
+            self._check_delimiter(best, layouts)
+        if "header" not in self._given and not is_known:
+            self._check_header(best)
+        return best
+
+    def title_advice(self, layout: Layout) -> str:
+        """Return advice on `skip` if a table begins on a later line, and otherwise nothing."""
+        if later := self._later_table(layout):
+            skip = option_text(skip=later.first.line - 1)
+            return f"; if the header is on line {later.first.line}, set the CSV option {skip}"
+        return ""
+
+    def _layouts(self, start: int, finds_title: bool = False) -> list[Layout]:
+        """Return the layouts for each delimiter, with the header at `start` or below a title."""
+        layouts = []
+        for delimiter in self._delimiters:
+            dialect = Dialect.of(delimiter, self._given)
+            limit = self._given.get("max_line_size", MAX_LINE_SIZE)
+            records = [
+                record._replace(line=record.line + start)
+                for record in dialect.records(self._lines[start:], limit)
+                if not dialect.is_comment(record.text)
+            ]
+            filled = [index for index, record in enumerate(records) if not record.is_blank]
+            if not self._given.get("header", True) and records:
+                filled = filled or [0]
+            found = (
+                Layout(dialect, records[i], [records[j] for j in filled if j > i], records[:i])
+                for i in filled[:_MOST_TITLE_LINES]
+                if i == filled[0] or (finds_title and records[i - 1].is_blank)
+            )
+            if topmost := next(found, None):
+                titled = (layout for layout in found if self._is_below_title(layout, topmost))
+                layouts.append(next(titled, topmost))
+        return layouts
+
+    def _is_below_title(self, layout: Layout, topmost: Layout) -> bool:
+        """Tell whether the lines above a blank one cannot be the start of the table."""
+        if topmost.is_header_of(self._table) or layout.is_header_of(self._table):
+            return not topmost.is_header_of(self._table)
+        if layout.misfits >= len(layout.rows) or _data_in_header(layout):
+            return False
+        widths = [sum(map(bool, layout.dialect.values(record))) for record in layout.title]
+        is_one_line = sum(map(bool, widths)) == 1 and layout.width > 1
+        return max(widths) < sum(map(bool, layout.names)) or (
+            is_one_line and _heads_numbers(layout)
         )
-    if found == "," and head.num_columns == 2 and given.keys().isdisjoint(["names", "columns"]):
-        _check_split_number(connection, path, head, given)
-    return str(found)
 
-
-def check_lengths(
-    connection: DuckDBPyConnection, path: Path, given: CsvOptions, lines: Sequence[str | None]
-) -> None:
-    """Find the line at fault, if the lines are unsplit only because they differ in length."""
-    text = "".join(filter(None, lines))
-    delimiter = max(_DELIMITERS, key=text.count)
-    if delimiter not in text:
-        return
-    columns = {f"c{index}": "VARCHAR" for index in range(str(lines[0]).count(delimiter) + 1)}
-    kept = without(given, "types", "names")
-    options = {**DEFAULTS, **kept, "auto_detect": False, "delim": delimiter, "columns": columns}
-    with translated([path]):
-        read_files(connection, [path], options).count("c0").fetchall()
-    if len(columns) > 1 and "strict_mode" in given:  # the option let every line pass
-        raise DataError(
-            f"the rows of {path} differ in length; set the CSV option "
-            f"{option_text(auto_detect=False, delim=delimiter)}, and columns to their types",
-            sqlstate="22000",
+    def _rank(self, layout: Layout) -> tuple[int, ...]:
+        """Rate a layout. What the table's columns confirm counts most, then an even split."""
+        return (
+            layout.is_header_of(self._table),
+            layout.width > 1,
+            -layout.misfits,
+            -layout.first.line,
+            layout.width,
+            layout.dialect.delim == ",",
         )
 
+    def _later_table(self, layout: Layout) -> Layout | None:
+        """Return the first table of several columns that begins below the first record."""
+        for start in range(layout.first.line, layout.first.line + _MOST_TITLE_LINES):
+            for later in sorted(self._layouts(start), key=self._rank, reverse=True):
+                is_even = later.width > 1 and later.misfits * 2 < len(later.rows)
+                is_header = sum(map(bool, later.names)) > 1 and not _data_in_header(later)
+                is_other = (later.dialect, later.width) != (layout.dialect, layout.width)
+                if is_even and is_header and (is_other or not all(layout.names[1:])):
+                    return later
+                if is_even and is_header:
+                    return None
+        return None
 
-def _check_split_number(
-    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions
-) -> None:
-    """Report two columns that may be one, such as `Preis, netto` above `2,50`."""
-    import duckdb
+    def _one_column(self, layout: Layout, is_known: bool) -> Layout:
+        """Read each line whole, unless the only reason for that is a title or a wrong option."""
+        if "delim" in self._given:
+            other = Top(self._file, self._lines, {"skip": self._start}, ())._layouts(self._start)
+            even = [o for o in other if o.width > 1 and not o.misfits and not self._has_own_names]
+            if even and not is_known:
+                raise DataError(
+                    f"the CSV option {option_text(delim=self._given['delim'])} splits no line of "
+                    f"{self._file}; set {option_text(delim=even[0].dialect.delim)}, or "
+                    f"{option_text(names=layout.names)} if it has one column",
+                    sqlstate="22000",
+                )
+            return layout
+        if not is_known and "header" not in self._given:
+            self._check_not_title(layout)
+        return replace(layout, dialect=Dialect.of(_NO_DELIMITER, self._given))
 
-    places = head[1].cast(pa.string()).drop_null().to_pylist()
-    if not places or not all(map(str.isdecimal, places)):
-        return
-    with suppress(duckdb.Error):  # with quotes around its fields, a line cannot be read whole
-        lines = read_as_text(connection, path, {**given, "delim": ";"}).limit(1).to_arrow_table()
-        name, value = lines.column_names[0], str(lines[0][0])
-        if ", " in name and re.fullmatch(r"[-+]?[\d.]+,\d+", value):
+    def _check_not_title(self, layout: Layout) -> None:
+        problem = f"line {layout.first.line} of {self._file} has one field, and others have more"
+        advice = f"if it has one column, set {option_text(header=True)}"
+        if later := self._later_table(layout):
+            advice = f"{self.title_advice(layout)[2:]}; {advice}"
+            has_numbers = any(_kind(v) for i in range(later.width) for v in later.column(i))
+            # A program that writes one column of text has to quote its commas, but nothing else.
+            if has_numbers or later.dialect.delim == "," or self._table:
+                raise DataError(f"{problem}; {advice}", sqlstate="22000")
+        below = self._layouts(layout.first.line)
+        if later or any(b.width > 1 and b.rows and not b.misfits for b in below):
+            warnings.warn(f"each line is read as one value, but {problem}; {advice}", stacklevel=2)
+
+    def _check_delimiter(self, best: Layout, layouts: Sequence[Layout]) -> None:
+        """Refuse a file that another delimiter would split as evenly."""
+        found = best.dialect.delim
+        for other in layouts:
+            # Commas are common in names and numbers, so they cast no doubt on another delimiter.
+            is_rival = other.dialect.delim not in (found, ",") and other.width > 1
+            if is_rival and other.first.line == best.first.line and other.misfits <= best.misfits:
+                raise DataError(
+                    f"the lines of {self._file} can be split in two ways; set the CSV option "
+                    f"{option_text(delim=other.dialect.delim)} or {option_text(delim=found)}",
+                    sqlstate="22000",
+                )
+        if found == "," and best.width == 2 and not self._has_own_names:
+            self._check_split_number(best)
+
+    def _check_split_number(self, layout: Layout) -> None:
+        """Report two columns that may be one, such as `Preis, netto` above `2,50`."""
+        name, values = layout.first.text, [row.text for row in layout.rows]
+        if ", " in name and values and all(re.fullmatch(r"[-+]?[\d.]+,\d+", v) for v in values):
             as_one = option_text(delim=";", names=[name], decimal_separator=",")
             problem = (
-                f"{value!r} in {path} may be one number or two; set the CSV option {as_one} for "
-                f"one, or {option_text(delim=',')} for two"
+                f"{values[0]!r} in {self._file} may be one number or two; set the CSV option "
+                f"{as_one} for one, or {option_text(delim=',')} for two"
             )
-            if all(len(digits) == 2 for digits in places):  # as in amounts of money
+            if all(value[-3] == "," for value in values):  # as in amounts of money
                 raise DataError(problem, sqlstate="22000")
             warnings.warn(f"the lines are split at the comma, but {problem}", stacklevel=2)
 
+    def _check_header(self, layout: Layout) -> None:
+        """Refuse a first line that is a row of data or a title."""
+        start = f"line {layout.first.line} of {self._file}"
+        keep = f"if it is the header, set {option_text(header=True)}"
+        as_row = f"if it is a row, set the CSV option {option_text(header=False)}"
+        if not self._has_own_names:
+            as_row += ", and list the columns in the option names"
+        # pandas writes its index with no name, so the first name may be missing.
+        unnamed = [i for i, name in enumerate(layout.names) if i and not name and layout.column(i)]
+        if value := _data_in_header(layout):
+            problem = f"it holds {value!r}{self.title_advice(layout)}; {as_row}"
+        elif unnamed and not self._has_own_names:
+            problem = f"it has no name for column {unnamed[-1] + 1}{self.title_advice(layout)}"
+        else:
+            if value := next(filter(_kind, layout.names), None):
+                message = f"{start} is taken for the header, though it holds {value!r}"
+                warnings.warn(f"{message}; {as_row}; {keep}", stacklevel=2)
+            elif layout.rows and _heads_numbers(
+                Layout(layout.dialect, layout.rows[0], layout.rows[1:])
+            ):
+                skip = option_text(skip=layout.rows[0].line - 1)
+                message = f"{start} is taken for the header, though the next line looks like one"
+                warnings.warn(f"{message}; if it is a title, set {skip}; {keep}", stacklevel=2)
+            return
+        raise DataError(f"{start} does not look like a header: {problem}; {keep}", sqlstate="22000")
 
-def _other_delimiter(
-    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions, known: set[str]
-) -> str | None:
-    """Return a delimiter that is not `known`, and that splits the first lines evenly."""
-    import duckdb
 
-    first_rows = [str(value) for row in head.slice(0, 1).to_pylist() for value in row.values()]
-    text = "".join([*head.column_names, *first_rows])
-    strict = without(given, *_ADDING_COLUMNS, *LENIENT_OPTIONS)
-    for delimiter in _DELIMITERS:
-        if delimiter in text and delimiter not in known:
-            with suppress(duckdb.Error):
-                rows = read_as_text(connection, path, {**strict, "delim": delimiter})
-                if rows.limit(BATCH_ROWS).to_arrow_table().num_columns > 1:
-                    return delimiter
+def _kind(value: str) -> str | None:
+    return next((kind for kind, pattern in _VALUES.items() if pattern.fullmatch(value)), None)
+
+
+def _heads_numbers(layout: Layout) -> bool:
+    """Tell whether the names are all words, and one of them is above a column of numbers."""
+    if not all(name and not _NO_NAME.search(name) for name in layout.names):
+        return False
+    columns = map(layout.column, range(layout.width))
+    return layout.width > 1 and any(values and all(map(_kind, values)) for values in columns)
+
+
+def _data_in_header(layout: Layout) -> str | None:
+    """Return a name that is a number or a date, unless it heads a column as in a pivot table."""
+    for index, name in enumerate(layout.names):
+        if kind := _kind(name):
+            below = [_kind(value) for value in layout.column(index)]
+            is_period = kind != "number" and ("number" in below or not any(below))
+            if not is_period or not layout.rows or (below and not below[0] and any(below)):
+                return name
     return None
-
-
-def _check_not_utf_8(path: Path, head: pa.Table) -> None:
-    """Refuse to read UTF-8 as Latin-1, in which any bytes are valid and ä would become Ã¤."""
-    columns = (column.drop_null().to_pylist() for column in head.columns)
-    text = " ".join(map(str, chain(head.column_names, *columns)))
-    with suppress(UnicodeError):
-        if text.encode("latin-1").decode("utf-8") != text:
-            raise DataError(
-                f"{path} is UTF-8, and {option_text(encoding='latin-1')} would garble its letters; "
-                f"set the CSV option {option_text(encoding='utf-8')}",
-                sqlstate="22000",
-            )
-
-
-def _check_replaced_header(connection: DuckDBPyConnection, path: Path, given: CsvOptions) -> None:
-    import duckdb
-
-    with suppress(duckdb.Error):  # a file may be readable only with the user's columns
-        own = read_as_text(connection, path, without(given, "names", "columns", "auto_detect"))
-        header.check_replaced_header(path, own.limit(0).to_arrow_table())
-
-
-def _check_one_column(
-    connection: DuckDBPyConnection, path: Path, head: pa.Table, given: CsvOptions, is_renamed: bool
-) -> None:
-    """Refuse a file that has one column only because an option or a line does not fit."""
-    lines = [*head.column_names, *head[0].to_pylist()]
-    is_one_line = len(head) == (0 if given.get("header", True) else 1)
-    is_utf_16 = str(given.get("encoding")).lower() == "utf-16"
-    # Other text, read as UTF-16, has no line end, no delimiter and no other ASCII character.
-    if is_utf_16 and is_one_line and (is_renamed or not any(map(str.isascii, str(lines[-1])[:-1]))):
-        raise DataError(
-            f"{path} has no lines when it is read with {option_text(encoding='utf-16')}; set the "
-            "CSV option encoding to the one that the file was saved in",
-            sqlstate="22000",
-        )
-    if given.keys().isdisjoint(["delim", "columns"]):
-        check_lengths(connection, path, given, lines)
-    elif not is_renamed and (other := _other_delimiter(connection, path, head, given, set())):
-        raise DataError(
-            f"the CSV option {option_text(delim=given['delim'])} splits no line of {path}; set "
-            f"{option_text(delim=other)}, or {option_text(names=head.column_names)} "
-            "if it has one column",
-            sqlstate="22000",
-        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from enum import Enum
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _MONTH = r"(0?[1-9]|1[0-2])"
 _MARK = r"[-/. ]"
 _SPACES = " \u00a0\u202f"  # the last two do not break a line
 _TIME = r"[ T]+\d\d?:\d\d.*"
-_MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _ISO_DATE = rf"\d{{4}}{_MARK}\d\d?{_MARK}\d\d?"
 _NANOSECONDS = r"\d\d:\d\d:\d\d\.\d{6}\d*[1-9]0*"
 _PAST_MIDNIGHT = r"[ Tt]([0:.]*:[0:.]*[1-9]|0?[1-9]\d?:)"
@@ -36,9 +36,13 @@ class Notation(Enum):
     FRACTION = r"[-+]?((0|[1-9]\d*)\.\d*|\.\d+)(e[-+]?\d+)?|[-+]?\d+e[-+]\d+"
     ISO_DATE = _ISO_DATE
     ISO_NANOSECONDS = rf"{_ISO_DATE}[ T]{_NANOSECONDS}"
-    OTHER_NANOSECONDS = rf"({_ISO_DATE}[ T])?{_NANOSECONDS}(\D.*)?"
+    ZONED_NANOSECONDS = rf"{_ISO_DATE}[ T]{_NANOSECONDS}\D.*"
+    TIME_NANOSECONDS = rf"{_NANOSECONDS}(\D.*)?"
     ISO_ZONED = rf"{_ISO_DATE}[ T]+\d[\d:.]*\s*([-+]\d|[b-oq-z]|[a-z]{{3}}).*"  # not AM or PM
-    ISO_TIMESTAMP = _ISO_DATE + _TIME
+    ISO_TIMESTAMP = rf"{_ISO_DATE}[ T]+\d\d?:\d\d[\d:.]*"
+    TWELVE_HOURS = _ISO_DATE + _TIME  # DuckDB's cast takes PM for a time zone, and drops it
+    TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
+    BOOLEAN = "true|false"
     DIGIT_CODE = r"[-+]?\d+"  # with leading zeros, or too long for any SQL integer
     PADDED_FRACTION = r"[-+]?\d+\.\d*"
     EXPONENT_OR_CODE = r"[-+]?\d+e\d+"
@@ -52,14 +56,17 @@ class Notation(Enum):
     ONE_ORDER = rf"\d\d?{_MARK}\d\d?{_MARK}\d{{4}}({_TIME})?"
     SHORT_YEAR = rf"\d\d?[-/.]\d\d?[-/.]\d\d({_TIME})?"
     THREE_NUMBERS = rf"\d+{_MARK}\d+{_MARK}\d+({_TIME})?"  # DuckDB reads 1-2-3 as a date
-    NAMED_MONTH = rf"(\d\d?{_MARK}*{_MONTH_NAME}|{_MONTH_NAME}\.? \d\d?),?{_MARK}*\d+({_TIME})?"
+    NAMED_MONTH = (
+        rf"(\d\d?{_MARK}*{_MONTH_NAME},?{_MARK}*|{_MONTH_NAME}\.?{_MARK}\d\d?,?{_MARK})"
+        rf"(\d\d){{1,2}}({_TIME})?"
+    )
     TEXT = r"(?s:.*)"
 
 
 class CommonForm(NamedTuple):
-    """The way in which programs usually write one type. DuckDB infers that type from it."""
+    """The way in which programs usually write one SQL type. Such values need no other check."""
 
-    kind: pa.DataType
+    type: str
     notation: Notation
     pattern: str
 
@@ -68,16 +75,19 @@ _WHOLE = r"-?(0|[1-9]\d{0,17})"
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
 _COMMON_FORMS = [
-    CommonForm(pa.int64(), Notation.INTEGER, _WHOLE),
-    CommonForm(pa.float64(), Notation.FRACTION, rf"{_WHOLE}(\.\d+)?([eE][-+]\d\d?)?"),
-    CommonForm(pa.bool_(), Notation.TEXT, "(?i:true|false)"),
-    CommonForm(pa.date32(), Notation.ISO_DATE, _DAY),
-    CommonForm(pa.time64("us"), Notation.TEXT, _CLOCK),
-    CommonForm(pa.timestamp("us"), Notation.ISO_TIMESTAMP, rf"{_DAY}[ T]{_CLOCK}"),
-    CommonForm(
-        pa.timestamp("us", "UTC"), Notation.ISO_ZONED, rf"{_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:\d\d)?)"
-    ),
+    CommonForm("BIGINT", Notation.INTEGER, _WHOLE),
+    CommonForm("DOUBLE", Notation.FRACTION, rf"{_WHOLE}(\.\d+)?([eE][-+]\d\d?)?"),
+    CommonForm("BOOLEAN", Notation.BOOLEAN, "(?i:true|false)"),
+    CommonForm("DATE", Notation.ISO_DATE, _DAY),
+    CommonForm("TIME", Notation.TIME, _CLOCK),
+    CommonForm("TIMESTAMP", Notation.ISO_TIMESTAMP, rf"{_DAY}[ T]{_CLOCK}"),
+    CommonForm("TIMESTAMPTZ", Notation.ISO_ZONED, rf"{_DAY}[ T]{_CLOCK}(Z|[-+]\d\d(:\d\d)?)"),
 ]
+_CALENDAR_TYPES = {
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+    "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
+}
 
 
 class ColumnProfile:
@@ -99,9 +109,28 @@ class ColumnProfile:
         self.marked: str | None = None  # a number that needs the user's marks
         self.mismatch: str | None = None  # digits with other marks, or with marks out of place
         self.common_form: CommonForm | None = None  # that of the first rows, while all keep to it
-        self.starts_with_text = False  # whether the first rows have a value with no other notation
+        self.has_empty = False  # whether it has "", as opposed to nothing between the delimiters
         self._has_marks = bool(decimal or thousands)
         self._decimal, self._thousands = decimal or ".", thousands
+
+    @classmethod
+    def combined(cls, profiles: Sequence[ColumnProfile]) -> ColumnProfile:
+        """Return what decides the type of a column that several files have."""
+        whole = cls(profiles[0].name, None, None)
+        for profile in profiles:
+            whole.notations = profile.notations | whole.notations
+            whole.marked = whole.marked or profile.marked
+            whole.inexact = whole.inexact or profile.inexact
+            whole.zoned = whole.zoned or profile.zoned
+        forms = {profile.common_form for profile in profiles if profile.notations}
+        whole.common_form = forms.pop() if len(forms) == 1 else None
+        return whole
+
+    @property
+    def format_option(self) -> str:
+        """The option that would give the format of the column's dates."""
+        has_time = any(":" in value for value in self.notations.values())
+        return "timestampformat" if has_time else "dateformat"
 
     def example(self, *notations: Notation) -> str | None:
         """Return a value in the first of these notations that the column has, if any."""
@@ -113,11 +142,17 @@ class ColumnProfile:
         """Tell whether the column has values, and all are in these notations."""
         return bool(self.notations) and all(notation in notations for notation in self.notations)
 
-    def start(self, head: pa.ChunkedArray) -> None:
-        """Take in the values of the file's first rows."""
-        values = head.combine_chunks().drop_null()
+    def note_empty(self, values: pa.Array) -> pa.Array:
+        """Note whether there is an empty string, and return the values that are not empty."""
+        values = values.drop_null()
+        if len(values) and not pc.min(lengths := pc.binary_length(values)).as_py():
+            self.has_empty = True
+            return values.filter(pc.greater(lengths, 0))
+        return values
+
+    def start(self, values: pa.Array) -> None:
+        """Take in the first values, none of which is empty."""
         self._classify(values)
-        self.starts_with_text = Notation.TEXT in self.notations
         if not self._has_marks:
             forms = (form for form in _COMMON_FORMS if form.notation in self.notations)
             text = _joined(values)
@@ -125,7 +160,7 @@ class ColumnProfile:
 
     def add(self, values: pa.Array) -> None:
         """Take in more values. That is far quicker while they keep to a common form."""
-        if not len(values := values.drop_null()):
+        if not len(values):
             return
         form, text = self.common_form, _joined(values)
         if not form or not _all_have(form, values, text):
@@ -158,9 +193,9 @@ class ColumnProfile:
             self._note_places(written, plain)
         if notation is Notation.POINT_OR_THOUSANDS and not self.round_thousands:
             self.round_thousands = _first(written, pc.ends_with(plain, "0"))
-        if notation in (*ISO_DATES, *LOCAL_DATES) and not self.timed:
+        if notation in ALL_DATES and not self.timed:
             self.timed = _first_containing(written, plain, _PAST_MIDNIGHT)
-        if notation in (Notation.ISO_ZONED, Notation.OTHER_NANOSECONDS) and not self.zoned:
+        if notation in (Notation.ISO_ZONED, Notation.ZONED_NANOSECONDS) and not self.zoned:
             self.zoned = _first_containing(written, plain, OTHER_ZONE)
         if notation in PLAIN_NUMBERS and not self.inexact:
             self.inexact = _first_inexact(written, plain)
@@ -198,7 +233,9 @@ ISO_DATES = {
     Notation.ISO_TIMESTAMP,
     Notation.ISO_ZONED,
     Notation.ISO_NANOSECONDS,
+    Notation.ZONED_NANOSECONDS,
 }
+ALL_DATES = {Notation.NAMED_MONTH, Notation.TWELVE_HOURS, *LOCAL_DATES, *ISO_DATES}
 
 
 def _matches(values: pa.Array, pattern: str) -> pa.Array:
@@ -218,9 +255,9 @@ def _contains(text: pa.Array, pattern: str) -> bool:
 def _all_have(form: CommonForm, values: pa.Array, text: pa.Array) -> bool:
     if not _contains(text, rf"^({form.pattern}\x00)*$"):
         return False
-    if form.notation in ISO_DATES:
+    if form.type in _CALENDAR_TYPES:
         try:
-            values.cast(form.kind)
+            values.cast(_CALENDAR_TYPES[form.type])
         except pa.ArrowInvalid:  # no such day, as with 0000-00-00
             return False
     return True
@@ -261,10 +298,10 @@ def _first_inexact(written: pa.Array, plain: pa.Array) -> str | None:
     written, plain = written.filter(at_risk), plain.filter(at_risk)
     differs = pc.not_equal(plain.cast(pa.float64()).cast(pa.string()), plain)
     pairs = zip(written.filter(differs).to_pylist(), plain.filter(differs).to_pylist(), strict=True)
-    return next((value for value, number in pairs if not _fits_a_double(number)), None)
+    return next((value for value, number in pairs if not fits_a_double(number)), None)
 
 
-def _fits_a_double(text: str) -> bool:
+def fits_a_double(text: str) -> bool:
     """Tell whether the nearest DOUBLE prints as this number, at its shortest or at this length."""
     try:
         number, double = Decimal(text), float(text)

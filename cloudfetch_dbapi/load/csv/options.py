@@ -1,28 +1,19 @@
-"""The options of the CSV reader: their names, our defaults, and how a message spells them."""
+"""The options of the CSV reader: their names, their values, and how a message spells them."""
 
 from __future__ import annotations
 
 import json
 import re
-import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ..._util import units
 from ...errors import ProgrammingError
+from ..files import find_encoding
 
 CsvOptions = Mapping[str, Any]
 
-DEFAULTS = {
-    "header": True,
-    "skip": 0,
-    "comment": "",
-    "quote": '"',
-    "escape": '"',
-    "sample_size": -1,  # or a late 007 or 1.5 would become an integer
-    "hive_partitioning": False,
-    "buffer_size": 2**21,  # just over the longest line; the default is 16 times that
-}
 ALIASES = {
     **dict.fromkeys(["sep", "separator", "delimiter"], "delim"),
     **dict.fromkeys(["dtypes", "column_types"], "types"),
@@ -31,14 +22,23 @@ ALIASES = {
     "timestamp_format": "timestampformat",
     "null": "nullstr",
     "maximum_line_size": "max_line_size",
+    "skipfooter": "skip_footer",
 }
 # We read these ourselves, and to Python the text "false" is true.
-_FLAGS = ("header", "all_varchar", "null_padding", "keep_empty_rows", "store_rejects")
-_MARKS = ("decimal_separator", "thousands", "dateformat", "timestampformat")
+_FLAGS = (
+    *("header", "all_varchar", "null_padding", "keep_empty_rows", "allow_quoted_nulls"),
+    *("ignore_errors", "store_rejects", "strict_mode"),
+)
+_COUNTS = ("skip", "skip_footer", "max_line_size")
+_COLLECTIONS = ("types", "columns", "names", "nullstr")
+TEXT_OPTIONS = (
+    *("delim", "quote", "escape", "comment", "encoding"),
+    *("decimal_separator", "thousands", "dateformat", "timestampformat"),
+)
 
 
 def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
-    """Return the user's options under their main names. DuckDB checks the rest."""
+    """Return the user's options under their main names. DuckDB checks those that it alone reads."""
     if not isinstance(options, Mapping):
         raise ProgrammingError(f"csv_options must be a mapping, not {type(options).__name__}")
     given: dict[str, Any] = {}
@@ -46,7 +46,10 @@ def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
         if not re.fullmatch(r"[a-z_]+", str(alias)):
             raise ProgrammingError(f"there is no CSV option {alias!r}")
         name = ALIASES.get(alias, alias)
-        value = _parse_value(name, value)
+        try:
+            value = _parse_value(name, value)
+        except (ValueError, LookupError) as error:
+            raise ProgrammingError(f"bad value for the CSV option {name}: {error}") from None
         if given.setdefault(name, value) != value:
             raise ProgrammingError(f"the CSV option {name} is given twice, under two of its names")
     for name in ("dateformat", "timestampformat"):
@@ -54,33 +57,38 @@ def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
             given.pop(name, None)
     if given.get("thousands") == ".":
         given.setdefault("decimal_separator", ",")
-    if given.get("store_rejects"):
-        warnings.warn(
-            "the CSV option store_rejects drops the lines that do not fit, and the table of "
-            "rejects is not kept",
-            stacklevel=2,
-        )
-    if given.get("null_padding"):  # in parallel, DuckDB then fails at a quoted line break
-        given.setdefault("parallel", False)
-    if "max_line_size" in given:
-        given.setdefault("buffer_size", given["max_line_size"])
+    if given.pop("store_rejects", False):
+        given["ignore_errors"] = True
     return given
 
 
 def _parse_value(name: str, value: Any) -> Any:
-    try:
-        if name in _MARKS and not isinstance(value, str):
-            raise ValueError(f"expected text, not {value!r}")
-        return units.flag(value) if name in _FLAGS else value
-    except ValueError as error:
-        raise ProgrammingError(f"bad value for the CSV option {name}: {error}") from None
-
-
-def without(options: CsvOptions, *names: str) -> dict[str, Any]:
-    """Return a copy of the options that lacks those of these names."""
-    return {name: value for name, value in options.items() if name not in names}
+    if name in TEXT_OPTIONS and not isinstance(value, str):
+        raise ValueError(f"expected text, not {value!r}")
+    if name in _COUNTS and not str(value).isdecimal():
+        raise ValueError(f"expected a whole number, not {value!r}")
+    if name == "encoding":
+        find_encoding(value)
+    if name in _COLLECTIONS and isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(ValueError):
+            value = json.loads(value)
+    if name in ("types", "columns", "names") and not isinstance(value, Mapping | list | tuple):
+        raise ValueError(f"expected a list or a mapping, or the JSON of one, not {value!r}")
+    if name == "delim":
+        return value.replace(r"\t", "\t")
+    return units.flag(value) if name in _FLAGS else int(value) if name in _COUNTS else value
 
 
 def option_text(**options: object) -> str:
-    """Write options for a message. JSON suits both `--csv` and Python."""
-    return " and ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in options.items())
+    """Write options for a message, so that each works after `--csv` in a shell, and in Python."""
+    return " and ".join(f"{name}={_value_text(value)}" for name, value in options.items())
+
+
+def _value_text(value: object) -> str:
+    if isinstance(value, int):
+        return str(value)
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if isinstance(value, str):
+        return text
+    # A list or a mapping may quote the file, and only single quotes keep a shell out of that.
+    return "'" + text.replace("'", r"\u0027") + "'"

@@ -1,192 +1,288 @@
 """The reading of CSV files into Arrow batches, with DuckDB's `read_csv`.
 
 Left to guess, that function drops lines that do not fit and picks one meaning for a value that has
-two. So it runs with defaults that lose nothing, after a first pass over each file as text.
+two. So a first pass reads each file as text, and the second is told the layout and every type.
 """
 
 from __future__ import annotations
 
 import os
+import tempfile
+import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import reduce
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...arrow.sql_types import sql_type
+from ..._util.units import counted
 from ...errors import DataError
 from .. import tables
-from . import ambiguities, header
+from ..files import File
+from . import ambiguities, column_types
 from .ambiguities import FileColumn
-from .layout import LENIENT_OPTIONS, check_lengths, find_delimiter, read_head
+from .column_types import Reading
+from .csv_file import CsvFile
 from .notations import ColumnProfile
-from .options import DEFAULTS, CsvOptions, parse_csv_options
+from .options import CsvOptions, option_text, parse_csv_options
 from .queries import (
     BATCH_ROWS,
-    LAYOUT_ADVICE,
+    CsvDatabase,
+    identifier,
+    literal,
     name_files,
-    read_as_text,
-    read_files,
-    scratch_database,
+    open_database,
     translated,
 )
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
 _THREAD_MEMORY = 32_000_000  # what one of DuckDB's threads needs, besides its batches
 _PROFILE_BYTES = 4 * 2**20  # enough to repay the calls for each column
-_NEEDING_ALL_ROWS = ("sample_size", "dateformat", "timestampformat", *LENIENT_OPTIONS)
 
 
 @contextmanager
 def read_csv_files(
-    paths: Sequence[Path], options: CsvOptions, columns: pa.Schema | None, memory: int
+    files: Sequence[File], options: CsvOptions, columns: pa.Schema | None, memory: int
 ) -> Iterator[tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]]:
     """Open CSV files, and yield their schema and their batches.
 
     `columns` are those of an existing table, whose types the text is then read as.
     """
     given = parse_csv_options(options)
-    keep_empty_rows = given.pop("keep_empty_rows", False)
     threads = max(1, min(os.cpu_count() or 1, memory // _THREAD_MEMORY))
-    with scratch_database(threads) as connection:
+    known = {field.name.lower() for field in columns or []}
+    with (
+        tempfile.TemporaryDirectory(prefix="cloudfetch-csv-") as folder,
+        open_database(given, threads, Path(folder)) as database,
+    ):
         if zones := [field.type.tz for field in columns or [] if ambiguities.has_zone(field.type)]:
-            connection.execute("SET TimeZone = ?", zones[:1])
-        heads = {path: read_head(connection, path, given) for path in paths}
-        least = threads * (_THREAD_MEMORY + max(map(_batch_memory, heads.values())))
-        connection.execute(f"SET memory_limit = '{max(memory, least)}B'")
-        blank = [] if "header" in given else header.blank_columns(heads[paths[0]])
-        with closing(_open(connection, paths, heads, given, columns)) as reader:
-            schema = pa.schema(field for field in reader.schema if field.name not in blank)
-            yield schema, _batches(reader, paths, blank, keep_empty_rows)
+            database.connection.execute("SET TimeZone = ?", zones[:1])
+        opened = [CsvFile(f, given, known, Path(folder, str(i))) for i, f in enumerate(files)]
+        least = threads * (_THREAD_MEMORY + max(map(_batch_memory, opened)))
+        database.connection.execute(f"SET memory_limit = '{max(memory, least)}B'")
+        reader = _Reader(database, opened, given, columns)
+        with closing(reader.batches()) as batches:
+            yield reader.schema, batches
 
 
-def _batch_memory(head: pa.Table) -> int:
+def _batch_memory(file: CsvFile) -> int:
     """Estimate the bytes that DuckDB needs to read one batch of a file."""
     # DuckDB reads 2,048 rows at a time, however wide they are, and holds a few copies.
-    return int(4 * (head.nbytes + head.num_columns * BATCH_ROWS * 16))
+    return 4 * BATCH_ROWS * (file.row_bytes + file.width * 16)
 
 
-def _open(
-    connection: DuckDBPyConnection,
-    paths: Sequence[Path],
-    heads: Mapping[Path, pa.Table],
-    given: CsvOptions,
-    table: pa.Schema | None,
-) -> pa.RecordBatchReader:
-    names = set(heads[paths[0]].column_names)
-    if isinstance(listed := given.get("types"), list | tuple) and 0 < len(listed) <= len(names):
-        given = {**given, "types": dict(zip(heads[paths[0]].column_names, listed, strict=False))}
-    file_columns: list[FileColumn] = []
-    for path, head in heads.items():
-        if differing := sorted(names ^ set(head.column_names)):
-            raise DataError(f"only one of {paths[0]} and {path} has the column {differing[0]!r}")
-        file_columns += _profile_file(connection, path, head, given, table)
-    by_name: dict[str, list[FileColumn]] = {}
-    for column in file_columns:
-        by_name.setdefault(column.profile.name, []).append(column)
-    types = {name: kind for name in by_name if (kind := ambiguities.choose_type(by_name[name]))}
-    for name, (column, *_) in by_name.items():
-        target = tables.find_column(table, name)
-        if target is not None and sql_type(target) == "BLOB" and not column.chosen:
-            types[name] = "BLOB"  # in a file, bytes are written with escapes such as \xFF
-    options = {**DEFAULTS, "union_by_name": len(paths) > 1, **given}
-    if types and isinstance(chosen := given.get("types", {}), Mapping):
-        options["types"] = {**types, **chosen}
-    with translated(paths):
-        reader = _typed_reader(connection, paths, options, file_columns)
-    # A row of another length, further down, makes DuckDB try a delimiter that splits nothing.
-    if whole_lines := set(reader.schema.names) - names:
-        for path in paths:
-            check_lengths(connection, path, given, sorted(whole_lines))
-        raise DataError(f"the rows of {name_files(paths)} differ in length; {LAYOUT_ADVICE}")
-    for column in file_columns:
-        ambiguities.check_result(column, reader.schema.field(column.profile.name).type)
-    ambiguities.check_options_used(file_columns, reader.schema, given)
-    return reader
+class _Reader:
+    """The two passes over some files. Making a reader runs the first, and checks all it can."""
 
-
-def _typed_reader(
-    connection: DuckDBPyConnection,
-    paths: Sequence[Path],
-    options: CsvOptions,
-    file_columns: Sequence[FileColumn],
-) -> pa.RecordBatchReader:
-    """Start reading. DuckDB samples whole files, which is slow, only if the first rows won't do."""
-    if file_columns and file_columns[0].options.keys().isdisjoint(_NEEDING_ALL_ROWS):
-        sampled = {**options, "sample_size": 2 * BATCH_ROWS}
-        reader = read_files(connection, paths, sampled).to_arrow_reader(BATCH_ROWS)
-        kinds = dict(zip(reader.schema.names, reader.schema.types, strict=True))
-        declared = ambiguities.chosen_types(list(kinds), options)
-        is_declared = dict(zip(kinds, map(bool, declared), strict=True))
-        if all(
-            (name := column.profile.name) in kinds
-            and column.confirms(kinds[name], is_declared[name])
-            for column in file_columns
-        ):
-            return reader
-        reader.close()
-    return read_files(connection, paths, options).to_arrow_reader(BATCH_ROWS)
-
-
-def _profile_file(
-    connection: DuckDBPyConnection,
-    path: Path,
-    head: pa.Table,
-    given: CsvOptions,
-    table: pa.Schema | None,
-) -> list[FileColumn]:
-    """Go through a file as text, and note how each column's values are written."""
-    delimiter = given.get("delim") or find_delimiter(connection, path, head, given)
-    marks = given.get("decimal_separator"), given.get("thousands")
-    targets = {field.name.lower(): field.type for field in table or []}
-    chosen = ambiguities.chosen_types(head.column_names, given)
-    file_columns = [
-        FileColumn(
-            path, delimiter, ColumnProfile(name, *marks), given, kind, targets.get(name.lower())
-        )
-        for name, kind in zip(head.column_names, chosen, strict=True)
-        if pa.types.is_string(head[name].type)  # not a column that an option adds
-    ]
-    profiles = [column.profile for column in file_columns]
-    for column in file_columns:
-        column.all_profiles = profiles
-        if column.needs_more_values:
-            column.profile.start(head[column.profile.name])
-            ambiguities.check_dates(column)  # DuckDB takes the order from the first rows
-    unsettled = [column for column in file_columns if column.needs_more_values]
-    if len(head) < BATCH_ROWS or not unsettled:
-        return file_columns
-    head_bytes = sum(head[column.profile.name].nbytes for column in unsettled)
-    rows = max(BATCH_ROWS, _PROFILE_BYTES * len(head) // head_bytes)
-    with translated([path]):
-        text = read_as_text(connection, path, {**given, "delim": delimiter})
-        positions = (head.column_names.index(column.profile.name) + 1 for column in unsettled)
-        wanted = text.select(", ".join(f"#{position}" for position in positions))
-        with closing(wanted.to_arrow_reader(rows)) as batches:
-            for batch in batches:
-                for column, values in zip(unsettled, batch.columns, strict=True):
-                    if column.needs_more_values:
-                        column.profile.add(values)
-    return file_columns
-
-
-def _batches(
-    reader: pa.RecordBatchReader, paths: Sequence[Path], blank: list[str], keep_empty_rows: bool
-) -> Generator[pa.RecordBatch, None, None]:
-    with translated(paths):
-        for batch in reader:
-            if any(batch[name].null_count < len(batch) for name in blank):
+    def __init__(
+        self,
+        database: CsvDatabase,
+        files: Sequence[CsvFile],
+        given: CsvOptions,
+        table: pa.Schema | None,
+    ) -> None:
+        self._database, self._files, self._given, self._table = database, files, given, table
+        self._columns: dict[str, list[FileColumn]] = {}  # by name, with an item for each file
+        names = database.column_names(files[0])
+        for file in files:
+            if differing := sorted(set(names) ^ set(database.column_names(file))):
                 raise DataError(
-                    f"{name_files(paths)} has values in a column with no name; set the CSV option "
-                    "names, or header=true"
+                    f"only one of {files[0]} and {file} has the column {differing[0]!r}"
                 )
-            batch = batch.drop_columns(blank) if blank else batch
-            if keep_empty_rows or not all(column.null_count for column in batch.columns):
-                yield batch
-            else:
-                yield batch.filter(reduce(pc.or_, map(pc.is_valid, batch.columns)))
+            for column in self._profile(file):
+                ambiguities.check_values(column)
+                self._columns.setdefault(column.profile.name, []).append(column)
+        self._blank = self._blank_columns()
+        self._quoted_nulls = self._has_quoted_nulls()
+        self._readings = self._choose_readings()
+        with translated(files), closing(self._select(files[:1], "LIMIT 0")) as empty:
+            self.schema = pa.schema(f for f in empty.schema if f.name not in self._blank)
+            kinds = dict(zip(empty.schema.names, empty.schema.types, strict=True))
+        every = [column for columns in self._columns.values() for column in columns]
+        for column in every:
+            ambiguities.check_result(column, kinds[column.profile.name])
+        ambiguities.check_marks_used(every, kinds)
+
+    def batches(self) -> Generator[pa.RecordBatch, None, None]:
+        """Read the rows, and then report those that were left out."""
+        empty_rows = 0
+        for _, group in groupby(self._files, lambda f: (f.options, self._database.column_names(f))):
+            files = list(group)
+            with closing(self._read(files)) as batches:
+                for batch in batches:
+                    rows = self._without_blanks(batch, files)
+                    empty_rows += len(batch) - len(rows)
+                    yield rows
+        if empty_rows:
+            warnings.warn(
+                f"skipped {counted(empty_rows, 'row')} with no values in "
+                f"{name_files(self._files)}; to load such rows as NULLs, set the CSV option "
+                f"{option_text(keep_empty_rows=True)}",
+                stacklevel=2,
+            )
+
+    # The first pass
+
+    def _profile(self, file: CsvFile) -> list[FileColumn]:
+        """Go through a file as text. If DuckDB cannot parse it, tidy it and try again."""
+        try:
+            return self._profile_once(file)
+        except DataError:
+            if file.is_tidy:
+                raise
+        file.tidy()
+        return self._profile_once(file)
+
+    def _profile_once(self, file: CsvFile) -> list[FileColumn]:
+        given, names = self._given, self._database.column_names(file)
+        marks = given.get("decimal_separator"), given.get("thousands")
+        columns: list[FileColumn] = []
+        for name, kind in zip(names, column_types.chosen_types(names, given), strict=True):
+            profile, target = ColumnProfile(name, *marks), tables.find_column(self._table, name)
+            columns.append(FileColumn(file, profile, given, kind, target, columns))
+        with translated([file]):
+            head = self._text(file, columns, f"LIMIT {BATCH_ROWS}").read_all()
+            for column, values in zip(columns, head.columns, strict=True):
+                column.take(values.combine_chunks())
+            if len(head) == BATCH_ROWS:
+                # Even with no values to look at, this pass shows that every line can be parsed.
+                wanted = [column for column in columns if not column.is_text] or columns[:1]
+                size = sum(head[column.profile.name].nbytes for column in wanted)
+                rows = max(BATCH_ROWS, _PROFILE_BYTES * BATCH_ROWS // size)
+                with closing(self._text(file, wanted, batch_rows=rows)) as batches:
+                    for batch in batches:
+                        for column, values in zip(wanted, batch.columns, strict=True):
+                            column.take(values)
+        return columns
+
+    def _text(
+        self,
+        file: CsvFile,
+        columns: Sequence[FileColumn],
+        rest: str = "",
+        batch_rows: int = BATCH_ROWS,
+    ) -> pa.RecordBatchReader:
+        what = ", ".join(identifier(column.profile.name) for column in columns)
+        quoted_nulls = self._given.get("allow_quoted_nulls", "nullstr" in self._given)
+        return self._database.select_text(
+            what, file, rest, batch_rows, allow_quoted_nulls=quoted_nulls
+        )
+
+    def _blank_columns(self) -> list[str]:
+        """Return the columns with no name and no values, which a trailing delimiter produces."""
+        file = self._files[0]
+        if not self._given.keys().isdisjoint(["header", "names", "columns"]):
+            return []
+        names = zip(file.layout.names, self._database.column_names(file), strict=False)
+        return [made_up for written, made_up in list(names)[1:] if not written]
+
+    def _has_quoted_nulls(self) -> bool:
+        """Tell whether `""` is NULL. It is the empty string, unless the file rules that out."""
+        if "allow_quoted_nulls" in self._given or "nullstr" in self._given:
+            return bool(self._given.get("allow_quoted_nulls", True))
+        holders = [c for columns in self._columns.values() for c in columns if c.profile.has_empty]
+        if any(file.layout.quotes_everything for file in self._files):
+            reason = "every field is in quotes"
+        elif others := [column for column in holders if not column.can_be_empty]:
+            reason = f"it occurs in column {others[0].profile.name!r}, which is not text"
+        else:
+            return False
+        if any(column.can_be_empty or column.is_inferred for column in holders):
+            warnings.warn(
+                f'"" in {name_files(self._files)} is read as NULL, as {reason}; for the empty '
+                f"string, set the CSV option {option_text(allow_quoted_nulls=False)}",
+                stacklevel=2,
+            )
+        return True
+
+    def _choose_readings(self) -> dict[str, Reading]:
+        """Give each column the first of its readings whose test all its values pass."""
+        left = {name: column_types.readings(files) for name, files in self._columns.items()}
+        misfits: dict[str, tuple[FileColumn, str]] = {}
+        while failure := self._first_failure({name: each[0] for name, each in left.items()}):
+            for name, misfit in failure.items():
+                misfits.setdefault(name, misfit)
+                del left[name][0]
+        chosen = {name: each[0] for name, each in left.items()}
+        column_types.check_failed_dates(list(self._columns.values()), chosen, misfits)
+        if "auto_type_candidates" in self._given:
+            for name, kind in self._database.sniffed_types(self._files[0]).items():
+                if self._columns[name][0].is_inferred and chosen[name] != column_types.TEXT:
+                    chosen[name] = Reading(kind)
+        return chosen
+
+    def _first_failure(self, readings: Mapping[str, Reading]) -> dict[str, tuple[FileColumn, str]]:
+        """Find the first row in which tests fail, and return those values by column name."""
+        failing = {
+            name: f"if({reading.test}, NULL, {identifier(name)})"
+            for name, reading in readings.items()
+            if reading.test
+        }
+        values = ", ".join(failing.values())
+        for index, file in enumerate(self._files if failing else []):
+            rest = f"WHERE coalesce({values}) IS NOT NULL LIMIT 1"
+            with translated([file]):
+                found = self._database.select_text(
+                    values, file, rest, allow_quoted_nulls=self._quoted_nulls
+                ).read_all()
+            if len(found):
+                return {
+                    name: (self._columns[name][index], value[0].as_py())
+                    for name, value in zip(failing, found.columns, strict=True)
+                    if not value.null_count
+                }
+        return {}
+
+    # The second pass
+
+    def _read(self, files: Sequence[CsvFile]) -> Generator[pa.RecordBatch, None, None]:
+        """Read files that have the same layout."""
+        rejects = {"store_rejects": True} if self._given.get("ignore_errors") else {}
+        with translated(files, lambda: self._advice(files)):
+            with closing(self._select(files, **rejects)) as reader:
+                yield from reader
+            if rejects:
+                self._database.report_rejects(files)
+
+    def _select(
+        self, files: Sequence[CsvFile], rest: str = "", **more: bool
+    ) -> pa.RecordBatchReader:
+        types, replaced = {}, {}
+        for name in self._database.column_names(files[0]):
+            reading = self._readings[name]
+            types[name] = "VARCHAR" if reading.conversion else reading.type
+            if reading.conversion:
+                replaced[name] = reading.conversion
+        copies = [file for file in files if file.path != file.source.path]
+        if copies and (option := self._given.get("filename")):
+            name = option if isinstance(option, str) else "filename"
+            cases = (f"WHEN {literal(str(f.path))} THEN {literal(f.full_name)}" for f in copies)
+            replaced[name] = (
+                f"CASE {identifier(name)} {' '.join(cases)} ELSE {identifier(name)} END"
+            )
+        changes = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in replaced.items())
+        what = f"* REPLACE ({changes})" if changes else "*"
+        return self._database.select(
+            what, files, types, rest, BATCH_ROWS, allow_quoted_nulls=self._quoted_nulls, **more
+        )
+
+    def _without_blanks(self, batch: pa.RecordBatch, files: Sequence[CsvFile]) -> pa.RecordBatch:
+        """Drop the columns with no name, and the rows with no values."""
+        if any(pc.not_equal(batch[name].cast("string"), "").true_count for name in self._blank):
+            raise DataError(
+                f"{name_files(files)} has values in a column with no name; to load that too, "
+                f"set the CSV option {option_text(header=True)}"
+            )
+        batch = batch.drop_columns(self._blank) if self._blank else batch
+        if self._given.get("keep_empty_rows") or not all(c.null_count for c in batch.columns):
+            return batch
+        return batch.filter(reduce(pc.or_, map(pc.is_valid, batch.columns)))
+
+    def _advice(self, files: Sequence[CsvFile]) -> str:
+        """Say what to do when the second pass fails, which a value or its bytes have caused."""
+        for file in files:
+            file.check_encoding()
+        columns = (c for each in self._columns.values() for c in each if c.file in files)
+        return ambiguities.conversion_advice(columns)
