@@ -3,11 +3,13 @@
 The suite runs in a greenlet if its URL leads to such a dialect, but it calls `create_engine`.
 """
 
+from importlib.metadata import distribution
+
 from sqlalchemy.dialects import registry
 
-for scheme in ("cloudfetch", "cloudfetch_postgresql"):
-    dialect = registry.load(scheme).get_async_dialect_cls(None)
-    registry.impls[scheme] = registry.impls[f"{scheme}.dbapi"] = lambda dialect=dialect: dialect
+# Each is loaded only if it is used, because the suite tests every compiler that has been imported.
+for entry in distribution("cloudfetch").entry_points.select(group="sqlalchemy.dialects"):
+    registry.impls[entry.name] = lambda entry=entry: entry.load().get_async_dialect_cls(None)
 
 
 def pytest_collection_finish():
