@@ -6,6 +6,7 @@ import argparse
 import logging
 import os
 import signal
+import socket
 import time
 from collections.abc import Sequence
 from dataclasses import fields
@@ -18,10 +19,12 @@ from ..endpoint.settings import Settings
 from ..endpoint.stores import folder_of
 from ..endpoint.stores.lake_urls import allowed_folder
 from ..errors import InterfaceError
-from ..options import DEFAULT_PORT
+from ..options import DEFAULT_PORT, is_loopback
+from ..sql import FLAVOURS
 from .arguments import add_command, add_setting, checked, key_value
 
 if TYPE_CHECKING:
+    from ..endpoint.http.server import ListenAddress
     from ..endpoint.tenancy.config import ServeConfig
     from .arguments import Commands
 
@@ -178,9 +181,25 @@ def run(arguments: argparse.Namespace) -> None:
     store_options = {} if folder_of(arguments.store) else dict(arguments.store_option)
     endpoint = EndpointService(specs, settings, address, arguments.store, store_options)
     try:
-        scheme = "https" if address.tls_cert else "http"
-        print(f"Serving on {scheme}://{address.host}:{endpoint.port}", flush=True)
+        _print_addresses(address, endpoint.port, arguments.engine, any(s.token for s in specs))
         while not signals:
             time.sleep(0.05)
     finally:
         endpoint.close()
+
+
+def _print_addresses(
+    address: ListenAddress, port: int | None, engine: str, has_token: bool
+) -> None:
+    """Print where the endpoint listens, and the URL that `connect` takes."""
+    is_wildcard = address.host in ("0.0.0.0", "::")
+    host = socket.gethostname() if is_wildcard else address.host
+    url = f"{FLAVOURS[engine].scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+    # A client uses TLS unless the host is loopback.
+    if bool(address.tls_cert) == is_loopback(host):
+        url += f"?tls={'true' if address.tls_cert else 'false'}"
+    print(
+        f"Serving on {'https' if address.tls_cert else 'http'}://{address.host}:{port}\n"
+        f"Clients connect to {url}{' with their token' if has_token else ''}",
+        flush=True,
+    )

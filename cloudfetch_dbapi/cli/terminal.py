@@ -37,11 +37,15 @@ def one_line(text: str) -> str:
     return escape_controls(text).replace("\n", r"\n")
 
 
+def safe_line(message: str) -> str:
+    """Return a message as one line, with no control character and no secret of a URL."""
+    lines = (line.strip() for line in _CARET_LINE.sub("", message).split("\n"))
+    return one_line(_URL_SECRETS.sub(r"\1\2***", " ".join(filter(None, lines))))
+
+
 def report(message: str) -> None:
     """Print one line on stderr, whatever the message holds."""
-    lines = (line.strip() for line in _CARET_LINE.sub("", message).split("\n"))
-    text = _URL_SECRETS.sub(r"\1\2***", " ".join(filter(None, lines)))
-    sys.stderr.write(one_line(text) + "\n")
+    sys.stderr.write(safe_line(message) + "\n")
     sys.stderr.flush()
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from ..net.http import HttpClient
 from ..options import Options
 from .parts import Link, PartSource
 from .query import LoadTarget, Query
+from .status import StatementStatus
 
 
 class Share(Protocol):
@@ -39,7 +40,10 @@ class Share(Protocol):
 
 
 class Statement(PartSource, Protocol):
-    """One statement on a server. What `PartSource` offers is valid once `run` has returned."""
+    """One statement on a server. What `PartSource` offers is valid once `run` has returned.
+
+    It may have an attribute `percent_done`, which the progress bar shows unless it is None.
+    """
 
     @property
     def id(self) -> str | None:
@@ -62,7 +66,8 @@ class Staging(Protocol):
     """A place in the server's store for the chunks of one load.
 
     The chunks are in LZ4, unless it has an attribute `codecs` that lists those to choose from.
-    That list may change during the upload.
+    That list may change during the upload. It is asked to merge or to add columns only if it has
+    an attribute `features` that lists "merge" or "add_columns".
     """
 
     def upload_link(self, index: int, size: int) -> Link:
@@ -99,6 +104,32 @@ class HasMetadata(Protocol):
 
     def metadata(self) -> Metadata:
         """Return the object that makes those calls."""
+
+
+class SessionState(NamedTuple):
+    """What a connection's SQL has changed in its session. None stands for no change."""
+
+    catalog: str | None = None
+    schema: str | None = None
+    time_zone: str | None = None
+
+
+@runtime_checkable
+class CanSubmit(Protocol):
+    """A backend whose protocol lets a statement outlive the session. Any thread may call it."""
+
+    @property
+    def has_uncommitted_writes(self) -> bool:
+        """Whether the session may have written in a transaction that is still open."""
+
+    def submit(self, query: Query, state: SessionState) -> str:
+        """Start a statement outside the session, and return the id that `Backend.attach` takes."""
+
+    def status(self, statement_id: str) -> StatementStatus:
+        """Return a statement's state, without waiting for it to change."""
+
+    def cancel_statement(self, statement_id: str) -> None:
+        """Ask the server to stop a statement, whoever started it."""
 
 
 class Backend(Protocol):

@@ -7,7 +7,6 @@ and a cancel has to wait for that reply.
 from __future__ import annotations
 
 import contextvars
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -17,18 +16,19 @@ import pyarrow as pa
 
 from ..._util.cancel import SIGNAL_TICK, CancelToken, closed_error
 from ..._util.workers import Workers
-from ...contract.backend import Share, Statement
+from ...contract.backend import SessionState, Share, Statement
 from ...contract.parts import Part
 from ...contract.query import Query
+from ...contract.status import StatementStatus
 from ...errors import CONNECTION_LOST, Error, NotSupportedError, outcome_unknown
 from ...sql import SPARK
 from .binding import Bound, bind
 from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome
 from .columns import conform
-from .databricks_result import DatabricksResult, holds_result
+from .databricks_result import DatabricksResult, holds_result, reports_changes
 from .databricks_session import DatabricksSession, statement_path
-from .keywords import has_small_result, is_query
-from .replies import check_statement_id, check_status, has_ended, understood
+from .keywords import has_small_result, is_query, needs_session
+from .replies import check_statement_id, check_status, has_ended, read_status, understood
 from .transactions import ExplicitTransactions
 
 _HELD = 5  # seconds; the shortest time for which the API will hold a request
@@ -57,6 +57,41 @@ class DatabricksBackend:
     def attach(self, statement_id: str) -> Statement:
         check_statement_id(statement_id)
         return self._statement(statement_id, self._timeout)
+
+    @property
+    def has_uncommitted_writes(self) -> bool:
+        return self._transactions.is_open
+
+    def submit(self, query: Query, state: SessionState) -> str:
+        if state.time_zone:
+            raise NotSupportedError(
+                "this server cannot give a submitted statement the time zone that the connection "
+                "has set: submit on a new connection, and name the zone in the SQL",
+                sqlstate="0A000",
+            )
+        if needs_session(query.sql):
+            message = "a submitted statement has no session, so this one would have no effect"
+            raise NotSupportedError(f"{message}; use execute", sqlstate="0A000")
+        is_read = SPARK.is_read(query.sql)
+        send = partial(_post_statement, self._api, is_read, CancelToken())
+        reply = self._session.submit(_body(bind(query)[0], hold=0), state, send)
+        with awaiting_outcome(not is_read), understood():
+            return str(reply["statement_id"])
+
+    def status(self, statement_id: str) -> StatementStatus:
+        check_statement_id(statement_id)
+        reply = self._api.call("GET", statement_path(statement_id), wait=_HELD)
+        with understood():
+            manifest = reply.get("manifest") or {}
+            columns = manifest.get("schema", {}).get("columns") or []
+            # The count of a write is in its result's one row, which only `attach` reads.
+            has_rows = columns and not reports_changes([column["name"] for column in columns])
+            row_count = manifest.get("total_row_count") if has_rows else None
+            return read_status(reply["status"], row_count)
+
+    def cancel_statement(self, statement_id: str) -> None:
+        check_statement_id(statement_id)
+        self._api.call("POST", f"{statement_path(statement_id)}/cancel", {})
 
     def cancel_session(self, session_id: str) -> None:
         message = "this server cannot cancel by session: call cancel() on the cursor"
@@ -190,10 +225,6 @@ class DatabricksStatement:
         self._deadline.check()
         # A quick query takes one request. A write gets its id at once, so it can always be stopped.
         hold = _HELD if self._is_read and self._deadline.remaining() > _HELD - 0.001 else 0
-        body: Json = {"statement": request.sql}
-        body |= {"wait_timeout": f"{hold}s", "on_wait_timeout": "CONTINUE"}
-        if request.parameters:
-            body["parameters"] = request.parameters
 
         def wait(reply: Json) -> Json:
             with awaiting_outcome(not self._is_read), understood():
@@ -203,18 +234,10 @@ class DatabricksStatement:
 
         send = self._submit_query if is_query(request.sql) else partial(self._submit, self._closed)
         with self._transactions.watching(Query(request.sql, autocommit=self._query.autocommit)):
-            return self._outcome(self._session.run(body, links, send, wait))
+            return self._outcome(self._session.run(_body(request, hold), links, send, wait))
 
     def _submit(self, cancel: CancelToken, body: Json) -> Json:
-        return self._api.call(
-            "POST",
-            "/statements",
-            body,
-            cancel=cancel,
-            wait=_HELD,
-            repeat_after=(Postponed, Unavailable) if self._is_read else (Postponed,),
-            writes=not self._is_read,
-        )
+        return _post_statement(self._api, self._is_read, cancel, body)
 
     def _submit_query(self, body: Json) -> Json:
         """Submit on another thread, so that a signal does not lose the reply that names the query.
@@ -286,9 +309,8 @@ class DatabricksStatement:
         return int(rows[0][0]) if is_count and int(rows[0][0]) >= 0 else None
 
     def _is_count(self, result: DatabricksResult) -> bool:
-        names = " ".join(result.schema.names)
-        is_report = re.fullmatch(r"num_affected_rows( num_\w+)*", names) is not None
-        return is_report and result.row_count == 1 and not self._is_read
+        may_write = self._query is None or not self._is_read
+        return may_write and result.row_count == 1 and reports_changes(result.schema.names)
 
     def _release(self) -> None:
         if self._running:
@@ -303,3 +325,21 @@ class DatabricksStatement:
 
     def _get_status(self) -> Json:
         return self._api.call("GET", self._path, cancel=self._closed, wait=_HELD)
+
+
+def _body(request: Bound, hold: int) -> Json:
+    """Return the fields of a statement whose first reply the server may hold for `hold` seconds."""
+    body = {"statement": request.sql, "wait_timeout": f"{hold}s", "on_wait_timeout": "CONTINUE"}
+    return body | ({"parameters": request.parameters} if request.parameters else {})
+
+
+def _post_statement(api: ApiClient, is_read: bool, cancel: CancelToken, body: Json) -> Json:
+    return api.call(
+        "POST",
+        "/statements",
+        body,
+        cancel=cancel,
+        wait=_HELD,
+        repeat_after=(Postponed, Unavailable) if is_read else (Postponed,),
+        writes=not is_read,
+    )

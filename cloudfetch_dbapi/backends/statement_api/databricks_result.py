@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -152,6 +153,11 @@ def holds_result(reply: Json) -> bool:
     manifest, first = reply.get("manifest"), reply.get("result") or {}
     has_rows = any(first.get(key) for key in ("data_array", "attachment", "external_links"))
     return bool(manifest and (has_rows or manifest.get("total_row_count") == 0))
+
+
+def reports_changes(names: Sequence[str]) -> bool:
+    """Tell whether these are the columns in which the server counts the rows of a write."""
+    return re.fullmatch(r"num_affected_rows( num_\w+)*", " ".join(names)) is not None
 
 
 def _row_count(chunk: Json) -> int:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from ..._util.workers import Workers
+from ...contract.backend import SessionState
 from ...errors import DatabaseError, NotSupportedError, OperationalError
 from ...sql import SPARK
 from .client import ApiClient, Json, was_refused
@@ -106,6 +107,26 @@ class DatabricksSession:
                 if _reports_lost_session(failure, sql):
                     self._check_alive(failure)
                 return reply
+
+    def submit(self, request: Json, state: SessionState, send: Callable[[Json], Json]) -> Json:
+        """Send a statement that is to outlast the session, and return the server's first reply.
+
+        Nobody would be there to send it again if it failed later for a feature. So it is compressed
+        only if the server is known to take that.
+        """
+        if state.catalog:
+            request = request | {"catalog": state.catalog, "schema": state.schema}
+        has_links = self._takes.get("links", True)
+        form = _Features(has_links, session=False, lz4=has_links and self._takes.get("lz4", False))
+        try:
+            return send(self._fields(form) | request)
+        except DatabaseError as error:
+            if not (was_refused(error) and len(self._choices("links")) > 1):
+                raise
+        plain = form._replace(links=False)
+        reply = send(self._fields(plain) | request)
+        self._remember(form, plain)
+        return reply
 
     def cancel_when_named(self, reply: Future[Json]) -> None:
         """Cancel a query whose caller has left, as soon as the server's first reply names it."""

@@ -14,27 +14,30 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from ..._util.cancel import CancelToken, closed_error
+from ..._util.cancel import CancelToken, cancelled_error, closed_error, is_interruption
 from ...chunks.choice import compressing
 from ...chunks.codec import require_schema
 from ...chunks.manifest import StoredChunk, schema_to_text
-from ...contract.backend import Share, Staging, Statement
+from ...contract.backend import SessionState, Share, Staging, Statement
 from ...contract.parts import InlinePart, Link, LinkPart, Part
 from ...contract.query import LoadTarget, Query, check_limits
+from ...contract.status import StatementStatus
 from ...errors import (
     OUTCOME_UNKNOWN,
     ROLLED_BACK,
     Error,
     InterfaceError,
+    NotSupportedError,
     OperationalError,
     outcome_unknown,
 )
 from ...options import Options
 from ...sql import FLAVOURS, GENERIC, Flavour, flavour_of
+from ...wire.packed import pack, packed_size
 from ...wire.parameters import encode_parameters
 from .client import ApiClient, Json, awaiting_outcome
 from .codecs import CodecTerms, CodecWatch
-from .databricks_session import session_path
+from .databricks_session import session_path, statement_path
 from .replies import (
     check_statement_id,
     check_status,
@@ -43,12 +46,14 @@ from .replies import (
     read_attachment,
     read_link,
     read_schema,
+    read_status,
     understood,
 )
 from .shares import GrantedShare, InlineShare
 from .transactions import Writes
 
 _POLL = 5.0  # seconds for which the server may hold a request
+_PROGRESS_POLL = 0.25  # the same, while a progress bar shows what the replies say
 
 
 class ExtendedBackend:
@@ -59,7 +64,10 @@ class ExtendedBackend:
         self._api, self._timeout, self._warehouse_id = api, options.timeout, warehouse_id
         self._session = {"warehouse_id": warehouse_id, "session_id": self.session_id}
         self._has_transactions: bool = opened["cloudfetch"]["transactions"]
-        self._in_transaction = False
+        self._features: Sequence[str] = opened["cloudfetch"].get("features", ())
+        self._namespace = SessionState(options.catalog, options.schema)
+        self._poll_time = _PROGRESS_POLL if options.progress else _POLL
+        self._in_transaction = self.has_uncommitted_writes = False
         self._writes = Writes()
         self._terms = CodecTerms(options, opened["cloudfetch"], api.meter)
         self._flavour = flavour_of(options)
@@ -69,13 +77,51 @@ class ExtendedBackend:
         return self._statement(query, {}, None)
 
     def stage(self) -> Staging | None:
-        return ExtendedStaging(self._api, self._statement, self._terms.codecs)
+        return ExtendedStaging(self._api, self._statement, self._terms.codecs, self._features)
 
     def attach(self, statement_id: str) -> Statement:
         check_statement_id(statement_id)
         return ExtendedStatement(
-            self._api, self._terms, self.session_id, self._timeout, statement_id=statement_id
+            self._api,
+            self._terms,
+            self.session_id,
+            self._timeout,
+            statement_id=statement_id,
+            poll_time=self._poll_time,
         )
+
+    def submit(self, query: Query, state: SessionState) -> str:
+        if state.time_zone and "time_zone" not in self._features:
+            raise NotSupportedError(
+                "this endpoint cannot give a submitted statement the time zone that the connection "
+                "has set: upgrade it, or submit on a new connection with the SET in the script",
+                sqlstate="0A000",
+            )
+        statement_id, request = uuid.uuid4().hex, self._request(query)
+        namespace = state if state.catalog else self._namespace
+        request |= {"session_id": None, "catalog": namespace.catalog, "schema": namespace.schema}
+        request["cloudfetch"] |= {"statement_id": statement_id, "wait": 0}
+        request["cloudfetch"]["time_zone"] = state.time_zone
+        writes = self._flavour.effects_of(query.sql).writes
+        try:
+            self._api.call("POST", "/statements", request, writes=writes)
+        except BaseException as error:
+            if is_interruption(error):  # nobody will learn its id
+                self._api.notify("POST", f"{statement_path(statement_id)}/cancel", {})
+            raise
+        return statement_id
+
+    def status(self, statement_id: str) -> StatementStatus:
+        check_statement_id(statement_id)
+        reply = self._api.call("GET", statement_path(statement_id))
+        with understood():
+            row_count = reply["cloudfetch"]["row_count"]
+            return read_status(reply["status"], row_count, reply.get("percent_done"))
+
+    def cancel_statement(self, statement_id: str) -> None:
+        # After a restart, only the store knows a kept result, and a cancel would not find it.
+        if self.status(statement_id).state == "RUNNING":
+            self._api.call("POST", f"{statement_path(statement_id)}/cancel", {})
 
     def cancel_session(self, session_id: str) -> None:
         self._api.call("POST", f"/sessions/{quote(session_id, safe='')}/cancel", {})
@@ -105,6 +151,7 @@ class ExtendedBackend:
             watch=nullcontext if self._has_transactions else partial(self._writes.watching, query),
             has_transactions=self._has_transactions,
             flavour=self._flavour,
+            poll_time=self._poll_time,
         )
 
     def _check_engine(self, engine: str) -> None:
@@ -114,8 +161,9 @@ class ExtendedBackend:
             raise InterfaceError(f"this endpoint runs {engine}, so its URL starts with {scheme}://")
 
     def _request(self, query: Query) -> Json:
-        parameter_sets = [encode_parameters(parameters) for parameters in query.parameter_sets]
-        check_limits(query.sql, sum(map(len, parameter_sets)))
+        packed = pack(query.parameter_sets) if "packed_parameters" in self._features else None
+        sets = [] if packed else list(map(encode_parameters, query.parameter_sets))
+        check_limits(query.sql, packed_size(packed) if packed else sum(map(len, sets)))
         return {
             "statement": query.sql,
             **self._session,
@@ -123,15 +171,17 @@ class ExtendedBackend:
             "disposition": "INLINE_OR_EXTERNAL_LINKS",
             "result_compression": self._terms.result_compression,
             "cloudfetch": {
-                "parameter_sets": parameter_sets,
+                **({"packed_parameters": packed} if packed else {"parameter_sets": sets}),
                 "autocommit": query.autocommit,
                 "keep": query.keep,
                 **self._terms.request_fields(),
             },
         }
 
-    def _note_transaction(self, is_open: bool) -> None:
+    def _note_transaction(self, is_open: bool, writes: bool) -> None:
         self._in_transaction = is_open and self._has_transactions
+        has_written = self.has_uncommitted_writes or writes
+        self.has_uncommitted_writes = self._in_transaction and has_written
 
     def _end_transaction(self, sql: str) -> None:
         if not self._in_transaction:
@@ -151,8 +201,11 @@ class ExtendedBackend:
 class ExtendedStatement:
     """A `Statement` on our own endpoint.
 
-    With no `request`, it stands for the kept result with the given id. `watch` gives a context
-    manager that wraps its run, and `on_transaction` is told whether a transaction is open.
+    With no `request`, it stands for the kept result with the given id. That statement may be
+    another process's, so a cancel or a timeout ends only the wait for it.
+
+    `watch` gives a context manager that wraps its run. `on_transaction` is told whether a
+    transaction is open, and whether this statement writes.
     """
 
     def __init__(
@@ -164,21 +217,24 @@ class ExtendedStatement:
         *,
         request: Json | None = None,
         statement_id: str | None = None,
-        on_transaction: Callable[[bool], None] = lambda is_open: None,
+        on_transaction: Callable[[bool, bool], None] = lambda is_open, writes: None,
         watch: Callable[[], AbstractContextManager[None]] = nullcontext,
         has_transactions: bool = False,
         flavour: Flavour = GENERIC,
+        poll_time: float = _POLL,
     ) -> None:
         self.id = uuid.uuid4().hex if statement_id is None else statement_id
         self.schema = pa.schema([])
         self.row_count: int | None = None
+        self.percent_done: float | None = None
+        self._is_attached, self._poll_time = request is None, poll_time
         self._api, self._session_id, self._timeout = api, session_id, timeout
         self._request, self._on_transaction = request, on_transaction
         self._watch, self._codecs = watch, CodecWatch(terms, self.id)
         self._effects = flavour.effects_of(request["statement"] if request else "")
         self._autocommit = request is None or request["cloudfetch"]["autocommit"]
         self._is_undoable = has_transactions and not self._autocommit and self._effects.is_undoable
-        self._path = f"/statements/{quote(self.id, safe='')}"
+        self._path = statement_path(self.id)
         self._closed = CancelToken()  # a cancel leaves the calls running, to learn the outcome
         self._inline: InlinePart | None = None
         self._first_page: Json | None = None
@@ -233,7 +289,11 @@ class ExtendedStatement:
         ]
 
     def cancel(self) -> None:
-        if not self._ended:
+        if self._ended:
+            return
+        if self._is_attached:
+            self._closed.set(cancelled_error())
+        else:
             self._api.call(*self._cancel_request)
 
     def close(self) -> None:
@@ -274,17 +334,17 @@ class ExtendedStatement:
                     # One that finishes before the cancel arrives has succeeded, and is reported so.
                     if not overdue and (overdue := deadline.is_set):
                         self.cancel()
-                    reply = self._status(_hold_time(deadline, overdue))
+                    reply = self._status(self._hold_time(deadline, overdue))
         return reply
 
     def _submit(self, deadline: CancelToken) -> Json:
         assert self._request is not None
         request, self._request = self._request, None
-        wait = _hold_time(deadline, overdue=False)
+        wait = self._hold_time(deadline, overdue=False)
         request["cloudfetch"] |= {"statement_id": self.id, "wait": wait}
         self._needs_release = True
         if self._effects.begins or not self._autocommit:
-            self._on_transaction(True)  # until the reply says otherwise
+            self._on_transaction(True, self._effects.writes)  # until the reply says otherwise
         return self._api.call(
             "POST",
             "/statements",
@@ -306,6 +366,7 @@ class ExtendedStatement:
     def _is_readable(self, reply: Json, overdue: bool) -> bool:
         with awaiting_outcome(self._effects.writes), understood():
             self._ended = has_ended(reply["status"])
+        self.percent_done = reply.get("percent_done")
         # The server forgets a statement with no stored chunks by itself.
         if self._ended and "external_links" not in reply.get("result", {}):
             self._needs_release = False
@@ -321,7 +382,7 @@ class ExtendedStatement:
     def _accept(self, reply: Json) -> None:
         extension, result = reply["cloudfetch"], reply["result"]
         check_whole(reply["manifest"])
-        self._on_transaction(extension["in_transaction"])
+        self._on_transaction(extension["in_transaction"], self._effects.writes)
         self.schema = read_schema(extension)
         self.row_count = extension.get("row_count")
         if "attachment" in result:
@@ -346,7 +407,8 @@ class ExtendedStatement:
         deadline = CancelToken(self._timeout)
         overdue = False
         while True:
-            reply = ask(_hold_time(deadline, overdue))
+            reply = ask(self._hold_time(deadline, overdue))
+            self.percent_done = reply.get("percent_done")
             with deadline.explaining():
                 if check_status(reply["status"]):
                     self._ended, self.row_count = True, reply["row_count"]
@@ -355,6 +417,10 @@ class ExtendedStatement:
                 return reply
             if not overdue and (overdue := deadline.is_set):
                 self.cancel()
+
+    def _hold_time(self, deadline: CancelToken, overdue: bool) -> float:
+        """Return how long the server may hold a poll. Once overdue, it waits for the cancel."""
+        return _POLL if overdue else round(min(self._poll_time, deadline.remaining() + 0.001), 3)
 
     def _link_part(self, item: Json) -> LinkPart:
         return LinkPart(
@@ -388,8 +454,9 @@ class ExtendedStaging:
         api: ApiClient,
         make_statement: Callable[[Query, Json, str], Statement],
         codecs: Sequence[str],
+        features: Sequence[str],
     ) -> None:
-        self.codecs = codecs
+        self.codecs, self.features = codecs, features
         self._api, self._make_statement = api, make_statement
         self._id = uuid.uuid4().hex
 
@@ -406,6 +473,8 @@ class ExtendedStaging:
         load = {
             "table": list(target.table),
             "mode": target.mode,
+            "key": list(target.key),
+            "add_columns": target.add_columns,
             "arrow_schema": schema_to_text(schema),
             "chunks": [chunk.to_entry() for chunk in chunks],
         }
@@ -414,8 +483,3 @@ class ExtendedStaging:
 
     def discard(self) -> None:
         self._api.notify("DELETE", f"/loads/{self._id}")
-
-
-def _hold_time(deadline: CancelToken, overdue: bool) -> float:
-    """Return how long the server may hold a poll. Once overdue, it waits for the cancel to work."""
-    return _POLL if overdue else round(min(_POLL, deadline.remaining() + 0.001), 3)

@@ -19,6 +19,7 @@ from ..._util.cancel import cancelled_error
 from ...chunks import codec
 from ...chunks.manifest import schema_from_text
 from ...contract.parts import FileLink, InlinePart, Link
+from ...contract.status import State, StatementStatus
 from ...errors import IO_FAILED, DatabaseError, OperationalError, from_sqlstate
 from ...wire.parameters import read_timestamp
 from .client import Json, sqlstate_in
@@ -32,6 +33,15 @@ _PASSING = {
     "SERVICE_UNDER_MAINTENANCE",
     "TEMPORARILY_UNAVAILABLE",
     "WORKSPACE_TEMPORARILY_UNAVAILABLE",
+}
+# A statement is CLOSED once it has succeeded and its result has gone.
+_STATES: dict[str, State] = {
+    "PENDING": "RUNNING",
+    "RUNNING": "RUNNING",
+    "SUCCEEDED": "SUCCEEDED",
+    "CLOSED": "SUCCEEDED",
+    "FAILED": "FAILED",
+    "CANCELED": "CANCELED",
 }
 
 
@@ -79,6 +89,13 @@ def check_status(status: Json) -> bool:
     if state == "CLOSED":
         raise OperationalError("the result was released, or has expired")
     return bool(state == "SUCCEEDED")
+
+
+def read_status(
+    status: Json, row_count: int | None, percent_done: float | None = None
+) -> StatementStatus:
+    """Return a reply's `status` as the user gets it."""
+    return StatementStatus(_STATES[status["state"]], failure_of(status), row_count, percent_done)
 
 
 def check_whole(manifest: Json) -> None:

@@ -59,6 +59,7 @@ class ReplyBuilder:
             reply: Json = {"statement_id": result.id, "status": _status(result)}
             if self.extended:
                 reply["cloudfetch"] = _extension(result, self._schema(result.schema))
+                reply |= _progress(result)
             if result.error or not self.is_answerable(result):
                 return reply
             reply["manifest"] = _manifest(result, self.extended)
@@ -87,7 +88,7 @@ class ReplyBuilder:
 
     def status(self, result: StatementResult) -> Json:
         with result.lock:
-            return {"status": _status(result), "row_count": _row_count(result)}
+            return {"status": _status(result), "row_count": _row_count(result)} | _progress(result)
 
     def upload_link(self, key: str) -> Json:
         return self._upload_target(key) | {"expiration": _timestamp(time.time() + self._link_life)}
@@ -168,6 +169,10 @@ def _status(result: StatementResult) -> Json:
 
 def _row_count(result: StatementResult) -> int | None:
     return result.row_count if result.state is StatementState.SUCCEEDED else None
+
+
+def _progress(result: StatementResult) -> Json:
+    return {} if (percent := result.percent_done) is None else {"percent_done": percent}
 
 
 def _extension(result: StatementResult, schema: object) -> Json:

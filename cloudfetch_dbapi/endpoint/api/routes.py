@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from ...chunks.codec import LZ4
+from ...contract.query import LOAD_FEATURES
 from ..request_errors import NotFound, RequestError, Unauthenticated
 from ..statements.recoding import recode
 from ..statements.results import ResultFormat, StatementResult, StatementState
@@ -17,6 +18,8 @@ from .calls import ApiCall
 Handler = Callable[[ApiCall], Coroutine[Any, Any, Json]]
 
 _QUICK_REQUEST = 20_000  # bytes; a larger one is parsed off the event loop
+# What a client may ask for only if it is announced, as an earlier release would ignore it.
+_FEATURES = [*LOAD_FEATURES, "packed_parameters", "time_zone"]
 
 
 async def open_session(call: ApiCall) -> Json:
@@ -29,6 +32,7 @@ async def open_session(call: ApiCall) -> Json:
         "engine": engine.name,
         "transactions": engine.has_transactions,
         "codecs": call.tenant.storage.codecs,
+        "features": _FEATURES,
     }
     return {"session_id": session_id} | ({"cloudfetch": announcement} if call.extended else {})
 

@@ -115,11 +115,14 @@ class HttpServer(uvicorn.Server):
             connection.transport.abort()
 
     def _run(self) -> None:
+        serving = self.serve([self._listener])
         try:
-            asyncio.run(self.serve([self._listener]))
+            asyncio.run(serving)
         except BaseException as error:
             if self._running.done():
                 raise
+            serving.close()  # it may never have begun, as under gevent with a loop running already
+            self._listener.close()
             self._running.set_exception(error)
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from ...chunks.codec import CODECS, LZ4, NONE
 from ...chunks.manifest import StoredChunk, schema_from_text, staged_name
 from ...contract.query import LOAD_MODES, LoadTarget, Query, check_limits
+from ...wire.packed import packed_size, unpack
 from ...wire.parameters import decode_parameters
 from ..request_errors import RequestError
 from .results import ResultFormat
@@ -49,6 +50,7 @@ class Submission:
     session_id: str | None
     catalog: str | None
     schema: str | None
+    time_zone: str | None  # like the catalog and the schema, for a statement with no session
     extended: bool  # the client uses our extensions
     format: ResultFormat
     may_inline: bool
@@ -77,6 +79,7 @@ def parse_submission(body: Json) -> Submission:
         session_id=field(body, "session_id", str, "") or None,
         catalog=field(body, "catalog", str, "") or None,
         schema=field(body, "schema", str, "") or None,
+        time_zone=field(extension, "time_zone", str, "") or None,
         extended=bool(extension),
         format=format_,
         may_inline=disposition != "EXTERNAL_LINKS",
@@ -157,10 +160,11 @@ def _query(body: Json, extension: Json) -> Query:
     sets = field(extension, "parameter_sets", list, [field(body, "parameters", list, [])])
     if not sets or not all(isinstance(items, list) for items in sets):
         raise RequestError("`parameter_sets` must hold one list of parameters or more")
-    check_limits(body.get("statement"), sum(map(len, sets)))
+    packed = field(extension, "packed_parameters", dict, {})
+    check_limits(body.get("statement"), packed_size(packed) if packed else sum(map(len, sets)))
     return Query(
         body["statement"],
-        [decode_parameters(items) for items in sets],
+        unpack(packed) if packed else [decode_parameters(items) for items in sets],
         autocommit=field(extension, "autocommit", bool, True),
         keep=field(extension, "keep", bool, False),
     )
@@ -179,7 +183,13 @@ def _load(item: Json, autocommit: bool) -> LoadRequest:
             )
             for index, chunk in enumerate(item["chunks"])
         ]
-        target = LoadTarget([str(part) for part in item["table"]], item["mode"], autocommit)
+        target = LoadTarget(
+            [str(part) for part in item["table"]],
+            item["mode"],
+            autocommit,
+            key=[str(name) for name in field(item, "key", list, [])],
+            add_columns=field(item, "add_columns", bool, False),
+        )
         schema = schema_from_text(item["arrow_schema"])
     except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
         raise RequestError(f"`load` is malformed: {error!r}") from None
@@ -187,6 +197,8 @@ def _load(item: Json, autocommit: bool) -> LoadRequest:
         raise RequestError(
             f"`load` needs a table of 1 to 3 names and a mode of {', '.join(LOAD_MODES)}"
         )
+    if bool(target.key) != (target.mode == "merge") or not set(target.key) <= set(schema.names):
+        raise RequestError("a merge, and no other `load`, needs a `key` of the data's columns")
     return LoadRequest(target, schema, chunks)
 
 

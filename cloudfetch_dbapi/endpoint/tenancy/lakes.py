@@ -6,9 +6,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from itertools import filterfalse
 
+from ...buckets.options import cloud_of_option, suits_every_cloud
+from ...buckets.urls import cloud_name
 from ...errors import InterfaceError
-from ..stores.cloud_options import cloud_of_option, suits_every_cloud
-from ..stores.lake_urls import cloud_name, is_lake, lake_options, overlaps_store, split_lake
+from ..stores.lake_urls import is_lake, lake_options, overlaps_store, split_lake
 
 logger = logging.getLogger("cloudfetch.endpoint")
 

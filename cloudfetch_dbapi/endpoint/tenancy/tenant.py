@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import threading
 import time
+import warnings
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
+from ..._util.cancel import CancelToken
 from ..._util.workers import Workers
 from ...errors import CANCELLED, CONNECTION_LOST, OUT_OF_RESOURCES, ROLLED_BACK
 from ..engines.protocol import Engine
@@ -71,7 +76,16 @@ class Tenant:
 
     def cancel_session(self, session_id: str) -> None:
         with self._lock:
+            if session_id in self._results:
+                raise RequestError("this is a statement's id: pass it as cancel(statement_id=...)")
             self._session(session_id).cancel()
+
+    def register(
+        self, session_id: str, name: str, table: pa.Table | None, cancel: CancelToken
+    ) -> Future[None]:
+        """Give a table in this process a name in a session, or with None take the name away."""
+        with self._lock:
+            return self._session(session_id).register(name, table, cancel)
 
     def submit(self, submission: Submission) -> StatementResult:
         """Start a statement. One that is sent again is found, not run again."""
@@ -102,7 +116,10 @@ class Tenant:
             self.storage.restore(statement_id) if STATEMENT_ID.fullmatch(statement_id) else None
         )
         if result is None or result.has_expired:
-            raise NotFound("there is no such result: it has expired, or was released or not kept")
+            raise NotFound(
+                "there is no such result: it has expired, was released or not kept, or was lost "
+                "when the endpoint restarted"
+            )
         return result
 
     def cancel(self, statement_id: str, session_id: str | None) -> None:
@@ -133,12 +150,24 @@ class Tenant:
 
     def close(self) -> None:
         with self._lock:
+            unfinished = [id_ for id_, result in self._results.items() if self._runs_alone(result)]
             sessions = {*self._sessions.values(), *self._owners.values()}
             for session in sessions:
                 self._end_session(session)
         for session in sessions:
             session.join(_CLOSE_TIMEOUT)
         self._deleter.close(_CLOSE_TIMEOUT)
+        if unfinished:  # no client is waiting for them, and so none would hear of it
+            names = ", ".join(unfinished)
+            warnings.warn(
+                f"the database closed before submitted statements ended: {names}", stacklevel=1
+            )
+
+    def _runs_alone(self, result: StatementResult) -> bool:
+        """Tell whether a statement was submitted with no session, and is meant to go on."""
+        owner = self._owners.get(result.id)
+        has_client = owner is not None and owner.id in self._sessions
+        return result.kept and not (has_client or result.has_ended or result.cancel_token.is_set)
 
     def _session(self, session_id: str) -> ServerSession:
         if (session := self._sessions.get(session_id)) is None:
@@ -149,7 +178,9 @@ class Tenant:
         return session
 
     def _submit_without_session(self, submission: Submission) -> StatementResult:
-        session_id = self.open_session(submission.catalog, submission.schema, {})
+        """Run a statement in a session of its own, which no client can close or leave idle."""
+        confs = {"timezone": submission.time_zone} if submission.time_zone else {}
+        session_id = self.open_session(submission.catalog, submission.schema, confs)
         with self._lock:
             session = self._sessions.pop(session_id)
             try:
