@@ -63,8 +63,8 @@ def _array(values: Sequence[Any]) -> pa.Array | None:
         return pa.array(parts, pa.month_day_nano_interval())
     if kind is datetime and len(naive := {value.utcoffset() is None for value in present}) == 1:
         return pa.array(values, pa.timestamp("us", None if naive.pop() else "UTC"))
-    if kind is Decimal and all(value.is_finite() for value in present):
-        precisions, scales = zip(*map(decimal_shape, present), strict=True)
-        if len(set(scales)) == 1 and max(precisions) <= MAX_DECIMAL_DIGITS:
-            return pa.array(values, pa.decimal128(max(precisions), scales[0]))
+    if kind is Decimal and present[0].is_finite() and all(map(present[0].same_quantum, present)):
+        precision, scale = decimal_shape(max(map(Decimal.copy_abs, present)))
+        if precision <= MAX_DECIMAL_DIGITS:
+            return pa.array(values, pa.decimal128(precision, scale))
     return None

@@ -1,4 +1,4 @@
-"""Running a large `executemany` of a plain INSERT as a load, if the result is the same."""
+"""Running a plain INSERT of many rows as a load, if the result is the same."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ import pyarrow as pa
 
 from .._util.cancel import CancelToken
 from ..arrow.from_python import exact_table
-from ..contract.backend import LoadSession
+from ..contract.backend import LoadSession, Staging
 from ..contract.query import LoadTarget, Parameters
 from ..errors import ProgrammingError
 from ..sql import Flavour, flavour_of
 from ..sql.inserts import Insert
 from . import tables
 from .load import through_store
+from .parameter_batches import FEWEST_LOADED
 from .sources import Source
-
-FEWEST_VALUES = 10_000  # fewer are quicker as parameters
 
 # A loaded column is converted just as a bound value is, within a family or along a widening.
 _FAMILIES: dict[str, Callable[[pa.DataType], bool]] = {
@@ -43,12 +42,37 @@ def insert_many(
 ) -> int | None:
     """Load the rows and return their number, or return None if they must go as parameters."""
     insert = _plain_insert(sql, flavour_of(session.options))
-    if insert is None or len(rows) * len(insert.markers) < FEWEST_VALUES:
+    if insert is None or len(rows) * len(insert.markers) < FEWEST_LOADED:
         return None
     if (staging := session.backend.stage()) is None:
         return None
     values = _by_column([marker.text for marker in insert.markers], rows)
-    if values is None or (data := exact_table(values)) is None:
+    return _load(session, staging, insert, values, autocommit, cancel) if values else None
+
+
+def insert_value_list(
+    session: LoadSession, sql: str, parameters: Parameters, autocommit: bool, cancel: CancelToken
+) -> int | None:
+    """Load the rows of an INSERT with many rows of markers, as `insert_many` does."""
+    flavour = flavour_of(session.options)
+    found = flavour.parse_value_list(sql, parameters) if isinstance(sql, str) else None
+    if found is None or found.tail:
+        return None
+    insert = _plain_insert(f"{found.head} VALUES ({', '.join('?' * len(found.columns))})", flavour)
+    if insert is None or (staging := session.backend.stage()) is None:
+        return None
+    return _load(session, staging, insert, found.columns, autocommit, cancel)
+
+
+def _load(
+    session: LoadSession,
+    staging: Staging,
+    insert: Insert,
+    values: Sequence[Sequence[Any]],
+    autocommit: bool,
+    cancel: CancelToken,
+) -> int | None:
+    if (data := exact_table(values)) is None:
         return None
     if (names := _target_names(session, insert, data.schema, autocommit)) is None:
         return None

@@ -21,6 +21,7 @@ from ..sql import flavour_of
 from ..sql.table_names import parse_name
 from . import fallback, tables
 from .fitting import FittedSource
+from .json_literals import with_literals
 from .sources import Source, open_source
 from .spool import Spool
 from .upload import Upload
@@ -42,15 +43,19 @@ def load(
 ) -> int:
     """Load data into a table, and return the number of rows. See `Connection.load`."""
     target = _target(table, mode, autocommit, key, add_columns)
+    flavour = flavour_of(session.options)
     with session.cancellable() as cancel:
         columns = (
             None if target.is_new_table else tables.columns_of(session, target.table, autocommit)
         )
         staging = session.backend.stage()
         _require_features(target, staging)
-        with open_source(data, csv_options, columns, session.options, store_options) as given:
-            reads_type_names = staging is not None and flavour_of(session.options).reads_type_names
-            fitted = FittedSource(given, columns, reads_type_names, target.add_columns)
+        with open_source(
+            data, csv_options, columns, session.options, store_options, target.add_columns
+        ) as given:
+            reads_type_names = staging is not None and flavour.reads_type_names
+            source = with_literals(given, columns, flavour)
+            fitted = FittedSource(source, columns, reads_type_names, target.add_columns)
             target = replace(target, key=_key_columns(target.key, fitted.schema))
             with (
                 _progress(session, given) as report,

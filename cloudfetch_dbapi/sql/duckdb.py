@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
 
 from .flavour import Flavour
@@ -21,6 +21,7 @@ from .lexer import (
     TokenKind,
     replace_tokens,
 )
+from .value_lists import ValueList, parse_value_list
 
 # Any character beyond ASCII is a letter, unless it is a space.
 _NAME = rf"[^\x00-@\[-^`{{-\x7f{SPACES}][^\x00-#%-/:-@\[-^`{{-\x7f{SPACES}]*"
@@ -39,7 +40,8 @@ _STARTS_QUERY = {"SELECT", "FROM", "TABLE", "PIVOT", "UNPIVOT", "DESCRIBE", "SUM
 # Any other call in an inserted row may be a macro that reads the table.
 _PLAIN_CALLS = frozenset(
     """CAST TRY_CAST COALESCE NULLIF LOWER UPPER TRIM NOW NEXTVAL UUID UUIDV4 UUIDV7
-    GEN_RANDOM_UUID DECIMAL NUMERIC VARCHAR""".split()  # noqa: SIM905
+    GEN_RANDOM_UUID DECIMAL NUMERIC VARCHAR ENUM GREATEST LEAST IF IFNULL CONCAT LENGTH ABS ROUND
+    TODAY GET_CURRENT_TIMESTAMP""".split()  # noqa: SIM905
 )
 
 
@@ -92,15 +94,25 @@ class DuckDBFlavour(Flavour):
         texts = (" " * sql[m.start - 1].isalpha() + "$" + m.text[1:] for m in markers)
         return replace_tokens(sql, markers, texts)
 
+    def parse_value_list(self, sql: str, parameters: object) -> ValueList | None:
+        return parse_value_list(sql, parameters, self.lexer)
+
     def _can_repeat(self, insert: Insert) -> bool:
-        for before, token in pairwise(insert.row):
-            is_call = token.text == "(" and before.kind is not TokenKind.SYMBOL
-            if token.upper in _STARTS_QUERY or (is_call and before.upper not in _PLAIN_CALLS):
-                return False
-            # The lexer does not join the rare markers `$"name"`, `$ 1` and `? 1` into one token.
-            if token.text == "$" or (before.text == "?" and token.text.isdigit()):
-                return False
-        return bool(insert.table)
+        return bool(insert.table) and has_plain_values(insert.row)
+
+
+def has_plain_values(tokens: Sequence[Token]) -> bool:
+    """Tell whether some expressions read no table, and have only markers that the lexer knows."""
+    for before, token in pairwise(tokens):
+        is_call = token.text == "(" and before.kind is not TokenKind.SYMBOL
+        if is_call and before.upper not in _PLAIN_CALLS and before.upper not in _BEFORE_VALUE:
+            return False
+        if token.upper in _STARTS_QUERY and (before.upper, token.upper) != ("DISTINCT", "FROM"):
+            return False
+        # The lexer does not join the rare markers `$"name"`, `$ 1` and `? 1` into one token.
+        if token.text == "$" or (before.text == "?" and token.text.isdigit()):
+            return False
+    return True
 
 
 def _can_start_value(tokens: list[Token]) -> bool:

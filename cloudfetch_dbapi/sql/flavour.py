@@ -19,6 +19,7 @@ from .lexer import (
     TokenKind,
 )
 from .statements import Effects, StatementKind, effects_of, kind_of
+from .value_lists import ValueList
 
 _STANDARD_TYPES = {
     pa.bool_(): "BOOLEAN",
@@ -102,6 +103,10 @@ class Flavour:
         """Return the parts of an INSERT if repeating its row means the same as repeating it."""
         insert = self.parse_insert(sql)
         return insert if insert and self._can_repeat(insert) else None
+
+    def parse_value_list(self, sql: str, parameters: object) -> ValueList | None:
+        """Return the parts of an INSERT of many rows of markers, if they may be sent by column."""
+        return None
 
     def _can_repeat(self, insert: Insert) -> bool:
         return bool(insert.table) and insert.has_only_markers

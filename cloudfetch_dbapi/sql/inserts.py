@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
@@ -69,6 +69,19 @@ def parse_insert(sql: str, tokens: Iterator[Token], name_quote: str) -> Insert |
     return Insert(sql, target, token, row, *_table_and_columns(target, name_quote))
 
 
+def list_items(tokens: Iterable[Token]) -> list[list[Token]]:
+    """Split a list of expressions at the commas that no brackets enclose."""
+    items: list[list[Token]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += (token.text in ("(", "[", "{")) - (token.text in (")", "]", "}"))
+        if token.text == "," and not depth:
+            items.append([])
+        else:
+            items[-1].append(token)
+    return items
+
+
 def _group(first: Token, rest: Iterator[Token]) -> list[Token]:
     """Take the tokens from a `(` to its `)`. The list is empty if there is no such pair."""
     if first.text != "(":
@@ -85,13 +98,13 @@ def _group(first: Token, rest: Iterator[Token]) -> list[Token]:
 def _table_and_columns(target: list[Token], quote: str) -> tuple[list[str], list[str]]:
     texts = [token.text for token in target]
     if "(" not in texts:
-        return _names(target, ".", quote), []
+        return names_in(target, ".", quote), []
     at = texts.index("(")
-    table, columns = _names(target[:at], ".", quote), _names(target[at + 1 : -1], ",", quote)
+    table, columns = names_in(target[:at], ".", quote), names_in(target[at + 1 : -1], ",", quote)
     return (table, columns) if table and columns else ([], [])
 
 
-def _names(tokens: Sequence[Token], separator: str, quote: str) -> list[str]:
+def names_in(tokens: Sequence[Token], separator: str, quote: str) -> list[str]:
     """Return the names in a list, without their quotes, or none if it holds anything else."""
     names = []
     for kind, text, _ in _separated(tokens, separator):

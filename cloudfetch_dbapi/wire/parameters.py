@@ -9,11 +9,10 @@ from __future__ import annotations
 import base64
 import enum
 import json
-import math
 import re
 import struct
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
@@ -42,9 +41,15 @@ class _Unsupported(Exception):
 
 def encode_parameters(parameters: Parameters) -> list[dict[str, Any]]:
     """Return the wire form of a sequence or a mapping of Python values."""
-    _check_set(parameters)
     if isinstance(parameters, Mapping):
+        if names := [name for name in parameters if not isinstance(name, str) or not name]:
+            raise ProgrammingError(f"a parameter's name must be a non-empty str, not {names[0]!r}")
         return [_item("name", name, value) for name, value in parameters.items()]
+    if not _is_sequence(parameters):
+        raise ProgrammingError(
+            f"parameters must be a sequence or a mapping, not {type(parameters).__name__}; "
+            "put a single value in a list"
+        )
     return [_item("ordinal", ordinal, value) for ordinal, value in enumerate(parameters, 1)]
 
 
@@ -65,39 +70,6 @@ def decode_parameters(items: object) -> Parameters:
     return {name: _value(name, item) for name, item in zip(names, items, strict=True)}
 
 
-def encode_compact(parameters: Parameters) -> list[Any] | dict[str, Any]:
-    """Return the compact wire form, which only our endpoint takes: a JSON array or object.
-
-    A value that JSON holds exactly is itself, and any other is a pair of its type and its text.
-    """
-    if type(parameters) is tuple or type(parameters) is list:
-        return _compacted(range(1, len(parameters) + 1), parameters)
-    _check_set(parameters)
-    if isinstance(parameters, Mapping):
-        return dict(zip(parameters, _compacted(parameters, parameters.values()), strict=True))
-    return encode_compact(list(parameters))
-
-
-def decode_compact(items: object) -> Parameters:
-    """Return Python values for the compact wire form."""
-    if isinstance(items, list):
-        return _expanded(range(1, len(items) + 1), items)
-    if not isinstance(items, dict) or "" in items:
-        raise ProgrammingError("parameters must be an array, or an object with no empty name")
-    return dict(zip(items, _expanded(items, items.values()), strict=True))
-
-
-def _check_set(parameters: Parameters) -> None:
-    if isinstance(parameters, Mapping):
-        if names := [name for name in parameters if not isinstance(name, str) or not name]:
-            raise ProgrammingError(f"a parameter's name must be a non-empty str, not {names[0]!r}")
-    elif not _is_sequence(parameters):
-        raise ProgrammingError(
-            f"parameters must be a sequence or a mapping, not {type(parameters).__name__}; "
-            "put a single value in a list"
-        )
-
-
 def _is_sequence(parameters: object) -> bool:
     if isinstance(parameters, (list, tuple)):
         return True
@@ -110,31 +82,6 @@ def _is_sequence(parameters: object) -> bool:
 
 
 def _item(key: str, label: str | int, value: object) -> dict[str, Any]:
-    kind, text = _pair(label, value)
-    if text is None:
-        return {key: label, "type": kind}
-    return {key: label, "type": kind, "value": text}
-
-
-def _compacted(labels: Iterable[str | int], values: Iterable[Any]) -> list[Any]:
-    return [
-        value if _is_bare(value) else _pair(label, value)
-        for label, value in zip(labels, values, strict=True)
-    ]
-
-
-def _is_bare(value: Any) -> bool:
-    """Whether JSON holds a value exactly, and it needs no check."""
-    kind = type(value)
-    if kind is int:
-        return bool(-(2**63) <= value < 2**63)
-    if kind is str:
-        return bool(value.isascii())
-    return math.isfinite(value) if kind is float else value is None or kind is bool
-
-
-def _pair(label: str | int, value: object) -> list[Any]:
-    """Return a parameter's type and its text."""
     try:
         kind, text = _encode(value)
         if type(text) is list:
@@ -143,7 +90,9 @@ def _pair(label: str | int, value: object) -> list[Any]:
         raise ProgrammingError(f"parameter {label!r} has the unsupported type {error}") from None
     except _BAD_VALUE as error:
         raise DataError(f"parameter {label!r} cannot be sent: {error}") from None
-    return [kind, text]
+    if text is None:
+        return {key: label, "type": kind}
+    return {key: label, "type": kind, "value": text}
 
 
 def _encode(value: object) -> _Node:
@@ -302,26 +251,8 @@ def _in_order(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
     raise ProgrammingError(f"the parameters' ordinals must be 1 to {len(items)}, each once")
 
 
-def _expanded(labels: Iterable[str | int], items: Iterable[Any]) -> list[object]:
-    return [
-        item if _is_bare(item) else _from_compact(label, item)
-        for label, item in zip(labels, items, strict=True)
-    ]
-
-
-def _from_compact(label: str | int, item: object) -> object:
-    if isinstance(item, str):
-        return _from_pair(label, "STRING", item)
-    if not isinstance(item, list) or len(item) != 2:
-        raise ProgrammingError(f"parameter {label!r} must be a pair of its type and its text")
-    return _from_pair(label, *item)
-
-
 def _value(label: str | int, item: dict[str, Any]) -> object:
-    return _from_pair(label, item.get("type") or "STRING", item.get("value"))
-
-
-def _from_pair(label: str | int, kind: object, text: object) -> object:
+    kind, text = item.get("type") or "STRING", item.get("value")
     if not isinstance(kind, str) or not isinstance(text, (str, type(None))):
         raise ProgrammingError(f"the type and the value of parameter {label!r} must be strings")
     is_nested = text is not None and kind.strip().upper() in _CONTAINERS

@@ -17,7 +17,7 @@ INSERT = "INSERT INTO t VALUES (?, ?)"
 
 @pytest.fixture
 def as_load(connection, monkeypatch):
-    monkeypatch.setattr(bulk_insert, "FEWEST_VALUES", 1)
+    monkeypatch.setattr(bulk_insert, "FEWEST_LOADED", 1)
     return lambda sql, rows: bulk_insert.insert_many(
         connection._session, sql, rows, True, CancelToken()
     )
@@ -113,6 +113,19 @@ def test_only_a_large_call_goes_through_the_store(remote, proxy):
     assert cursor.executemany(INSERT, iter(rows[100:])).rowcount == len(rows) - 100
     assert INSERT not in [request.sql for request in proxy.requests]
     assert cursor.execute("FROM t").fetchall() == rows
+
+
+def test_a_long_values_list_goes_through_the_store_if_it_is_plain(remote, proxy):
+    cursor, rows = remote().cursor(), [(i, str(i)) for i in range(5000)]
+    cursor.execute("CREATE TABLE t (a INT PRIMARY KEY, b TEXT)")
+    sql, flat = INSERT + ", (?, ?)" * 4999, [value for row in rows for value in row]
+    assert (cursor.execute(sql, flat).rowcount, cursor.description) == (5000, None)
+    assert "LOAD" in [request.sql for request in proxy.requests]
+    with pytest.raises(IntegrityError):
+        cursor.execute(sql, flat)
+    assert cursor.execute("FROM t").fetchall() == rows
+    cursor.execute("DELETE FROM t")
+    assert cursor.execute(sql + " RETURNING *", flat).fetchall() == rows
 
 
 def test_the_cursor_can_cancel_the_statement_that_ends_the_load(remote, proxy):

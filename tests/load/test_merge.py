@@ -1,11 +1,15 @@
 """Merges and `add_columns` on DuckDB, and their refusal where a server lacks them."""
 
+import re
 from uuid import UUID
 
 import pyarrow as pa
 import pytest
 
-from cloudfetch_dbapi import DataError, NotSupportedError, ProgrammingError
+from cloudfetch_dbapi import DataError, NotSupportedError, ProgrammingError, connect
+from tests.support import ROOT
+from tests.support.servers import serve
+from tests.support.tools import released_python
 
 from .merge_cases import OLD, MergeCases
 
@@ -31,7 +35,7 @@ class TestOnDuckDB(MergeCases):
 
     def test_a_new_column_keeps_the_type_of_a_result(self, connection, merge, rows, types):
         result = connection.cursor().execute("SELECT 1 AS id, ? AS u", [UUID(int=1)])
-        merge(result.fetch_arrow(), add_columns=True)
+        merge(result.fetchall_arrow(), add_columns=True)
         assert types()["u"] == "UUID"
 
 
@@ -68,8 +72,31 @@ def test_a_server_that_would_ignore_them_is_not_asked(
     assert query("FROM t") == [(1,)]
 
 
+def test_the_examples_in_the_docs_run():
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/merge.md").read_text(), re.S):
+        exec(example, names)
+    with names["connection"] as connection:
+        assert connection.execute("FROM customers ORDER BY id").fetchall() == [
+            (1, "Ada", "Bergen", None),
+            (2, "Bo", "Lima", "gold"),
+            (3, "Cy", "Pune", None),
+        ]
+
+
 def test_through_a_served_endpoint(remote):
     connection = remote()
     connection.load("t", DATA, "create")
     connection.load("t", pa.table({"id": [1, 2], "v": [3, 4]}), "merge", key="id", add_columns=True)
     assert connection.cursor().execute("FROM t ORDER BY id").fetchall() == [(1, 3), (2, 4)]
+
+
+@pytest.mark.servers
+def test_the_released_endpoint_is_not_asked():
+    with serve(python=released_python()) as server, connect(server.url) as connection:
+        connection.load("t", DATA, "create")
+        for options in [{"mode": "merge", "key": "id"}, {"add_columns": True}]:
+            with pytest.raises(NotSupportedError):
+                connection.load("t", DATA, **options)
+        connection.cursor().executemany("INSERT INTO t VALUES (?)", [(2,)] * 200)
+        assert connection.execute("SELECT sum(id) FROM t").fetchall() == [(401,)]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import duckdb
@@ -50,6 +50,12 @@ class _MixedTypes(ValueError):
 
 def select(markers: set[str], parameters: Parameters) -> Bound:
     """Return the values for a statement's markers. DuckDB's own check aborts the transaction."""
+    # `executemany` asks for every row, so the usual cases come first.
+    is_list = type(parameters) is list
+    if is_list and len(markers) == len(parameters) and all(map(str.isdigit, markers)):
+        return cast(Bound, parameters)
+    if type(parameters) is dict and parameters.keys() == markers:
+        return parameters
     if not isinstance(parameters, Mapping):
         if names := [marker for marker in markers if not marker.isdigit()]:
             raise missing(min(names), parameters)

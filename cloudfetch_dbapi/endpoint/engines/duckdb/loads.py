@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import uuid
 from collections.abc import Generator, Iterator, Sequence
@@ -17,6 +18,7 @@ from ....sql.merges import bad_key_error, bad_key_query, merge_statement
 from ..protocol import Done, StagedChunks
 from . import columns
 from .results import RelationReader
+from .row_order import in_table_order
 
 _ROW_GROUP = 122_880
 _MOST_GATHERED = 64_000_000
@@ -63,7 +65,8 @@ def _merge(
         count = connection.execute(f"INSERT INTO {scratch} {rows}").rowcount
         if found := connection.execute(bad_key_query(DUCKDB, scratch, target.key)).fetchall():
             raise bad_key_error(target.key, found[0])
-        connection.execute(merge_statement(DUCKDB, table, scratch, names, target.key))
+        source = in_table_order(scratch, table, target.key)
+        connection.execute(merge_statement(DUCKDB, table, source, names, target.key))
         return count
     finally:
         with suppress(duckdb.TransactionException):  # it is aborted, so the rollback does it
@@ -121,20 +124,20 @@ class _Feed:
 
 
 def _in_row_groups(staged: StagedChunks) -> Generator[pa.RecordBatch, None, None]:
-    """Join batches into row groups. To keep their order, DuckDB would store smaller ones twice."""
+    """Join batches into row groups. DuckDB would store batches of any other size twice."""
     group: list[pa.RecordBatch] = []
     rows = size = 0
     with closing(staged.read()) as batches:
         for batch in batches:
+            while rows + len(batch) >= _ROW_GROUP and size + batch.nbytes <= _MOST_GATHERED:
+                last, batch = batch[: _ROW_GROUP - rows], batch[_ROW_GROUP - rows :]
+                yield from pa.Table.from_batches([*group, last]).combine_chunks().to_batches()
+                group, rows, size = [], 0, 0
             group.append(batch)
             rows, size = rows + len(batch), size + batch.nbytes
             if size > _MOST_GATHERED:
                 yield from group
-            elif rows >= _ROW_GROUP:
-                yield from pa.Table.from_batches(group).combine_chunks().to_batches()
-            else:
-                continue
-            group, rows, size = [], 0, 0
+                group, rows, size = [], 0, 0
     yield from group
 
 
@@ -143,7 +146,7 @@ def _value(connection: duckdb.DuckDBPyConnection, column: str, field: pa.Field) 
     if not (text := sql_type(field)):
         return column
     try:
-        kind = connection.sqltype(text)
+        kind = connection.sqltype(re.sub(r"^JSONB\b", "JSON", text))  # from PostgreSQL
         with closing(
             RelationReader(connection.sql(f"SELECT NULL::{kind}"), [field.name])
         ) as exported:

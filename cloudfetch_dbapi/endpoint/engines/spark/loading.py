@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 from pyspark.errors import PySparkTypeError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType
 
 from ....arrow import layout
 from ....contract.query import LoadTarget
@@ -130,7 +130,7 @@ def _new_columns(
 ) -> Iterator[None]:
     """Add columns, and drop them again if the block raises and the table's format allows it."""
     if added:
-        spark.sql(f"ALTER TABLE {table} ADD COLUMNS ({StructType(list(added)).toDDL()})")
+        spark.sql(f"ALTER TABLE {table} ADD COLUMNS ({_definitions(added)})")
     try:
         yield
     except BaseException:
@@ -140,6 +140,21 @@ def _new_columns(
             with suppress(Error), translated():
                 spark.sql(f"ALTER TABLE {table} DROP COLUMNS ({names})")
         raise
+
+
+def _definitions(fields: Iterable[StructField]) -> str:
+    return ", ".join(f"{SPARK.quote(field.name)} {_type_name(field.dataType)}" for field in fields)
+
+
+def _type_name(kind: DataType) -> str:
+    """Return a type as SQL. pyspark's own text quotes no names, or else needs a local JVM."""
+    if isinstance(kind, StructType):
+        return f"STRUCT<{_definitions(kind)}>"
+    if isinstance(kind, ArrayType):
+        return f"ARRAY<{_type_name(kind.elementType)}>"
+    if isinstance(kind, MapType):
+        return f"MAP<{_type_name(kind.keyType)}, {_type_name(kind.valueType)}>"
+    return str(kind.simpleString())
 
 
 def _create(spark: SparkSession, table: Sequence[str], view: str) -> None:
