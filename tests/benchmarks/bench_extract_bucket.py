@@ -18,6 +18,7 @@ from tests.support.cli import COMMAND
 from tests.support.servers import minio, serve
 
 TABLE = """
+    SET enable_progress_bar = false;
     CREATE TABLE t AS SELECT i AS id, DATE '2024-01-01' + (i * 365 // {rows})::INT AS day,
         TIMESTAMP '2025-01-01' AS updated_at, md5(i::VARCHAR) AS a, md5((-i)::VARCHAR) AS b
     FROM range({rows}) r(i)
@@ -58,4 +59,4 @@ def main(rows):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 15_000_000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 12_000_000)

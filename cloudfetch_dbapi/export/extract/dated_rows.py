@@ -104,7 +104,8 @@ class DatedRows:
 
     def _filter(self, spans: Sequence[Span], undated: bool) -> tuple[str, list[date]]:
         """Return a condition for WHERE, and its parameters."""
-        tests, parameters = [], []
+        tests: list[str] = []
+        parameters: list[date] = []
         for start, stop in spans:
             bounds = {sign: self._bound(day) for sign, day in [(">=", start), ("<", stop)] if day}
             if undated and not bounds:

@@ -83,7 +83,8 @@ class ExtractOutput:
                 writer = _ChecksumWriter(file)
                 self._settings.write(writer, schema, map(writer.count, batches))
         except Conflict:
-            if is_new and self.state.files.pop(label, None):  # somebody else has taken the name
+            if is_new and label in self.state.files:  # somebody else has taken the name
+                del self.state.files[label]
                 self.save()
             raise
         return self.state.files[label]
