@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sized
 
 from .contract.backend import Backend, CanSubmit, SessionState
 from .contract.query import Parameters, Query, check_limits
@@ -56,6 +56,7 @@ class Submitter:
         backend = self.backend
         check_limits(sql, 0)
         self._check_self_contained(sql)
+        self._check_markers(sql, parameters)
         if backend.has_uncommitted_writes:
             warnings.warn(
                 "a submitted statement runs outside the connection's transaction, so it does not "
@@ -82,6 +83,18 @@ class Submitter:
                 "open or end the connection's; submit one script from BEGIN to COMMIT",
                 sqlstate="25000",
             )
+
+    def _check_markers(self, sql: str, parameters: Parameters) -> None:
+        """Refuse `%s` now, as whoever sees the failure later will not have the SQL."""
+        has_values = isinstance(parameters, Sized) and len(parameters) > 0
+        if has_values and "%" in sql and not self._flavour.markers(sql):
+            code = self._flavour.lexer.without_quoted(sql)
+            if not isinstance(parameters, Mapping) or re.search(r"%\(\w+\)s", code):
+                raise ProgrammingError(
+                    "the statement has no markers: write ? in place of %s, and :name in place of "
+                    "%(name)s, with no quotes around them",
+                    sqlstate="07001",
+                )
 
     def _statements(self, sql: str) -> list[str]:
         """Return the statements of a script in capitals, without their quotes and comments."""

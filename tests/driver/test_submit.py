@@ -147,6 +147,13 @@ def test_a_transaction_that_would_not_be_stored_is_refused(served, sql):
         served.submit(sql)
 
 
+@pytest.mark.parametrize(("sql", "parameters"), [("SELECT %s", [1]), ("SELECT %(a)s", {"a": 1})])
+def test_percent_markers_are_refused_at_once(served, sql, parameters):
+    with pytest.raises(ProgrammingError, match="in place of %s"):
+        served.submit(sql, parameters)
+    served.attach(served.submit("SELECT $a LIKE '%(a)s'", {"a": "x"}))
+
+
 def test_a_whole_transaction_may_be_submitted(served):
     served.attach(served.submit("BEGIN; CREATE TABLE whole AS SELECT ';BEGIN' a; COMMIT"))
     assert served.execute("FROM whole").fetchall() == [(";BEGIN",)]

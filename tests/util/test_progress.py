@@ -29,10 +29,16 @@ def frames(monkeypatch):
 
 
 def cancel_once_shown(connection, work, frames, pattern):
+    """Cancel the work once several frames in a row have the same match, so that it is waiting."""
+
+    def is_steady():
+        latest = [re.match(pattern, text) for text in frames[-5:]]
+        return len(latest) == 5 and all(latest) and len({match[1] for match in latest}) == 1
+
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(work)
         try:
-            eventually(lambda: sum(bool(re.match(pattern, text)) for text in frames) > 2)
+            eventually(is_steady)
         finally:
             connection.cancel()
         assert isinstance(waiting.exception(), OperationalError)
@@ -40,15 +46,18 @@ def cancel_once_shown(connection, work, frames, pattern):
 
 def test_it_shows_the_percentage_while_execute_waits(frames):
     with closing(connect(progress=True)) as connection:
-        cancel_once_shown(connection, lambda: connection.execute(ENDLESS), frames, r"running, \d+%")
+        cancel_once_shown(
+            connection, lambda: connection.execute(ENDLESS), frames, r"(running), \d+%"
+        )
     assert frames[-1].startswith("stopped")
     eventually(lambda: "cloudfetch-progress" not in [t.name for t in threading.enumerate()])
 
 
+@pytest.mark.slow
 def test_it_moves_while_a_fetch_waits(frames):
     with closing(connect(progress=True, chunk_size="1MB")) as connection:
         fetch = connection.execute(STALLING).fetchall_arrow
-        cancel_once_shown(connection, fetch, frames, r"[\d,]+ rows, .*running, \d+%")
+        cancel_once_shown(connection, fetch, frames, r"(2,\S+) rows, .*running, \d+%")
 
 
 def test_a_quick_query_gets_no_bar(frames, monkeypatch):
