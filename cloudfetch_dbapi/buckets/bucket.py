@@ -25,7 +25,7 @@ from .streams import ObjectReader, ObjectWriter
 
 _T = TypeVar("_T")
 # Long enough to try again after a request has stalled for obstore's timeout of 30 seconds.
-_RETRIES = {"max_retries": 8, "retry_timeout": timedelta(seconds=45)}
+_RETRIES: Any = {"max_retries": 8, "retry_timeout": timedelta(seconds=45)}
 _READ_BYTES = 4 * 2**20
 _PART_BYTES = 10 * 2**20  # S3 takes 10,000 parts, so an object can have about 100 GB
 _PARTS_AT_ONCE = 3

@@ -5,6 +5,7 @@ docs/cli.md describes each format.
 
 from __future__ import annotations
 
+import gzip
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
@@ -93,15 +94,21 @@ def _write_arrow(writer: Any, batches: Batches) -> None:
 
 
 def compressed(write: Format, codec: str) -> Format:
-    """Return a format that passes the bytes of `write` through one of Arrow's codecs."""
+    """Return a format that passes the bytes of `write` through a codec, as Arrow names it."""
 
     def write_compressed(sink: Sink, schema: pa.Schema, batches: Batches) -> None:
         with _DetachableSink(sink) as target:
-            stream = pa.CompressedOutputStream(target, codec)
+            stream = _compressor(target, codec)
             write(stream, schema, batches)
             stream.close()
 
     return write_compressed
+
+
+def _compressor(target: Any, codec: str) -> Any:
+    if codec == "gzip":  # Arrow's is fixed at level 9, which takes twice as long to save 1%
+        return gzip.GzipFile(fileobj=target, mode="wb", compresslevel=6, mtime=0)
+    return pa.CompressedOutputStream(target, codec)
 
 
 class _DetachableSink:
@@ -125,6 +132,9 @@ class _DetachableSink:
     def write(self, data: bytes) -> None:
         if self._sink is not None:
             self._sink.write(data)
+
+    def flush(self) -> None:
+        """Do nothing, as nothing is held here."""
 
     def close(self) -> None:
         """Leave the sink open: it is the caller's to close."""

@@ -52,7 +52,8 @@ def pandas(job):
 
 
 def dlt(job):
-    os.environ |= {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": f"{job['file']}.dlt"}
+    os.environ |= {"RUNTIME__DLTHUB_TELEMETRY": "false", "RUNTIME__LOG_LEVEL": "ERROR"}
+    os.environ["DLT_DATA_DIR"] = f"{job['file']}.dlt"
     import dlt
     import duckdb
     from dlt.sources.sql_database import sql_table
