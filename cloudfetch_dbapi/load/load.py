@@ -114,7 +114,7 @@ def _require_features(target: LoadTarget, staging: Staging | None) -> None:
     if lacking := [f for f in target.features if f not in getattr(staging, "features", ())]:
         raise NotSupportedError(
             f"this server's loads have no {' and no '.join(lacking)}, which only a recent Cloud "
-            "Fetch endpoint has; load the data into a table of its own, and go on from there in SQL",
+            "Fetch endpoint has; load the data into a table of its own, and go on in SQL",
             sqlstate="0A000",
         )
 

@@ -59,9 +59,9 @@ def rules_of(connection: duckdb.DuckDBPyConnection, table: Sequence[str]) -> Tab
         keys += [names] * is_unique
     defaults = {}
     for name, default, _, is_generated in columns:
-        if default and "nextval" in default and not is_in_current_schema:
-            if not (default := _with_full_name(connection, default)):
-                return None
+        needs_full_name = "nextval" in (default or "") and not is_in_current_schema
+        if needs_full_name and not (default := _with_full_name(connection, default)):
+            return None
         if not name.isascii() and name != name.lower():  # DuckDB folds the case of ASCII alone
             return None
         if not is_generated:

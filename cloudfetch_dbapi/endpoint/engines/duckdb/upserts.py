@@ -29,6 +29,8 @@ from .table_rules import TableRules, rules_of
 _MOST_GROUPS = 50  # each is staged by a statement of its own
 _FEWEST_SORTED = 2000  # fewer rows are quicker to update as they come
 
+_Pair = tuple[int, int]  # the position of a row, and that of an earlier row that it must follow
+
 
 def step(connection: duckdb.DuckDBPyConnection, upsert: Upsert, columns: Columns) -> Step | None:
     """Bind the rows and return the call that upserts them, or None if its result could differ.
@@ -142,21 +144,18 @@ class _Batch:
         """Return the positions of each round's rows, and the count for the rows left out."""
         if any(map(self._changes_hands, self._updated_keys)):
             return [[position] for position in range(self._size)], 0
-        chains = [chain for key in self._keys for chain in self._sharing(key)]
-        if len(self._keys) > 1 or not chains:
-            return in_rounds(range(self._size), chains), 0
-        left_out = self._without_effect(chains)
-        kept = [position for position in range(self._size) if position not in left_out]
-        chains = [[position for position in chain if position not in left_out] for chain in chains]
-        return in_rounds(kept, chains), len(left_out) if self._copies else 0
+        pairs = sorted(pair for key in self._keys for pair in self._successions(key))
+        left_out = self._without_effect(pairs) if pairs and len(self._keys) == 1 else set()
+        return _in_rounds(self._size, pairs, left_out), len(left_out) if self._copies else 0
 
-    def _sharing(self, key: frozenset[str]) -> list[list[int]]:
-        """Return the positions of the rows that share a key's value, for each that is repeated."""
-        found = self._connection.execute(
-            f"SELECT list({self._position}) FROM {self._scratch} WHERE {_has_no_null(key)} "
-            f"GROUP BY {_listed(key)} HAVING count(*) > 1"
-        )
-        return [sorted(positions) for (positions,) in found.fetchall()]
+    def _successions(self, key: frozenset[str]) -> list[_Pair]:
+        """Pair each row with the one before it that has the same value of a key."""
+        return self._connection.execute(
+            f"SELECT {self._position}, lag({self._position}) OVER "
+            f"(PARTITION BY {_listed(key)} ORDER BY {self._position}) AS before_{self._position} "
+            f"FROM {self._scratch} WHERE {_has_no_null(key)} "
+            f"QUALIFY before_{self._position} IS NOT NULL"
+        ).fetchall()
 
     def _changes_hands(self, unique: frozenset[str]) -> bool:
         """Return whether two rows may have one value of a unique key, at once or in turn."""
@@ -169,10 +168,11 @@ class _Batch:
         )
         return bool(found.fetchall())
 
-    def _without_effect(self, chains: Sequence[Sequence[int]]) -> set[int]:
+    def _without_effect(self, pairs: Sequence[_Pair]) -> set[int]:
         """Return the rows that are ignored, or that a later row overwrites and that cannot fail."""
+        repeats = {position for position, _ in pairs}
         if not self._copies:
-            return {position for chain in chains for position in chain[1:]}
+            return repeats
         only_copies = all(self._copies.values()) and not self._upsert.is_conditional
         # With nothing but the key to replace, DuckDB does nothing, and counts no row.
         if not only_copies or self._rules.has_other_checks or self._copies.keys() <= self._keys[0]:
@@ -181,22 +181,19 @@ class _Batch:
         may_fail = f"SELECT 1 FROM {self._scratch} WHERE NOT ({_has_no_null(required)}) LIMIT 1"
         if self._connection.execute(may_fail).fetchall():
             return set()
-        return {position for chain in chains for position in chain[1:-1]}
+        return repeats.intersection(before for _, before in pairs)
 
 
-def in_rounds(positions: Iterable[int], chains: Iterable[Sequence[int]]) -> list[list[int]]:
-    """Divide rows into the fewest rounds in which each chain's rows come one after another."""
-    earlier = defaultdict(list)
-    for chain in chains:
-        for before, position in zip(chain, chain[1:], strict=False):
-            earlier[position].append(before)
-    rounds: dict[int, list[int]] = defaultdict(list)
-    round_of: dict[int, int] = {}
-    for position in positions:
-        number = 1 + max(map(round_of.__getitem__, earlier[position])) if position in earlier else 0
-        round_of[position] = number
-        rounds[number].append(position)
-    return list(rounds.values())
+def _in_rounds(size: int, pairs: Iterable[_Pair], left_out: set[int]) -> list[list[int]]:
+    """Divide the rows into the fewest rounds that keep each pair's order. `pairs` are sorted."""
+    numbers = [0] * size
+    for position, before in pairs:
+        numbers[position] = max(numbers[position], numbers[before] + (position not in left_out))
+    rounds: list[list[int]] = [[] for _ in range(max(numbers) + 1)]
+    for position, number in enumerate(numbers):
+        if position not in left_out:
+            rounds[number].append(position)
+    return rounds
 
 
 def _of_one_type(columns: Columns) -> list[list[int]]:
