@@ -9,6 +9,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from concurrent.futures import wait as wait_for
 from contextlib import AbstractContextManager, suppress
 
 import pyarrow as pa
@@ -23,6 +24,7 @@ from .runner import StatementRunner
 logger = logging.getLogger("cloudfetch.endpoint")
 
 MOST_SET_ASIDE = 16  # results of one session; each holds a thread and an engine connection
+_STOP_WAIT = 0.1  # seconds
 _REMEMBERED_IDS = 256
 
 
@@ -118,15 +120,18 @@ class ServerSession:
         if (streaming := self._in_the_way) is None:
             return
         cancel.check()
+        result = streaming.result
+        if result.released:  # it stops after its next piece, which may be far off
+            wait_for([streaming.last_job], _STOP_WAIT)
         try:
-            if streaming.is_wanted:
+            if not (result.has_ended or result.cancel_token.is_set):
                 self._set_result_aside(streaming, sql)
         except MustDrain as reason:
             streaming.drain(str(reason), cancel)
         except Exception:
-            logger.exception("statement %s could not be set aside", streaming.result.id)
+            logger.exception("statement %s could not be set aside", result.id)
             streaming.drain("the endpoint met a fault", cancel)
-        if not streaming.result.is_set_aside:
+        if not result.is_set_aside:
             streaming.wait(cancel)
         streaming.thread.close()
         self._in_the_way = None

@@ -49,7 +49,7 @@ def test_sigterm_stops_cleanly_and_leaves_only_kept_results(tmp_path):
         running = connection.cursor().execute("FROM range(1000000000000)")
         endpoint.popen.terminate()
         assert endpoint.popen.wait(60) == 0
-        log = endpoint.log.splitlines()[1:]
+        log = endpoint.log.splitlines()[2:]
     assert [path.name for path in (tmp_path / "store/default").iterdir()] == [kept.statement_id]
     states = [re.search(r"statement=\S+ state=(\w+)", line)[1] for line in log]
     assert states == ["SUCCEEDED"] * 4 + ["CANCELED"]

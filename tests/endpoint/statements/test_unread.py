@@ -16,6 +16,7 @@ from tests.support.servers import serve
 
 PACED = {"inline_threshold": 0, "chunk_size": 500_000, "read_ahead": 1_000_000}
 ENDLESS = "FROM range(10000000000)"  # a test that drained this would time out
+SPARSE = "FROM range(1000000000000000) WHERE range < 800000 OR hash(range) = 1"
 ROWS = 2_000_000
 LARGE = f"FROM range({ROWS})"
 
@@ -309,6 +310,13 @@ def test_ending_the_result_frees_its_connection_and_spares_the_transaction(conne
     eventually(lambda: value(other, count) == before)
     connection.commit()
     assert value(other, "SELECT count(*) FROM t") == 2
+
+
+def test_closing_a_scan_that_finds_no_more_rows(connection, waits):
+    cursor = look(connection, SPARSE)
+    cursor.fetchmany(500_000)
+    cursor.close()
+    assert (value(connection, "SELECT 1"), waits()) == (1, [])
 
 
 def test_closing_the_connection_ends_them_all(connection, other):

@@ -29,6 +29,7 @@ class RelationReader:
     def __init__(self, relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> None:
         # DuckDB runs a query that writes at once, and holds its rows.
         self.has_run = relation.type == "MATERIALIZED_RELATION"
+        self.has_ended = False
         types = relation.types
         relation, self._tested = _exact(relation, types)
         self._reader = relation.to_arrow_reader(_batch_rows(types))
@@ -41,7 +42,9 @@ class RelationReader:
         self._batches = map(self._typed, _resized(self._reader))
 
     def read(self) -> pa.RecordBatch | None:
-        return next(self._batches, None)
+        batch = next(self._batches, None)
+        self.has_ended = batch is None
+        return batch
 
     def close(self) -> None:
         self._reader.close()

@@ -271,6 +271,10 @@ class DuckDBSession:
         result, self._result = self._result, None
         if result is not None:
             self._snapshot.abandon()  # so that closing does not wait for a silent lake
+            if not result.has_ended:
+                # Closing waits for a scan to find its next row. With no read under way, an
+                # interrupt leaves the transaction as it is.
+                _interrupt(self._connection)
             try:
                 result.close()
             finally:

@@ -84,3 +84,14 @@ class TestTransactions:
         assert run.sqlstate("COMMIT") == "23505"
         assert not run.inner.in_transaction
         assert run("FROM t", autocommit=False) == [(1, "y")]
+
+
+def test_closing_a_scan_that_finds_no_more_rows_spares_the_transaction(run):
+    run("INSERT INTO t VALUES (1, 'a')", autocommit=False)
+    pieces = run.start(
+        "FROM range(1000000000000000) WHERE range < 300000 OR hash(range) = 1"
+    ).pieces
+    for _ in range(4):
+        next(pieces)
+    pieces.close()
+    assert run("COMMIT; SELECT a FROM t") == [(1,)]
