@@ -9,7 +9,7 @@ because SQLAlchemy reuses its SQL for other values. So they are joined as the st
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -64,7 +64,7 @@ def _shared_positions(repeats: _Repeats, values: Sequence[Any]) -> list[int]:
         return position
 
     for uses in repeats.expressions:
-        first_uses: dict[Hashable, list[int]] = {}
+        first_uses: dict[object, list[int]] = {}
         for use in uses:
             first = first_uses.setdefault(_identity([values[position] for position in use]), use)
             for position, same in zip(use, first, strict=True):
@@ -72,7 +72,7 @@ def _shared_positions(repeats: _Repeats, values: Sequence[Any]) -> list[int]:
     return list(map(root, parents))
 
 
-def _identity(value: object) -> Hashable:
+def _identity(value: object) -> object:
     """Return a key that is equal only for values that bind alike, which 1 and 1.0 do not."""
     if isinstance(value, list | tuple):
         return type(value), tuple(map(_identity, value))

@@ -101,7 +101,8 @@ def _names(sql: str) -> set[str]:
 def _scanned_table(change: Any) -> tuple[str | None, str] | None:
     """Return the schema and the table whose rows a change must index or check, if it does."""
     if isinstance(change, CreateIndex | AddConstraint):
-        return change.element.table.schema, change.element.table.name
+        table: Any = change.element.table
+        return table.schema, table.name
     if isinstance(change, base.ColumnNullable) and not change.nullable:
         return change.schema, change.table_name
     return None

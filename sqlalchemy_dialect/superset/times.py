@@ -60,8 +60,8 @@ def _as_count(printers: dict[str, Callable[[Any], object]], field: pa.Field) -> 
 def _moment_text(kind: pa.DataType, count: int) -> str:
     if abs(count) == 2 ** (kind.bit_width - 1) - 1:
         return "infinity" if count > 0 else "-infinity"
-    unit = "D" if kind == pa.date32() else getattr(kind, "unit", "ms")
-    text = _trimmed(str(numpy.datetime64(count, unit)).replace("T", " "))  # type: ignore[call-overload]
+    unit: Any = "D" if kind == pa.date32() else getattr(kind, "unit", "ms")
+    text = _trimmed(str(numpy.datetime64(count, unit)).replace("T", " "))
     return f"{text}+00:00" if getattr(kind, "tz", None) else text
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy
 import pandas
@@ -16,7 +17,7 @@ import pyarrow as pa
 from ...arrow import layout
 from ...arrow.bounds import UnrepresentableValue, unrepresentable_error
 from ...arrow.sql_types import row_form, sql_type
-from ..rows.scalars import TEXT
+from ..rows.scalars import TEXT, time_zone
 from .columns import row_values
 from .pandas_columns import NOT_A_TIME, exact_column, filled, is_text
 
@@ -31,8 +32,10 @@ def numpy_column(table: pa.Table) -> Any:
     field, column = table.schema.field(0), table.column(0)
     kind, types = field.type, pa.types
     needs_mask = column.null_count and (types.is_integer(kind) or types.is_boolean(kind))
-    if getattr(kind, "tz", None) == "Etc/UTC":  # which pandas does not count as equal to UTC
-        return exact_column(table).dt.tz_convert(kind.tz)
+    zone = getattr(kind, "tz", None)
+    if zone and (zone == "Etc/UTC" or isinstance(time_zone(zone), ZoneInfo)):
+        # By its name, as DuckDB does: dtypes differ if their zones are of different libraries.
+        return exact_column(table).dt.tz_convert(zone)
     if needs_mask or types.is_timestamp(kind) or (_HAS_STR_DTYPE and _is_string(field)):
         return exact_column(table)
     if types.is_dictionary(kind) and is_text(field):
