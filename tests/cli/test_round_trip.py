@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from tests.support.buckets import azure, cloud_folder  # noqa: F401
-from tests.support.cli import succeed
+from tests.support.cli import fail, succeed
 from tests.support.data import plain_duckdb
 
 URL = "--url=cloudfetch:///a.duckdb"
@@ -113,3 +113,13 @@ def test_literals_of_postgresql_are_still_read(postgresql, tmp_path):
         succeed("load", f"--url=cloudfetch_postgresql://?source={source}", "t", "x.csv")
         rows = connection.execute("SELECT a::text, r::text FROM t").fetchall()
     assert rows == [("{1,2}", "[1,6)"), ("[0:1]={3,4}", "empty"), ("{5}", "[1,2)")]
+
+
+@pytest.mark.servers
+def test_bytes_as_postgresql_writes_them_are_not_misread(postgresql, tmp_path):
+    url = f"--url=cloudfetch_postgresql://?source={postgresql.url(postgresql.new_database())}"
+    (tmp_path / "x.csv").write_text("b\n\\x00ff\n")
+    succeed("query", url, "CREATE TABLE t (b bytea)")
+    assert "it holds bytes" in fail("load", url, "t", "x.csv")
+    succeed("load", url, "t", "x.csv", '--csv=types={"b": "BLOB"}')
+    assert succeed("query", url, "SELECT encode(b, 'hex') AS b FROM t").out == "b\n006666\n"
