@@ -29,7 +29,9 @@ bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_served
 	$(BIN)/python -m tests.benchmarks.bench_small
 	$(BIN)/python -m tests.benchmarks.bench_everyday
+	$(BIN)/python -m tests.benchmarks.bench_unread
 	$(BIN)/python -m tests.benchmarks.bench_load
+	$(BIN)/python -m tests.benchmarks.bench_copy
 	$(BIN)/python -m tests.benchmarks.bench_peers
 
 soak: $(READY)
