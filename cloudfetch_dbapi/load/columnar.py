@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator
@@ -11,9 +12,11 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..errors import DataError
 from .dataframes import rows_in
 from .files import File, Format
 
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _FIRST_ROWS = 1024
 _PANDAS_INDEX = "__index_level_"  # how pandas names the column of an index that has no name
 
@@ -67,8 +70,12 @@ def _buffer_size(file: File) -> int:
 def _arrow(file: File) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     with _seekable(file) as content, file.reading("Arrow file"):
         is_stream = content.read(6) != b"ARROW1"
-        content.seek(0)
         if is_stream:
+            # Arrow's reader takes a stream that stops between two batches for a whole one.
+            content.seek(-len(_END_OF_STREAM), os.SEEK_END)
+            if content.read(len(_END_OF_STREAM)) != _END_OF_STREAM:
+                raise DataError(f"{file} is cut short, or is not an Arrow file", sqlstate="22000")
+            content.seek(0)
             stream = pa.ipc.open_stream(content)
             yield stream.schema, iter(stream)
         else:

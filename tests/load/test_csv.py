@@ -139,10 +139,15 @@ def test_bad_bytes_far_down_in_a_column_of_text(load):
         load(("a,b\n" + "1,x\n" * FAR + "2,€\n").encode("cp1252"))
 
 
-def test_irregular_lines_far_down_leave_quoted_text_alone(load):
-    content = "a,b\n" + "p,x\n" * FAR + '5" disk,"1\r\n  \n2"\r\n  \nq,z\n'
-    with pytest.warns(UserWarning, match=f"1 line with no values .* line {FAR + 5}"):
-        assert load(content)[FAR:] == [('5" disk', "1\r\n  \n2"), ("q", "z")]
+@pytest.mark.slow
+@pytest.mark.parametrize("start", ["row ", ""])
+def test_irregular_lines_far_down_change_no_other_row(load, start):
+    count = 200_000  # more than DuckDB parses before it gives the first batch
+    content = "a,b\n" + "".join(f"{start}{n},x and y\n" for n in range(count))
+    with pytest.warns(UserWarning, match=f"1 line with no values .* line {count + 5}"):
+        rows = load(content + '5" disk,"1\r\n  \n2"\r\n  \nq,z\n')
+    assert rows[:count] == [(f"{start}{n}", "x and y") for n in range(count)]
+    assert rows[count:] == [('5" disk', "1\r\n  \n2"), ("q", "z")]
 
 
 def test_a_line_break_in_a_name(load, types):
@@ -150,6 +155,7 @@ def test_a_line_break_in_a_name(load, types):
     assert list(types()) == ["net\nprice", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_any_mix_of_line_ends_and_quotes_gives_the_rows_that_were_written(load):
     random = Random(16)
@@ -182,6 +188,7 @@ def test_a_title_that_fills_every_column(load):
         ("who,amt\n\nJo,n/a\nLi,3\n", [("Jo", "n/a"), ("Li", "3")]),
         ("note\na;b\nc\nd|e, f\n", [("a;b",), ("c",), ("d|e, f",)]),
         ("a,b\n1,2\n\n3,4\n", [(1, 2), (3, 4)]),
+        ("a, b\n1, true\n", [(1, True)]),
     ],
 )
 def test_ordinary_files_need_no_option_and_give_no_warning(load, content, rows):

@@ -35,7 +35,7 @@ def test_what_query_writes_loads_again(connection, query, tmp_path, monkeypatch,
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.csv.zst", "a.jsonl.lz4", "a.arrow", "a.arrows"])
 def test_a_file_that_is_cut_short_is_refused(connection, tmp_path, name):
     succeed("query", URL, "SELECT range AS n FROM range(60000)", "-o", path := tmp_path / name)
-    path.write_bytes(path.read_bytes()[:-50])
+    path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(DataError, match=name):
         connection.load("t", path, "create")
 
@@ -43,8 +43,9 @@ def test_a_file_that_is_cut_short_is_refused(connection, tmp_path, name):
 def test_json_lines_keep_their_types_in_an_append(connection, query, tmp_path):
     query(
         """CREATE TABLE old AS FROM (VALUES
-            (12345678901234567890.12::DECIMAL(30,2), 'nan'::DOUBLE, '\\xFF'::BLOB, DATE '2024-01-02',
-             '{"a":1}'::JSON, {'k': [1.5]}, MAP {1: 'x'}, uuid(), (10 ** 30)::HUGEINT, 0.1::FLOAT),
+            (12345678901234567890.12::DECIMAL(30,2), 'nan'::DOUBLE, '\\xFF'::BLOB,
+             DATE '2024-01-02', '{"a":1}'::JSON, {'k': [1.5]}, MAP {1: 'x'}, uuid(),
+             (10 ** 30)::HUGEINT, 0.1::FLOAT),
             (0.5, 1e300, '', NULL, '"x"', NULL, MAP {}, NULL, 1, NULL));
         CREATE TABLE t AS FROM old LIMIT 0"""
     )
@@ -70,6 +71,7 @@ def test_json_lines_with_a_late_key_and_a_long_number(connection, query, tmp_pat
         ("a.json", b'[{"a": 1}]', DataError, "one whole object on each line"),
         ("a.jsonl", b'{"a": "\xe4"}', DataError, "not UTF-8"),
         ("a.jsonl", b"", DataError, "no rows"),
+        ("a.arrow", b"x", DataError, "a.arrow"),
         ("a.csv", b"PK\x03\x04", ProgrammingError, "Excel workbook"),
         ("a.xls", b"\xd0\xcf\x11\xe0", ProgrammingError, "Excel workbook"),
         ("a.zip", b"PK\x03\x04", ProgrammingError, "ZIP archive"),

@@ -97,11 +97,13 @@ def test_a_psycopg_cursor(connection, query, postgresql, name):
 
     sql = f"""SELECT n, n * 1.25 AS d, '{UUID(int=5)}'::uuid AS u, '{{"k": 1}}'::jsonb AS j,
         ARRAY[n] AS l, '\\xff'::bytea AS b FROM generate_series(1, {COUNT}) AS n"""
-    with psycopg.connect(
-        postgresql.url(user="postgres"), row_factory=psycopg.rows.dict_row
-    ) as other:
-        with other.cursor(name) as cursor:
-            assert connection.load("t", cursor.execute(sql), "create") == COUNT
+    with (
+        psycopg.connect(
+            postgresql.url(user="postgres"), row_factory=psycopg.rows.dict_row
+        ) as other,
+        other.cursor(name) as cursor,
+    ):
+        assert connection.load("t", cursor.execute(sql), "create") == COUNT
     assert query(f"FROM t WHERE n = {COUNT}") == [
         (COUNT, Decimal("3750.00"), UUID(int=5), {"k": 1}, [COUNT], b"\xff")
     ]

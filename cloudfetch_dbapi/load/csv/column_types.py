@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -57,6 +57,11 @@ def readings(files: Sequence[FileColumn]) -> list[Reading]:
     column, profile = files[0], ColumnProfile.combined([file.profile for file in files])
     if column.is_inferred:
         return [*_with_user_formats(profile, column.options), *_inferred(profile, column), TEXT]
+    if not column.chosen and sql_type(column.target) == "BYTEA":
+        # Our files write each byte's escape. PostgreSQL's own have one before all the digits.
+        name = identifier(profile.name)
+        is_hex = rf"regexp_full_match({name}, '\\x([0-9a-fA-F]{{2}}){{2,}}')"
+        return [Reading("BLOB", f"NOT {is_hex} AND try_cast({name} AS BLOB) IS NOT NULL"), TEXT]
     kind = column.chosen or _for_table(column.target, profile)
     if column.must_be_date:
         return [_declared_dates(kind, profile, column.options)]
@@ -134,6 +139,7 @@ def _with_user_formats(profile: ColumnProfile, options: CsvOptions) -> list[Read
 def _inferred(profile: ColumnProfile, column: FileColumn) -> list[Reading]:
     """Return the types that a new column's notations allow."""
     options, text = column.options, identifier(profile.name)
+    trimmed = f"trim({text})"
     has_formats = not options.keys().isdisjoint(_FORMAT_OPTIONS.values())
 
     def cast(kind: str, value: str = text, condition: str = "true") -> Reading:
@@ -141,7 +147,7 @@ def _inferred(profile: ColumnProfile, column: FileColumn) -> list[Reading]:
         test = None if is_certain else f"{condition} AND try_cast({value} AS {kind}) IS NOT NULL"
         # The parser would apply the user's date formats, and DuckDB moves a bare cast into it.
         is_shadowed = has_formats and kind.startswith(("DATE", "TIMESTAMP"))
-        return Reading(kind, test, f"trim({text})::{kind}" if is_shadowed else None)
+        return Reading(kind, test, f"{trimmed}::{kind}" if is_shadowed else None)
 
     if profile.example(*CODES):
         return []
@@ -156,7 +162,10 @@ def _inferred(profile: ColumnProfile, column: FileColumn) -> list[Reading]:
             return [cast("DOUBLE", number, unsigned)]
         return [cast("BIGINT", number, unsigned), cast("HUGEINT", number, unsigned)]
     if profile.has_only([Notation.BOOLEAN]):
-        return [cast("BOOLEAN")]
+        return [
+            cast("BOOLEAN"),
+            replace(cast("BOOLEAN", trimmed), conversion=f"{trimmed}::BOOLEAN"),
+        ]
     if profile.has_only([Notation.TIME, Notation.TIME_NANOSECONDS]):
         return [cast("TIME")]
     found = []

@@ -78,7 +78,8 @@ class CsvFile:
 
         A line that does not fit raises `DataError`. Every row keeps its line number.
         """
-        self._copy(chain(["\n" * self.skip], self._tidy_lines()))
+        if not self.is_tidy:
+            self._copy(chain(["\n" * self.skip], self._tidy_lines()))
         self.is_tidy = True
 
     def check_encoding(self) -> None:

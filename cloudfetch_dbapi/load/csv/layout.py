@@ -113,8 +113,8 @@ class Top:
                 if not dialect.is_comment(record.text)
             ]
             filled = [index for index, record in enumerate(records) if not record.is_blank]
-            if not self._given.get("header", True) and records:
-                filled = filled or [0]
+            if not self._given.get("header", True):  # even the first row may have only NULLs
+                filled = [index for index, record in enumerate(records) if record.text.strip(" ")]
             found = (
                 Layout(dialect, records[i], [records[j] for j in filled if j > i], records[:i])
                 for i in filled[:_MOST_TITLE_LINES]
@@ -174,7 +174,8 @@ class Top:
                     sqlstate="22000",
                 )
             return layout
-        if not is_known and "header" not in self._given:
+        has_delimiters = not set(self._delimiters).isdisjoint("".join(self._lines))
+        if has_delimiters and not is_known and "header" not in self._given:
             self._check_not_title(layout)
         return replace(layout, dialect=Dialect.of(_NO_DELIMITER, self._given))
 

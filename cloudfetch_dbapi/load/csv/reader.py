@@ -85,6 +85,7 @@ class _Reader:
     ) -> None:
         self._database, self._files, self._given, self._table = database, files, given, table
         self._columns: dict[str, list[FileColumn]] = {}  # by name, with an item for each file
+        self._unparsed: set[CsvFile] = set()  # those of which the first pass read only the start
         names = database.column_names(files[0])
         for file in files:
             if differing := sorted(set(names) ^ set(database.column_names(file))):
@@ -146,9 +147,10 @@ class _Reader:
             head = self._text(file, columns, f"LIMIT {BATCH_ROWS}").read_all()
             for column, values in zip(columns, head.columns, strict=True):
                 column.take(values.combine_chunks())
-            if len(head) == BATCH_ROWS:
-                # Even with no values to look at, this pass shows that every line can be parsed.
-                wanted = [column for column in columns if not column.is_text] or columns[:1]
+            wanted = [column for column in columns if not column.is_text]
+            if len(head) == BATCH_ROWS and not wanted:
+                self._unparsed.add(file)
+            elif len(head) == BATCH_ROWS:
                 size = sum(head[column.profile.name].nbytes for column in wanted)
                 rows = max(BATCH_ROWS, _PROFILE_BYTES * BATCH_ROWS // size)
                 with closing(self._text(file, wanted, batch_rows=rows)) as batches:
@@ -238,10 +240,27 @@ class _Reader:
     # The second pass
 
     def _read(self, files: Sequence[CsvFile]) -> Generator[pa.RecordBatch, None, None]:
-        """Read files that have the same layout."""
+        """Read files that have the same layout. If DuckDB fails, tidy them and go on."""
+        done = 0
+        try:
+            with closing(self._read_from(0, files)) as batches:
+                for batch in batches:
+                    done += len(batch)
+                    yield batch
+            return
+        except DataError:
+            if all(file.is_tidy or file not in self._unparsed for file in files):
+                raise
+        for file in files:
+            file.tidy()
+        yield from self._read_from(done, files)
+
+    def _read_from(
+        self, row: int, files: Sequence[CsvFile]
+    ) -> Generator[pa.RecordBatch, None, None]:
         rejects = {"store_rejects": True} if self._given.get("ignore_errors") else {}
         with translated(files, lambda: self._advice(files)):
-            with closing(self._select(files, **rejects)) as reader:
+            with closing(self._select(files, f"OFFSET {row}" if row else "", **rejects)) as reader:
                 yield from reader
             if rejects:
                 self._database.report_rejects(files)
