@@ -198,6 +198,13 @@ def _report(job: Job, quiet: bool) -> None:
     if job.stats.changed:
         labels = ", ".join(job.stats.changed)
         report(f"cloudfetch: {name}: not removed, as changed since they were written: {labels}")
+    if kept := job.stats.newly_kept:
+        first, last = kept[0], kept[-1]
+        report(
+            f"cloudfetch: {name}: the source has no rows left up to {last}, so those files are "
+            "kept as history; if the rows were moved or deleted rather than purged, run once with "
+            f"--since {first} --until {last}"
+        )
     if columns := job.stats.new_columns:
         added = f"{counted(len(columns), 'new column')} ({', '.join(columns)})"
         report(f"cloudfetch: {name}: the source has {added}, which only refreshed files will have")
@@ -224,6 +231,7 @@ def _table_summary(job: Job) -> TableSummary:
     stats = job.stats
     details = {
         "removed": stats.removed,
+        "kept": stats.kept,
         "unchanged": stats.unchanged,
         "new_columns": stats.new_columns,
         "resumed": stats.resumed,

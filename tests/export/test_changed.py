@@ -13,6 +13,7 @@ import cloudfetch_dbapi
 from cloudfetch_dbapi.export.extract import refresh
 from cloudfetch_dbapi.export.extract.dated_rows import DatedRows
 from cloudfetch_dbapi.export.extract.folder import LocalFolder
+from cloudfetch_dbapi.export.extract.periods import Grain, covering_spans
 from tests.support.cli import fail, succeed
 
 pytestmark = pytest.mark.slow
@@ -145,6 +146,37 @@ def test_purged_history_is_kept_and_a_lost_file_comes_back(source):
     (source.folder / "t" / "2024-03.parquet").unlink()
     assert source.refresh() == "2024-03" and "kept 1 file" in source.said
     assert source.refresh("--retain=1d") == "2024-01 2024-02 2024-03 2024-04"
+
+
+def test_rows_that_all_leave_the_oldest_partition_bring_one_warning_with_a_remedy(source):
+    source.sql("UPDATE t SET day = '2024-02-01' WHERE day < '2024-02-01'")
+    assert source.refresh("--no-progress") == "2024-02"
+    remedy = source.said.partition("run once with")[2].split()
+    again = succeed(*source.words, "--no-progress", "--json")
+    assert not again.err and json.loads(again.out)["tables"][0]["kept"] == 1
+    assert source.refresh(*remedy) == "2024-01" and source.is_copied()
+
+
+def test_the_last_nanosecond_of_a_period_belongs_to_it(warehouse):
+    warehouse.sql("ALTER TABLE t ALTER day TYPE TIMESTAMP_NS")
+    last = "23:59:59.999999999"
+    warehouse.sql(f"INSERT INTO t VALUES ('a', '1969-12-31 {last}'), ('b', '2024-01-31 {last}')")
+    warehouse.add(c="2024-02-01")
+    expected = {"1969-12-31": "a", "2024-01-31": "b", "2024-02-01": "c"}
+    assert warehouse.refresh("--changed-since=id") == expected
+    warehouse.sql("UPDATE t SET id = upper(id) WHERE id < 'c'")
+    assert warehouse.refresh("--changed-since=id") == expected | {
+        "1969-12-31": "A",
+        "2024-01-31": "B",
+    }
+    assert "2 rows in 2 files" in warehouse.said
+
+
+def test_a_query_is_not_cut_at_periods_that_have_no_rows():
+    assert covering_spans({"2020", "2022", "2025"}, {"2019", "2024"}, Grain.YEAR, 100) == [
+        (date(2020, 1, 1), date(2023, 1, 1)),
+        (date(2025, 1, 1), date(2026, 1, 1)),
+    ]
 
 
 def test_a_new_column_refreshes_no_history(source):

@@ -119,7 +119,12 @@ class DatedRows:
         """Return the SQL for the date of a row, which is in UTC if the column has a time zone."""
         if getattr(self._field.type, "tz", None):
             return self._flavour.utc_date.format(self._column)
-        return f"CAST({self._column} AS DATE)"
+        day = f"CAST({self._column} AS DATE)"
+        if self._field.type != pa.timestamp("ns"):
+            return day
+        # DuckDB first rounds to microseconds, which takes 23:59:59.9999999 to the next day.
+        day_before = f"CAST({day} - INTERVAL '1' DAY AS DATE)"
+        return f"CASE WHEN {self._column} < {day} THEN {day_before} ELSE {day} END"
 
     def _bound(self, day: date) -> date:
         kind = self._field.type

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect
 from calendar import monthrange
-from collections.abc import Iterable
+from collections.abc import Set
 from dataclasses import dataclass
 from datetime import date, timedelta
 from enum import Enum
@@ -66,12 +67,16 @@ class Span(NamedTuple):
         return (not self.start or day >= self.start) and (not self.stop or day < self.stop)
 
 
-def covering_spans(labels: Iterable[str], grain: Grain, most: int) -> list[Span]:
-    """Return at most `most` spans that cover these periods, and as few other days as possible."""
-    starts = sorted(map(first_day, labels))
+def covering_spans(wanted: Set[str], unwanted: Set[str], grain: Grain, most: int) -> list[Span]:
+    """Return up to `most` spans that cover the wanted periods, and few of the unwanted ones."""
+    starts, avoided = sorted(map(first_day, wanted)), sorted(map(first_day, unwanted))
     if not starts:
         return []
-    gaps = [(grain.following(a) or b, b) for a, b in pairwise(starts) if grain.following(a) != b]
+    gaps = [
+        (grain.following(a) or b, b)
+        for a, b in pairwise(starts)
+        if bisect(avoided, a) < bisect(avoided, b)
+    ]
     widest = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[: most - 1])
     edges = [starts[0], *chain.from_iterable(widest), grain.following(starts[-1])]
     return list(map(Span, edges[::2], edges[1::2]))

@@ -34,6 +34,7 @@ class JobStats:
     unchanged: int = 0  # partitions that --changed-since had no need to write
     removed: int = 0
     kept: int = 0  # partitions that are kept although they are older than the query's oldest row
+    newly_kept: list[str] = field(default_factory=list)  # those of them that had a fingerprint
     changed: list[str] = field(default_factory=list)  # modified by someone, so not removed
     new_columns: list[str] = field(default_factory=list)
     resumed: str | None = None  # the start time of the interrupted run that this one resumes
@@ -152,11 +153,15 @@ class Refresh:
         changed, self.stats.unchanged = found.keys() - same, len(same)
         if held and held[0] not in found:
             held = self._without_purged(held, rows, by)
+        # A purge looks just like rows that have moved. Tell the user, but only once.
+        self.stats.newly_kept = sorted(known.keys() - held)
+        for label in self.stats.newly_kept:
+            files[label].fingerprint = None
         due = [label for label in held if label not in same]
         if not changed:
             self._remove(due)
             return
-        spans = covering_spans(changed - {UNDATED}, by.grain, _MOST_SPANS)
+        spans = covering_spans(changed - {UNDATED}, same - {UNDATED}, by.grain, _MOST_SPANS)
         reader = rows.select(spans, UNDATED in changed)
         for label, batches in self._removing_empty(due, rows.partitions(reader)):
             if label in changed:
