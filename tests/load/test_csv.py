@@ -203,6 +203,18 @@ def test_one_column_that_a_semicolon_would_split_evenly(load):
         assert load("note\ne;1\nf;2\n", "append", count=2)[2:] == [("e;1",), ("f;2",)]
 
 
+def test_a_line_of_spaces_in_one_column(load):
+    with pytest.warns(UserWarning, match="skipped 1 row with no values"):
+        assert load("n\n1\n  \n2\n") == [(1,), (2,)]
+    assert load("note\nx\n  \n") == [("x",), ("  ",)]
+
+
+def test_a_report_with_a_title_and_no_rows(load, types):
+    with pytest.warns(UserWarning, match="2 lines above"):
+        assert load("Report\n\na,b\n") == []
+    assert list(types()) == ["a", "b"]
+
+
 def test_a_footer_below_one_column(load):
     with pytest.raises(DataError, match="2 rows affected.*skip_footer=1"):
         load("n\n1\n2\n\n(2 rows affected)\n")
@@ -286,6 +298,7 @@ def test_the_index_that_pandas_writes(load):
 def test_numbers_as_names(load, query):
     with pytest.warns(UserWarning, match="holds '2023'.*header=False"):
         assert load("land,2023,2024-01\nx,1,2\n") == [("x", 1, 2)]
+        assert load("land,2023\nx,NA\ny,3\n") == [("x", "NA"), ("y", "3")]
     with pytest.raises(DataError, match="holds '2023'.*header=True"):
         load("land,2023\nx,2024\n")
     assert load("land,2023\nx,2024\n", header=True) == [("x", 2024)]

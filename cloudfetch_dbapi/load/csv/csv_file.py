@@ -82,6 +82,12 @@ class CsvFile:
             self._copy(chain(["\n" * self.skip], self._tidy_lines()))
         self.is_tidy = True
 
+    def drop_spaces(self) -> None:
+        """Empty the lines of only spaces, which in a file of one column are otherwise values."""
+        lines = (line.lstrip(" \t") if line.isspace() else line for line in self._tidy_lines())
+        self._copy(chain(["\n" * self.skip], lines))
+        self.is_tidy = True
+
     def check_encoding(self) -> None:
         """Raise `DataError` if any of the file cannot be decoded."""
         deque(self._text(), maxlen=0)

@@ -129,7 +129,9 @@ class Top:
         """Tell whether the lines above a blank one cannot be the start of the table."""
         if topmost.is_header_of(self._table) or layout.is_header_of(self._table):
             return not topmost.is_header_of(self._table)
-        if layout.misfits >= len(layout.rows) or _data_in_header(layout):
+        # With no rows below it, a line such as a;b may as well be the last value of one column.
+        is_empty_table = not layout.rows and topmost.width == 1 and layout.dialect.delim == ","
+        if not (is_empty_table or layout.misfits < len(layout.rows)) or _data_in_header(layout):
             return False
         widths = [sum(map(bool, layout.dialect.values(record))) for record in layout.title]
         is_one_line = sum(map(bool, widths)) == 1 and layout.width > 1
@@ -263,8 +265,10 @@ def _data_in_header(layout: Layout) -> str | None:
     """Return a name that is a number or a date, unless it heads a column as in a pivot table."""
     for index, name in enumerate(layout.names):
         if kind := _kind(name):
-            below = [_kind(value) for value in layout.column(index)]
+            values = layout.column(index)
+            below = set(map(_kind, values))
             is_period = kind != "number" and ("number" in below or not any(below))
-            if not is_period or not layout.rows or (below and not below[0] and any(below)):
+            is_title = any(below) and not _NO_NAME.search(values[0])  # above the real name
+            if is_title or not is_period or not layout.rows:
                 return name
     return None

@@ -110,6 +110,7 @@ class ColumnProfile:
         self.mismatch: str | None = None  # digits with other marks, or with marks out of place
         self.common_form: CommonForm | None = None  # that of the first rows, while all keep to it
         self.has_empty = False  # whether it has "", as opposed to nothing between the delimiters
+        self.has_spaces = False  # whether it has a value of only spaces
         self._has_marks = bool(decimal or thousands)
         self._decimal, self._thousands = decimal or ".", thousands
 
@@ -178,7 +179,9 @@ class ColumnProfile:
 
     def _classify(self, values: pa.Array) -> None:
         written = pc.utf8_trim_whitespace(values.unique())
-        written = written.filter(pc.not_equal(written, ""))
+        is_filled = pc.not_equal(written, "")
+        self.has_spaces = self.has_spaces or bool(is_filled.false_count)
+        written = written.filter(is_filled)
         plain = self._without_marks(written) if self._has_marks else written
         for notation in Notation:
             if not len(plain):

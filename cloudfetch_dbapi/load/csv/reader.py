@@ -129,12 +129,15 @@ class _Reader:
     def _profile(self, file: CsvFile) -> list[FileColumn]:
         """Go through a file as text. If DuckDB cannot parse it, tidy it and try again."""
         try:
-            return self._profile_once(file)
+            columns = self._profile_once(file)
         except DataError:
             if file.is_tidy:
                 raise
-        file.tidy()
-        return self._profile_once(file)
+            file.tidy()
+            columns = self._profile_once(file)
+        if file.width == 1 and columns[0].profile.has_spaces and not columns[0].can_be_empty:
+            file.drop_spaces()
+        return columns
 
     def _profile_once(self, file: CsvFile) -> list[FileColumn]:
         given, names = self._given, self._database.column_names(file)
