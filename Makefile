@@ -31,6 +31,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_everyday
 	$(BIN)/python -m tests.benchmarks.bench_unread
 	$(BIN)/python -m tests.benchmarks.bench_load
+	$(BIN)/python -m tests.benchmarks.bench_upserts
 	$(BIN)/python -m tests.benchmarks.bench_copy
 	$(BIN)/python -m tests.benchmarks.bench_peers
 
