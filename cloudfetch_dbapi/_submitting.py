@@ -15,10 +15,15 @@ from .contract.query import Parameters, Query, check_limits
 from .errors import NotSupportedError, ProgrammingError
 from .sql import Flavour
 
-_MAY_CHANGE_STATE = re.compile(r"\b(?:USE|SET|RESET)\b", re.IGNORECASE)
+_MAY_CHANGE_STATE = re.compile(r"\b(?:USE|SET|RESET|SET_CONFIG)\b", re.IGNORECASE)
 _SETS = r"(?:RE)?SET\s+(?:(?:SESSION|LOCAL|GLOBAL)\s+)?"
 _CHANGES_SCHEMA = re.compile(rf"USE\b|{_SETS}(?:CATALOG|SCHEMA|SEARCH_PATH|ALL)\b")
 _CHANGES_ZONE = re.compile(rf"{_SETS}(?:SPARK\.SQL\.SESSION\.)?TIME\s*ZONE\b")
+# A setting whose name is in quotes. The patterns above see no quoted text.
+_QUOTED_SETTING = re.compile(
+    rf"""\b(?:{_SETS}["`]|SET_CONFIG\s*\(\s*')(?:(SCHEMA|SEARCH_PATH)|[\w.]*TIMEZONE)\b""",
+    re.IGNORECASE,
+)
 _TRANSACTION_VERB = re.compile(r"(BEGIN|START)\b|(COMMIT|ROLLBACK|ABORT|END)\b")
 
 
@@ -50,6 +55,9 @@ class Submitter:
             statements = self._statements(sql)
             self._has_changed_schema |= any(map(_CHANGES_SCHEMA.match, statements))
             self._has_changed_zone |= any(map(_CHANGES_ZONE.match, statements))
+            for names_schema in _QUOTED_SETTING.findall(sql):
+                self._has_changed_schema |= bool(names_schema)
+                self._has_changed_zone |= not names_schema
 
     def submit(self, sql: str, parameters: Parameters) -> str:
         """Send a statement, and return its id as soon as the server has taken it."""

@@ -170,6 +170,14 @@ def test_it_runs_in_the_connections_catalog_schema_and_time_zone(url, served):
         assert served.attach(sender.submit(where)).fetchone() == ("other", "b", "Asia/Tokyo")
 
 
+def test_a_setting_whose_name_is_quoted_is_passed_on(served):
+    served.execute("CREATE SCHEMA quoted")
+    served.commit()
+    served.execute("""SET "TimeZone" = 'Asia/Tokyo'; SET "search_path" = 'quoted'""")
+    submitted = served.submit("SELECT current_schema, current_setting('TimeZone')")
+    assert served.attach(submitted).fetchone() == ("quoted", "Asia/Tokyo")
+
+
 @pytest.mark.parametrize("statement_id", ["0" * 32, "", "../sessions", 7])
 def test_an_unknown_id_is_an_error(served, statement_id):
     for ask in (served.status, served.attach, lambda id_: served.cancel(statement_id=id_)):

@@ -16,3 +16,11 @@ def test_it_has_the_sessions_schema_and_zone_and_a_transaction_of_its_own(connec
     assert other.attach(sender.submit(where)).fetchall() == [("elsewhere", "Asia/Tokyo")]
     sender.rollback()  # which undoes both
     assert other.attach(sender.submit(where)).fetchall() == before
+
+
+def test_it_has_what_set_config_has_set(connect, peer):
+    peer.execute("CREATE SCHEMA configured")
+    sender = connect()
+    sender.execute("SELECT pg_catalog.set_config('search_path', ?, false)", ["configured"])
+    submitted = sender.submit("SELECT current_schema::text")
+    assert sender.attach(submitted).fetchall() == [("configured",)]
