@@ -7,6 +7,7 @@ called with the values of each row. The names and types are those of psycopg.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter, namedtuple
 from collections.abc import Sequence
 from functools import lru_cache
@@ -85,5 +86,7 @@ def _names(cursor: _Described) -> tuple[str, ...]:
 
 @lru_cache(maxsize=512)
 def _row_class(names: tuple[str, ...]) -> type[Any]:
-    fields = [re.sub(r"^(?=[\d_]|$)", "f", re.sub(r"\W", "_", name)) for name in names]
+    # Python normalises the names in source code, so `row.µs` would miss a field that is not.
+    normal = [unicodedata.normalize("NFKC", name) for name in names]
+    fields = [re.sub(r"^(?=[\d_]|$)", "f", re.sub(r"\W", "_", name)) for name in normal]
     return namedtuple("Row", fields, rename=True)  # which numbers keywords and repeats

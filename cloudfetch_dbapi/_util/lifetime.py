@@ -6,6 +6,7 @@ import _thread
 import atexit
 import gc
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -31,8 +32,24 @@ def in_collector() -> bool:
     return phase == "start" and getattr(_collected_here, "start", None) is info
 
 
-def in_background(action: Callable[[], object]) -> bool:
-    """Run `action` on a new thread, and return whether one could be started."""
+def in_background(action: Callable[[], object], name: str = "cloudfetch-cleanup") -> bool:
+    """Run `action` on a new thread, and return whether one could be started. This never waits."""
+
+    def launch() -> None:
+        # `threading` would list a bare thread for ever, once that had logged or joined another.
+        thread = threading.Thread(target=action, name=name, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # there is no room for a second thread
+            action()
+
+    return on_bare_thread(launch)
+
+
+def on_bare_thread(action: Callable[[], object]) -> bool:
+    """Start a thread in one step, and return whether that worked. `Thread.start` is many steps."""
+    if sys.is_finalizing():  # before Python 3.12 a thread would start, and never run
+        return False
     try:
         _thread.start_new_thread(action, ())
     except RuntimeError:  # no new threads once the interpreter is ending

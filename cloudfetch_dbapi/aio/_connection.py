@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from types import TracebackType
 from typing import Any, Generic, Literal, TypeVar, overload
@@ -11,7 +11,7 @@ from .. import connection as blocking_api
 from ..connection import Connection, OtherRow
 from ..contract.query import Parameters
 from ..contract.status import StatementStatus
-from ..errors import ErrorClasses
+from ..errors import ErrorClasses, ProgrammingError
 from ..rows import Row, RowFactory, TupleRow
 from ._cursor import AsyncCursor
 from ._threads import Call, Turns
@@ -98,11 +98,12 @@ class AsyncConnection(ErrorClasses, Generic[Row]):
 
     async def set_autocommit(self, value: bool) -> None:
         """Choose whether each statement commits by itself. Turning it on commits."""
-        await self._run(setattr, self._blocking, "autocommit", value)
+        change = partial(setattr, self._blocking, "autocommit", value)
+        await self._in_turn(Call(change, delays_close=True))
 
     async def commit(self) -> None:
         """Commit the open transaction. Once begun, this goes on even if the task is cancelled."""
-        await self._run(self._blocking.commit)
+        await self._in_turn(Call(self._blocking.commit, delays_close=True))
 
     async def rollback(self) -> None:
         """Roll back. Once begun, this goes on even if the task is cancelled."""
@@ -151,6 +152,11 @@ class AsyncConnection(ErrorClasses, Generic[Row]):
         store_options: Mapping[str, Any] | None = None,
     ) -> int:
         """Write data to a table, and return the number of rows. Another thread reads the data."""
+        if isinstance(data, AsyncIterable) and not isinstance(data, Iterable):
+            raise ProgrammingError(
+                "cannot load an asynchronous cursor or iterator; give a blocking one, the table of "
+                "`await cursor.fetchall_arrow()`, or each batch in a load of its own"
+            )
         load = partial(
             self._blocking.load,
             key=key,

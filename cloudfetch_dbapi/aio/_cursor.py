@@ -238,7 +238,7 @@ class AsyncCursor(Generic[Row]):
     async def _frame(self, fetch: Callable[[], T]) -> T:
         async with self._turns:
             fetcher = self._open()
-            await fetcher.on_loop(partial(fetcher.result.gather, None))
+            await fetcher.gather(None)
             return await fetcher.on_thread(fetch)
 
     def _open(self) -> Fetcher:

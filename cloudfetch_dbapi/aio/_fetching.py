@@ -20,6 +20,7 @@ T = TypeVar("T")
 _STEP = 0.002  # seconds
 _FIRST_STEP = 64  # rows
 _MOST_ON_THE_LOOP = 64_000_000  # bytes of an Arrow fetch, whose values have to be checked
+_COLUMN_COST = 100_000  # bytes that take as long to check as a batch's column of no rows
 
 
 class Fetcher:
@@ -40,10 +41,20 @@ class Fetcher:
             if not await self.on_loop(self._build_step):
                 return
 
+    async def gather(self, count: int | None) -> None:
+        """Wait for the batches of the next `count` rows, or of all."""
+        while await self.on_loop(partial(self.result.gather, count)):
+            pass
+
     async def arrow(self, count: int | None, fetch: Callable[[], T]) -> T:
         """Wait for the next `count` rows, or all, and then make an Arrow fetch of them."""
-        size = await self.on_loop(partial(self.result.gather, count))
-        return await (self.on_loop if size <= _MOST_ON_THE_LOOP else self.on_thread)(fetch)
+        await self.gather(count)
+        cost = 0
+        for batch in self.result.gathered(count):
+            cost += batch.get_total_buffer_size() + _COLUMN_COST * batch.num_columns
+            if cost > _MOST_ON_THE_LOOP:
+                return await self.on_thread(fetch)
+        return await self.on_loop(fetch)
 
     async def on_loop(self, fetch: Callable[[], T]) -> T:
         """Make a quick fetch, as soon as its rows have arrived."""

@@ -7,47 +7,61 @@ call, waits for it and undoes what it did. Neither needs the event loop, which m
 from __future__ import annotations
 
 import asyncio
-import threading
+import atexit
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from .._session import CANCEL_WAIT
 from .._util.cancel import CancelToken, task_token
-from ..errors import Error
+from .._util.lifetime import in_background
+from ..errors import Error, InterfaceError
 
 T = TypeVar("T")
 
-_CLOSE_WAIT = 10.0  # seconds for which a call that was left behind may hold up a close
+_CLOSE_WAIT = 10.0  # seconds for which a commit, or a call that was left behind, may delay a close
+_EXIT_WAIT = 5.0  # seconds for which the calls that were left behind may delay the program's exit
+
+_left_behind: set[Future[None]] = set()  # the `settled` of each, until it is done
+atexit.register(lambda: wait(list(_left_behind), _EXIT_WAIT))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_left_behind.clear)
 
 
 class Call(Generic[T]):
     """One blocking call. `undo` is given its result if the task has been cancelled meanwhile."""
 
     def __init__(
-        self, function: Callable[[], T], undo: Callable[[T], object] | None = None
+        self,
+        function: Callable[[], T],
+        undo: Callable[[T], object] | None = None,
+        *,
+        delays_close: bool = False,
     ) -> None:
         self.token = CancelToken()  # stops the statements that the call runs
         self.settled = _signal()  # the call has ended, and has been undone if need be
-        self.is_abandoned = False  # its task has been cancelled
+        self.delays_close = delays_close  # as any call does once its task has been cancelled
         self._function, self._undo = function, undo
         self._ended = _signal()
         self._outcome: Future[T] = Future()
 
     async def run(self, *, grace: float = CANCEL_WAIT) -> T:
         """Make the call. If the task is cancelled, wait up to `grace` seconds for it to settle."""
-        try:
-            _start(self._work)
-        except RuntimeError:
+        if not _start(self._work):
             self.settled.set_result(None)
-            raise
+            raise InterfaceError("cannot start a thread to talk to the server")
         try:
             await asyncio.wrap_future(self._ended)
         except BaseException as error:
-            self.is_abandoned = True
-            _start(self._abandon)
+            self.delays_close = True
+            _left_behind.add(self.settled)
+            self.settled.add_done_callback(_left_behind.discard)
+            if not _start(self._abandon):
+                self.settled.set_result(None)
             if grace and isinstance(error, asyncio.CancelledError):
                 await _wait(self.settled, grace)
             raise
@@ -129,14 +143,18 @@ class Turns:
         return Call(cancel_all)
 
     def closer(self, close: Callable[[], None]) -> Call[None]:
-        """Return a call that runs `close`, after a commit or clean-up that a task left behind."""
-        left_behind = [self._last.settled] if self._last and self._last.is_abandoned else []
+        """Return a call that runs `close` after any commit or clean-up that is under way.
+
+        It needs no turn, as it stops a running statement. But the next turn waits for it.
+        """
+        under_way = [self._last.settled] if self._last and self._last.delays_close else []
 
         def wait_and_close() -> None:
-            wait(left_behind, _CLOSE_WAIT)
+            wait(under_way, _CLOSE_WAIT)
             close()
 
-        return Call(wait_and_close)
+        self._last = call = Call(wait_and_close, delays_close=True)
+        return call
 
 
 def _signal() -> Future[None]:
@@ -146,10 +164,10 @@ def _signal() -> Future[None]:
     return future
 
 
-def _start(work: Callable[[], None]) -> None:
+def _start(work: Callable[[], None]) -> bool:
+    """Run `work` on a new thread, and return whether one could be started."""
     # Not a pool, whose size would limit the number of statements that can wait at once.
-    run = copy_context().run
-    threading.Thread(target=run, args=[work], name="cloudfetch-aio", daemon=True).start()
+    return in_background(partial(copy_context().run, work), "cloudfetch-aio")
 
 
 async def _wait(signal: Future[None], seconds: float) -> None:

@@ -24,7 +24,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .._util.cancel import SIGNAL_TICK, CancelToken
-from .._util.lifetime import in_background
+from .._util.lifetime import on_bare_thread
 from .._util.workers import Workers
 from ..contract.parts import BatchStream, InlinePart, LinkPart, Part, PartSource, StreamPart
 from ..contract.stats import Stats
@@ -154,8 +154,7 @@ class PartQueue:
     def start(self) -> None:
         """Begin to fetch ahead. `take` does so too."""
         if not (self._is_started or self._has_ended or self.is_stopped):
-            # Starting a `threading.Thread` is many steps, so a bare thread does that.
-            if not in_background(self._launch):
+            if not on_bare_thread(self._launch):
                 raise InterfaceError("cannot start a thread to fetch the result")
             self._is_started = True
 

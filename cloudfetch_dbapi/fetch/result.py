@@ -33,6 +33,7 @@ T = TypeVar("T")
 Row = Any  # a tuple, or what a row factory makes
 
 _SLICE = 1000  # the fewest rows built at a time
+_GATHERED = 50  # deliveries in one call of `gather`, which runs on an event loop
 _NEAR = 100_000  # rows; a longer jump starts a new queue instead of reading on
 _SMALLEST_LOOK_BACK = 2**20  # bytes
 
@@ -140,12 +141,22 @@ class ResultSet:
         """
         self._feed.on_readable = callback
 
-    def gather(self, count: int | None) -> int:
-        """Hold the batches of the next `count` rows, or of all, and return about how many bytes."""
+    def gather(self, count: int | None) -> bool:
+        """Hold more batches of the next `count` rows, or of all. Return whether to call again."""
         start = row = self.position
-        while (count is None or row < start + count) and self._read(row, 1, start) is not None:
+        for _ in range(_GATHERED):
+            if (count is not None and row >= start + count) or self._read(row, 1, start) is None:
+                return False
             row = self._reader.next_row
-        return self._reader.size_from(start)
+        return True
+
+    def gathered(self, count: int | None) -> Iterator[pa.RecordBatch]:
+        """Yield the whole batches that `gather` holds for the next `count` rows, or for all."""
+        start = self.position
+        for held in self._reader.held_from(start):
+            if count is not None and held.start >= start + count:
+                return
+            yield held.batch
 
     def rewind(self, position: int) -> None:
         """Go back to where the last Arrow fetch began, or drop the built rows to stay there."""
@@ -286,14 +297,13 @@ class BatchReader:
         if not self._is_looking_back:
             return fetched
         self._is_looking_back, self._resume_at = False, self.next_row
-        kept = self._held[bisect_right(self._held, position - 1, key=_END) :]
+        kept = self.held_from(position - 1)
         # On one line, so that no interrupt comes after the batches are gone.
         self._held = kept; return fetched  # noqa: E702  # fmt: skip
 
-    def size_from(self, row: int) -> int:
-        """Return the bytes of the held batches that end after `row`."""
-        held = self._held[bisect_right(self._held, row, key=_END) :]
-        return sum([item.batch.get_total_buffer_size() for item in held])
+    def held_from(self, row: int) -> list[_Held]:
+        """Return the held batches that end after `row`."""
+        return self._held[bisect_right(self._held, row, key=_END) :]
 
     def stop(self, reason: Exception) -> None:
         """End all work, from any thread. From now on `read` raises `reason`."""

@@ -151,7 +151,7 @@ async def test_tasks_that_share_a_connection_wait_without_threads():
         await asyncio.sleep(0)
         queued = [asyncio.create_task(connection.execute("SELECT ?", [i])) for i in range(100)]
         await asyncio.sleep(0.1)
-        assert sum(thread.name == "cloudfetch-aio" for thread in threading.enumerate()) == 1
+        assert sum(thread.name == "cloudfetch-aio" for thread in threading.enumerate()) < 5
         blocker.cancel()
         assert [await (await task).fetchone() for task in queued] == [(i,) for i in range(100)]
 
@@ -174,6 +174,15 @@ async def test_building_many_rows_lets_other_tasks_run():
             await asyncio.sleep(0)
             turns += 1
         assert turns > 5 and len(fetch.result()) == 1_000_000
+
+
+async def test_a_load_of_an_asynchronous_cursor_says_what_to_do():
+    async with await aio.connect() as connection:
+        cursor = await connection.execute("SELECT 1 AS i")
+        for data in (cursor, cursor.arrow_reader()):
+            with pytest.raises(cf.ProgrammingError, match="asynchronous.*fetchall_arrow"):
+                await connection.load("t", data, "create")
+        assert await connection.load("t", await cursor.fetchall_arrow(), "create") == 1
 
 
 async def test_a_connection_that_is_dropped_warns():

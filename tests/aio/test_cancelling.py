@@ -2,8 +2,10 @@
 
 import asyncio
 import random
+import subprocess
+import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from unittest.mock import patch
 
@@ -14,6 +16,7 @@ import cloudfetch_dbapi as cf
 from cloudfetch_dbapi import aio
 from cloudfetch_dbapi.contract.parts import InlinePart
 from cloudfetch_dbapi.convert import frames
+from cloudfetch_dbapi.fetch import result
 from cloudfetch_dbapi.kit import BaseBackend
 from tests.support import eventually
 from tests.support.big import BIG, COMPLETE, ENDLESS
@@ -172,7 +175,18 @@ async def test_closing_wakes_a_waiting_fetch():
         await closing
 
 
-async def test_a_commit_that_has_begun_is_not_overtaken_by_the_close(linked_endpoint, proxy):
+async def test_many_small_batches_are_not_checked_on_the_event_loop(monkeypatch):
+    checkers = set()
+    monkeypatch.setattr(result, "check_ranges", lambda _: checkers.add(threading.get_ident()))
+    part = InlinePart(batches=[batch(i, i + 1) for i in range(2000)])
+    async with await connection_to(lambda: Source([part])) as connection:
+        table = await (await connection.execute("SELECT i")).fetchall_arrow()
+    assert table["i"].to_pylist() == list(range(2000))
+    assert checkers and threading.get_ident() not in checkers
+
+
+@pytest.mark.parametrize("how", ["plain", "shielded", "block"])
+async def test_a_commit_that_has_begun_is_not_overtaken_by_the_close(linked_endpoint, proxy, how):
     arrived, gate = threading.Event(), threading.Event()
 
     def hold_the_commit(request):
@@ -181,9 +195,14 @@ async def test_a_commit_that_has_begun_is_not_overtaken_by_the_close(linked_endp
             assert gate.wait(30)
 
     async def write():
-        async with await aio.connect(linked_endpoint.url, proxy=proxy.url) as connection:
+        connection = await aio.connect(linked_endpoint.url, proxy=proxy.url)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(connection.close)
+            await stack.enter_async_context(connection)
             await connection.execute("CREATE TABLE committed_late AS SELECT 1")
-            await connection.commit()
+            if how != "block":
+                commit = connection.commit()
+                await (asyncio.shield(commit) if how == "shielded" else commit)
 
     proxy.rule = hold_the_commit
     task = asyncio.create_task(write())
@@ -195,6 +214,38 @@ async def test_a_commit_that_has_begun_is_not_overtaken_by_the_close(linked_endp
     with cf.connect(linked_endpoint.url, autocommit=True) as other:
         eventually(lambda: ("committed_late",) in other.execute("SHOW TABLES").fetchall())
         other.execute("DROP TABLE committed_late")
+
+
+@pytest.mark.slow
+class TestTheEndOfTheProgram:
+    def run(self, script):
+        start = "import asyncio, time\nfrom cloudfetch_dbapi import Connection, aio\n"
+        subprocess.run([sys.executable, "-c", start + script], check=True, timeout=60)
+
+    def test_a_task_that_is_still_pending_does_not_hang_it(self):
+        self.run(f"""
+loop = asyncio.new_event_loop()
+connection = loop.run_until_complete(aio.connect())
+task = loop.create_task(connection.execute({ENDLESS!r}))
+loop.run_until_complete(asyncio.sleep(0.1))
+""")
+
+    def test_it_waits_for_a_commit_that_has_begun(self, tmp_path):
+        url = f"cloudfetch:///{tmp_path}/a.duckdb"
+        self.run(f"""
+commit = Connection.commit
+Connection.commit = lambda self: (time.sleep(1.5), commit(self))
+
+async def main():
+    connection = await aio.connect({url!r})
+    await connection.execute("CREATE TABLE t AS SELECT 1")
+    asyncio.create_task(connection.commit())
+    await asyncio.sleep(0)
+
+asyncio.run(main())
+""")
+        with cf.connect(url) as connection:
+            assert connection.execute("FROM t").fetchall() == [(1,)]
 
 
 class TestSessions:

@@ -16,6 +16,7 @@ from cloudfetch_dbapi.contract.parts import InlinePart
 from cloudfetch_dbapi.convert.rows.python import PythonBuilder
 from cloudfetch_dbapi.fetch import result
 from cloudfetch_dbapi.options import parse_options
+from tests.conftest import LINKED
 from tests.support import servers
 from tests.support.big import BIG, COMPLETE
 from tests.support.parts import Source, batch, cursor_on, stream_part
@@ -33,6 +34,21 @@ def embedded():
 def test_execute_returns_a_new_cursor(connection):
     first, second = connection.execute(BIG), connection.execute("SELECT ?", [2])
     assert (second.fetchall(), first.fetchall()) == ([(2,)], COMPLETE)
+
+
+@pytest.mark.slow
+def test_a_cursor_that_is_dropped_leaves_no_thread_listed():
+    """In a new process, as a thread's id is used again and would hide one that stayed listed."""
+    script = f"""
+import threading
+import cloudfetch_dbapi as cf
+from tests.support import eventually
+with cf.connect(**{LINKED!r}) as connection:
+    connection.execute({BIG!r}).fetchone()
+    eventually(lambda: not connection._session.executions)
+eventually(lambda: threading.active_count() == 1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 class TestRowFactories:
@@ -60,6 +76,11 @@ class TestRowFactories:
         sql = 'SELECT 1, count(*), 2 AS "class", 3 AS "a b", 4 AS _x, 5 AS größe, 6 AS größe'
         row = embedded.cursor(row_factory=rows.namedtuple_row).execute(sql).fetchone()
         assert row._fields == ("f1", "count_star__", "_2", "a_b", "f_x", "größe", "_6")
+
+    def test_names_that_python_would_normalise(self, embedded):
+        sql = 'SELECT 1 AS "µs", 2 AS "m²", 3 AS "ﬁ", 4 AS fi'
+        row = embedded.cursor(row_factory=rows.namedtuple_row).execute(sql).fetchone()
+        assert (row.µs, row.m2, row.fi, row._3) == (1, 2, 3, 4)
 
     def test_a_dict_loses_no_column(self, embedded):
         cursor = embedded.cursor(row_factory=rows.dict_row).execute("SELECT 1 AS a, 2 AS a")

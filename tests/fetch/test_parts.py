@@ -168,7 +168,8 @@ def poll(result, count, on_readable):
     result.waits = False
     result.on_readable(on_readable)
     try:
-        result.gather(count)
+        while result.gather(count):
+            pass
     except WouldBlock:
         return False
     return True
