@@ -6,8 +6,16 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from cloudfetch_dbapi import DataError, NotSupportedError, ProgrammingError, connect
+from cloudfetch_dbapi import (
+    DataError,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    connect,
+)
+from tests.backends.statement_api.warehouse import Warehouse
 from tests.support import ROOT
+from tests.support.flight import FlightServer
 from tests.support.servers import serve
 from tests.support.tools import released_python
 
@@ -56,20 +64,75 @@ def test_bad_arguments(connection, query, mode, key, message):
         connection.load("t", DATA, mode, key=key)
 
 
-@pytest.mark.parametrize("takes_uploads", [True, False])
-def test_a_server_that_would_ignore_them_is_not_asked(
-    connection, query, monkeypatch, takes_uploads
-):
-    backend = connection._session.backend
-    if takes_uploads:
-        monkeypatch.setattr(backend, "_features", ())
-    else:
-        monkeypatch.setattr(backend, "stage", lambda: None)
-    connection.load("t", DATA, "create", add_columns=True)
+def assert_refused(connection):
     for options in [{"mode": "merge", "key": "id"}, {"add_columns": True}]:
+        unread = iter([DATA])
         with pytest.raises(NotSupportedError, match=r"have no (merge|add_columns)"):
-            connection.load("t", DATA, **options)
-    assert query("FROM t") == [(1,)]
+            connection.load("t", unread, **options)
+        assert list(unread) == [DATA]
+
+
+def test_databricks_is_not_asked():
+    with Warehouse() as warehouse, warehouse.connect() as connection:
+        assert_refused(connection)
+    assert {request["statement"] for request in warehouse.ran} == {"SELECT * FROM `t` LIMIT 0"}
+
+
+def test_a_flight_sql_server_is_not_asked():
+    with FlightServer() as server, connect(server.url) as connection:
+        connection.load("t", DATA, "create", add_columns=True)
+        assert_refused(connection)
+        assert connection.execute("FROM t").fetchall() == [(1,)]
+
+
+@pytest.fixture
+def other(connection):
+    with connect("cloudfetch:///:memory:load", schema="s") as other:
+        yield other
+
+
+@pytest.mark.parametrize("constraint", ["", ", UNIQUE (id, v)"])
+def test_two_merges_at_once_cannot_insert_one_key(connection, other, query, constraint):
+    query(f"CREATE TABLE t (id INT, v INT {constraint})")
+    other.load("T", DATA, "merge", key="id")
+    with pytest.raises(OperationalError, match="another transaction is merging") as caught:
+        connection.load("s.t", DATA, "merge", key="id")
+    assert caught.value.sqlstate == "40001"
+    other.commit()
+    connection.load("t", DATA, "merge", key="id")
+    assert query("SELECT id FROM t") == [(1,)]
+    assert query("FROM duckdb_sequences()") == []
+
+
+def test_a_merge_fails_if_its_transaction_is_too_old_to_see_another(connection, other, query):
+    query("CREATE TABLE t (id INT)")
+    other.execute("INSERT INTO t VALUES (2)")
+    connection.load("t", DATA, "merge", key="id")
+    with pytest.raises(OperationalError, match="since this one began"):
+        other.load("t", DATA, "merge", key="id")
+    other.rollback()
+
+
+def test_merges_run_at_once_if_the_key_is_unique(connection, other, query):
+    query("CREATE TABLE t (id INT PRIMARY KEY)")
+    other.load("t", DATA, "merge", key="id")
+    connection.load("t", pa.table({"id": [2]}), "merge", key="id")
+    other.commit()
+    assert query("FROM t ORDER BY id") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    ("setup", "table"),
+    [
+        ("CREATE TEMP TABLE t (id INT)", "t"),
+        ("ATTACH ':memory:' AS o; CREATE TABLE o.t (id INT)", "o.t"),
+    ],
+)
+def test_a_table_in_another_database(setup, table):
+    with connect(autocommit=True) as connection:
+        connection.execute(setup)
+        connection.load(table, DATA, "merge", key="id")
+        assert connection.execute(f"FROM {table}").fetchall() == [(1,)]
 
 
 def test_the_examples_in_the_docs_run():
@@ -95,8 +158,6 @@ def test_through_a_served_endpoint(remote):
 def test_the_released_endpoint_is_not_asked():
     with serve(python=released_python()) as server, connect(server.url) as connection:
         connection.load("t", DATA, "create")
-        for options in [{"mode": "merge", "key": "id"}, {"add_columns": True}]:
-            with pytest.raises(NotSupportedError):
-                connection.load("t", DATA, **options)
+        assert_refused(connection)
         connection.cursor().executemany("INSERT INTO t VALUES (?)", [(2,)] * 200)
         assert connection.execute("SELECT sum(id) FROM t").fetchall() == [(401,)]

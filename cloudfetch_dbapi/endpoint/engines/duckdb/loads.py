@@ -13,12 +13,14 @@ import pyarrow as pa
 
 from ....arrow.sql_types import sql_type
 from ....contract.query import LoadTarget
+from ....errors import OperationalError
 from ....sql import DUCKDB
 from ....sql.merges import bad_key_error, bad_key_query, merge_statement
 from ..protocol import Done, StagedChunks
 from . import columns
 from .results import RelationReader
 from .row_order import in_table_order
+from .table_rules import place_of, rules_of
 
 _ROW_GROUP = 122_880
 _MOST_GATHERED = 64_000_000
@@ -58,6 +60,7 @@ def _merge(
     connection: duckdb.DuckDBPyConnection, target: LoadTarget, names: Sequence[str], rows: str
 ) -> int:
     """Merge by way of a temporary table, where the keys have the target's types and collations."""
+    _exclude_other_merges(connection, target)
     table, scratch = DUCKDB.quote(*target.table), f"merged_{uuid.uuid4().hex}"
     selected = ", ".join(map(DUCKDB.quote, names))
     connection.execute(f"CREATE TEMP TABLE {scratch} AS SELECT {selected} FROM {table} LIMIT 0")
@@ -71,6 +74,30 @@ def _merge(
     finally:
         with suppress(duckdb.TransactionException):  # it is aborted, so the rollback does it
             connection.execute(f"DROP TABLE {scratch}")
+
+
+def _exclude_other_merges(connection: duckdb.DuckDBPyConnection, target: LoadTarget) -> None:
+    """Fail if this transaction cannot see another's merge, as both could then insert one key.
+
+    DuckDB has no locks to take. But two transactions that overlap cannot both create one name.
+    """
+    place = place_of(connection, target.table)
+    if place is None or place.database == "temp":
+        return
+    rules, key = rules_of(connection, place), set(map(str.lower, target.key))
+    if rules and any(unique <= key for unique in rules.unique_keys):
+        return  # the constraint stops just the merges that do clash
+    name = DUCKDB.quote(place.database, place.schema, f"cloudfetch_merge_{target.table[-1]}")
+    try:
+        connection.execute(f"CREATE SEQUENCE {name}; DROP SEQUENCE {name}")
+    except duckdb.TransactionException as error:
+        if "write-write conflict" not in str(error):
+            raise
+        raise OperationalError(
+            "another transaction is merging into this table, or has since this one began; try "
+            "again, or give the key a unique constraint so that merges can run at once",
+            sqlstate="40001",
+        ) from None
 
 
 @contextmanager

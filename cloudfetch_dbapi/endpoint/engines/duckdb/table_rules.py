@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import duckdb
 
@@ -33,7 +34,7 @@ _UNIQUE = ("PRIMARY KEY", "UNIQUE")
 
 @dataclass(frozen=True)
 class TableRules:
-    """What decides whether a row can be written to a table. Names are in lower case."""
+    """What decides whether a row can be written to a table. Columns' names are in lower case."""
 
     # The columns that take values, in order, each with its default as SQL for this session.
     defaults: Mapping[str, str]
@@ -42,14 +43,25 @@ class TableRules:
     has_other_checks: bool  # such as a CHECK, a foreign key or a generated column
 
 
-def rules_of(connection: duckdb.DuckDBPyConnection, table: Sequence[str]) -> TableRules | None:
-    """Return a table's rules, or None if they cannot be told for certain."""
+class Place(NamedTuple):
+    """Where a table is in DuckDB's catalog."""
+
+    oid: int
+    database: str
+    schema: str
+    is_current_schema: bool
+
+
+def place_of(connection: duckdb.DuckDBPyConnection, table: Sequence[str]) -> Place | None:
+    """Return a table's place, or None unless the name fits just one of DuckDB's own tables."""
     found = connection.execute(_TABLES, [[part.lower() for part in table]]).fetchall()
-    if len(found) != 1:
-        return None
-    oid, database, _, is_in_current_schema = found[0]
+    return Place(*found[0]) if len(found) == 1 else None
+
+
+def rules_of(connection: duckdb.DuckDBPyConnection, place: Place) -> TableRules | None:
+    """Return a table's rules, or None if they cannot be told for certain."""
     columns, constraints, indexes = (
-        connection.execute(sql, [oid, database]).fetchall()
+        connection.execute(sql, [place.oid, place.database]).fetchall()
         for sql in (_COLUMNS, _CONSTRAINTS, _INDEXES)
     )
     keys = [names for kind, names in constraints if kind in _UNIQUE]
@@ -59,7 +71,7 @@ def rules_of(connection: duckdb.DuckDBPyConnection, table: Sequence[str]) -> Tab
         keys += [names] * is_unique
     defaults = {}
     for name, default, _, is_generated in columns:
-        needs_full_name = "nextval" in (default or "") and not is_in_current_schema
+        needs_full_name = "nextval" in (default or "") and not place.is_current_schema
         if needs_full_name and not (default := _with_full_name(connection, default)):
             return None
         if not name.isascii() and name != name.lower():  # DuckDB folds the case of ASCII alone

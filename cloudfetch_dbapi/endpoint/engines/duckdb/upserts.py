@@ -24,7 +24,7 @@ from . import plain_inserts
 from .binding import exact
 from .plain_inserts import Columns, Step
 from .row_order import in_table_order
-from .table_rules import TableRules, rules_of
+from .table_rules import TableRules, place_of, rules_of
 
 _MOST_GROUPS = 50  # each is staged by a statement of its own
 _FEWEST_SORTED = 2000  # fewer rows are quicker to update as they come
@@ -41,7 +41,8 @@ def step(connection: duckdb.DuckDBPyConnection, upsert: Upsert, columns: Columns
     in_row, in_clause = columns[:width], columns[width:]
     if not in_row or any(len(set(map(repr, values))) > 1 for _, values in in_clause):
         return None
-    if (rules := rules_of(connection, upsert.insert.table)) is None:
+    place = place_of(connection, upsert.insert.table)
+    if place is None or (rules := rules_of(connection, place)) is None:
         return None
     batch = _Batch(connection, upsert, rules, len(in_row[0][1]))
     if not batch.is_certain():
