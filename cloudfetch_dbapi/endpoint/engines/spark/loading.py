@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 from pyspark.errors import PySparkTypeError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType
+from pyspark.sql.types import StructField, StructType
 
 from ....arrow import layout
+from ....arrow.sql_types import sql_type
 from ....contract.query import LoadTarget
 from ....errors import Error, NotSupportedError, ProgrammingError
 from ....sql import SPARK
 from ....sql.merges import bad_key_error, bad_key_query, merge_statement
 from ..protocol import StagedChunks
 from . import tasks
+from .columns import field as arrow_field
 from .failures import translated
 
 _NEAREST = {
@@ -130,7 +132,7 @@ def _new_columns(
 ) -> Iterator[None]:
     """Add columns, and drop them again if the block raises and the table's format allows it."""
     if added:
-        spark.sql(f"ALTER TABLE {table} ADD COLUMNS ({_definitions(added)})")
+        spark.sql(f"ALTER TABLE {table} ADD COLUMNS ({', '.join(map(_definition, added))})")
     try:
         yield
     except BaseException:
@@ -142,19 +144,8 @@ def _new_columns(
         raise
 
 
-def _definitions(fields: Iterable[StructField]) -> str:
-    return ", ".join(f"{SPARK.quote(field.name)} {_type_name(field.dataType)}" for field in fields)
-
-
-def _type_name(kind: DataType) -> str:
-    """Return a type as SQL. pyspark's own text quotes no names, or else needs a local JVM."""
-    if isinstance(kind, StructType):
-        return f"STRUCT<{_definitions(kind)}>"
-    if isinstance(kind, ArrayType):
-        return f"ARRAY<{_type_name(kind.elementType)}>"
-    if isinstance(kind, MapType):
-        return f"MAP<{_type_name(kind.keyType)}, {_type_name(kind.valueType)}>"
-    return str(kind.simpleString())
+def _definition(field: StructField) -> str:
+    return f"{SPARK.quote(field.name)} {sql_type(arrow_field(field.name, field.dataType, 'UTC'))}"
 
 
 def _create(spark: SparkSession, table: Sequence[str], view: str) -> None:
