@@ -91,7 +91,8 @@ class Upload:
             self._cancel.set()
             raise
         finally:
-            # Waiting means that nothing is written after the clean-up.
+            # Nothing is sent after the clean-up. A chunk that the store already has in full may
+            # still land after it, and is left to the endpoint's sweep.
             self._encoders.close(wait=self._http.policy.stall)
             self._senders.close(wait=self._http.policy.stall)
         return [self._stored[index] for index in range(len(self._stored))]

@@ -212,13 +212,39 @@ def test_a_stalled_upload_can_be_stopped(remote, proxy, store, how):
     connection, threads = remote(retry_timeout=600), set(threading.enumerate())
     main = threading.get_ident()
     stop = getattr(connection, how, lambda: signal.pthread_kill(main, signal.SIGINT))
-    proxy.once(is_third, lambda request: stop() or STALL)
+    stored = threading.Semaphore(0)
+
+    def stall_after_two(request):
+        """No chunk may be on its way to the store at the stop, as it could land after it."""
+        if not is_put(request):
+            return None
+        if next(arrivals) < 2:
+            reply = request.forward()
+            stored.release()
+            return reply
+        if next(stalls) == 0:
+            assert stored.acquire(timeout=20) and stored.acquire(timeout=20) and staged(store)
+            stop()
+        return STALL
+
+    arrivals, stalls, proxy.rule = count(), count(), stall_after_two
     endless = (pa.record_batch({"a": pa.repeat(i, 8000)}) for i in count())
     with pytest.raises(KeyboardInterrupt if how == "ctrl-c" else OperationalError):
         connection.load("t", endless, "create")
     assert not [t for t in set(threading.enumerate()) - threads if "cloudfetch" in t.name]
     assert remote().cursor().execute("SHOW TABLES").fetchall() == []
     eventually(lambda: not staged(store))
+
+
+@pytest.mark.slow
+def test_a_chunk_that_lands_after_the_clean_up_is_swept(proxy, tmp_path):
+    with serve("--store", tmp_path, "--result-life", "2s") as server:
+        with cloudfetch_dbapi.connect(server.url, proxy=proxy.url) as connection:
+            proxy.once(is_put, lambda request: connection.cancel() or STALL)
+            with pytest.raises(OperationalError):
+                connection.load("t", DATA, "create")
+        assert next(filter(is_put, proxy.requests)).forward().status == 200
+        eventually(lambda: not staged(tmp_path))
 
 
 def test_progress_goes_to_stderr(remote, capsys):
