@@ -6,6 +6,7 @@ import pytest
 
 from cloudfetch_dbapi import InterfaceError, OperationalError, connect
 from cloudfetch_dbapi._util.paths import local_path
+from tests.support.proxy import Reply
 
 
 @pytest.mark.parametrize(
@@ -45,12 +46,21 @@ def test_a_connection_takes_no_url_for_a_file(rest):
         connect(f"cloudfetch://{rest}")
 
 
-@pytest.mark.parametrize("data", ["s3://b/x.csv", Path("s3://b/x.csv"), ["s3://b/*.csv"]])
-def test_a_load_takes_no_url_for_a_file(tmp_path, monkeypatch, data):
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("s3://b/x.csv", "cannot read s3://b/x.csv"),
+        (["s3://b/*.csv"], "cannot list s3://b/"),
+        (Path("s3://b/x.csv"), "not a URL"),
+    ],
+)
+def test_a_load_takes_no_url_for_a_file(tmp_path, monkeypatch, proxy, data, message):
+    proxy.rule = lambda request: Reply(403)
+    login = {"endpoint": proxy.url, "access_key_id": "key", "secret_access_key": "secret"}
     monkeypatch.chdir(tmp_path)
     (tmp_path / "s3:" / "b").mkdir(parents=True)
     (tmp_path / "s3:" / "b" / "x.csv").write_text("a\n1\n")
     with connect() as connection:
-        with pytest.raises(OperationalError, match="not a URL"):
-            connection.load("t", data, "create")
+        with pytest.raises(OperationalError, match=message):
+            connection.load("t", data, "create", store_options=login)
         assert connection.load("t", "./s3:/b/x.csv", "create") == 1
