@@ -363,7 +363,12 @@ class Cursor(Generic[Row]):
         """Return the result, ready to make rows. The row factory is given `owner`, or `self`."""
         result = self._open_result()
         if result.maker is None:
-            result.maker = self._row_factory(owner or self)
+            if not callable(maker := self._row_factory(owner or self)):
+                raise ProgrammingError(
+                    "a row factory must return the function that makes each row, "
+                    f"not {type(maker).__name__}"
+                )
+            result.maker = maker
         return result
 
 

@@ -260,6 +260,8 @@ def _catalog(parts: SplitResult, option: str | None, keyword: object) -> str | N
         raise InterfaceError("the URL's path holds an @; percent-encode any / ? or @ in the token")
     if name.endswith((".duckdb", ".ddb", ".db")) and ":" not in parts.netloc:
         raise InterfaceError("a database file needs three slashes: cloudfetch:///folder/x.duckdb")
+    if name.startswith("sql/") and "/" in name[4:]:
+        raise InterfaceError("a warehouse's path is an option: write ?http_path=/sql/1.0/...")
     if "/" in name:
         raise InterfaceError("the path after a host is one name, the catalog's; add ?schema=NAME")
     if name and keyword is None and option and option != unquote(name):

@@ -109,6 +109,8 @@ class TestRowFactories:
 def test_a_row_factory_must_be_a_function(embedded):
     with pytest.raises(cf.ProgrammingError, match="rows.dict_row, not str"):
         embedded.cursor(row_factory="dict")
+    with pytest.raises(cf.ProgrammingError, match="makes each row, not NoneType"):
+        embedded.cursor(row_factory=lambda cursor: None).execute("SELECT 1").fetchone()
 
 
 @pytest.mark.slow
@@ -154,6 +156,7 @@ class TestTheCatalogAsThePath:
         [
             ("cloudfetch://h/a?catalog=b", "differ"),
             ("cloudfetch://h/a/b", "add \\?schema="),
+            ("cloudfetch_spark://h/sql/1.0/warehouses/abc", "http_path="),
             ("cloudfetch://data/sales.duckdb", "three slashes"),
             ("cloudfetch://token:12/SECRET@h:8815", "percent-encode"),
         ],
