@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import pyarrow as pa
 
 from ..errors import ProgrammingError
@@ -21,6 +23,8 @@ def whole_table(data: object) -> pa.Table:
             f"cannot register a {type(data).__name__}: give a pandas or polars DataFrame, "
             "or an Arrow table"
         )
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        data = data.copy()  # Arrow shares its numbers' memory, which the program may change
     with open_source(data, None, None, parse_options("cloudfetch://", {})) as source:
         fitted = FittedSource(source, None, reads_type_names=False)
         batches = list(fitted)

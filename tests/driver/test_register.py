@@ -46,6 +46,27 @@ def test_no_value_is_rounded(connection):
     assert rows(connection, "SELECT min(d) FROM frame") == [(values[-1],)]
 
 
+def test_a_later_change_of_the_frame_is_not_seen(connection):
+    frame = pd.DataFrame(DATA)
+    connection.register("frame", frame)
+    frame.loc[0] = 9, "z"
+    assert rows(connection) == ROWS
+
+
+def test_only_ascii_letters_match_in_either_case(connection):
+    for i, name in enumerate("Ää"):
+        connection.register(name, pa.table({"i": [i]}))
+    _unread = connection.execute("FROM range(10000000000)")
+    assert rows(connection, 'FROM "Ä", "ä"') == [(0, 1)]
+
+
+def test_a_committed_drop_lasts(connection):
+    rows(connection, "SELECT 1")
+    connection.register("frame", pa.table(DATA))
+    connection.execute("DROP VIEW frame; COMMIT")
+    assert not is_registered(connection)
+
+
 def test_an_empty_frame_and_an_odd_name(connection):
     connection.register('a "b".c', pa.table(DATA).slice(0, 0))
     assert rows(connection, 'SELECT i, s FROM "a ""b"".c"') == []

@@ -3,6 +3,7 @@
 import threading
 import uuid
 from contextlib import ExitStack, closing
+from functools import partial
 from urllib.parse import urlencode
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pytest
 import sqlalchemy
 
 import cloudfetch_dbapi as cf
+from cloudfetch_dbapi.endpoint.engines.duckdb import session as duckdb_session
 from cloudfetch_dbapi.endpoint.statements import sessions
 from tests.support import eventually
 from tests.support.servers import serve
@@ -36,8 +38,10 @@ def url(request):
 
 @pytest.fixture
 def connect(url):
+    # With more memory, a cursor would fetch all of a LARGE result unasked.
+    connect = partial(cf.connect, url, memory_limit="2MB")
     with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(closing(cf.connect(url, **options)))
+        yield lambda **options: stack.enter_context(closing(connect(**options)))
 
 
 @pytest.fixture
@@ -124,6 +128,15 @@ class TestSnapshot:
         assert value(connection, "SELECT count(*) FROM t") == 2
         assert waits() == []
 
+    def test_amid_commits_it_is_kept_from_the_first_rows(self, connect, other, waits, monkeypatch):
+        monkeypatch.setattr(duckdb_session, "_LARGE_RESULT", 2**60)
+        connection = connect()
+        other.execute("INSERT INTO t VALUES (2)")
+        cursor = look(connection, LARGE)
+        other.execute("INSERT INTO t VALUES (3)")
+        assert (value(connection, "SELECT count(*) FROM t"), waits()) == (2, [])
+        read_rest(cursor)
+
     def test_it_holds_over_a_commit_after_the_move(self, connection, other):
         other.execute("ATTACH ':memory:' AS second; CREATE TABLE second.u (i INT)")
         cursor = look(connection, f"SELECT range FROM ({LARGE}) WHERE range NOT IN (FROM second.u)")
@@ -181,6 +194,15 @@ class TestState:
         connection.execute("SET integer_division = true")
         _second = look(connection)
         assert connection.execute("SELECT current_schema(), 7 / 2").fetchall() == [("s", 3)]
+
+    def test_a_setting_from_a_query_and_a_variable_from_another_zone(self, connection, waits):
+        connection.execute("SET VARIABLE v = to_timestamp(7)")
+        connection.execute("SELECT 1")
+        connection.execute("SET TimeZone = 'Asia/Tokyo'")
+        connection.execute("FROM enable_profiling(format = 'no_output')")
+        _cursor = look(connection, LARGE)
+        state = "SELECT epoch(getvariable('v')), current_setting('enable_profiling')"
+        assert (connection.execute(state).fetchall(), waits()) == ([(7, "no_output")], [])
 
     @pytest.mark.parametrize("url", [SERVED], indirect=True)
     def test_the_sandbox_moves(self, connection):

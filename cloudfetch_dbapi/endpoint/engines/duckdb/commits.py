@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import re
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,6 +27,7 @@ _HARMLESS_CALL = re.compile(
     re.IGNORECASE,
 )
 _UPSERT_WORDS = ("update", "replace", "delete")
+_RECENT = 5.0  # seconds
 
 
 class Change(enum.Flag):
@@ -68,13 +70,16 @@ class Commits:
         self._lock = threading.Lock()
         self._latest_of: dict[Change, int] = {}
         self._under_way: list[Change] = []
+        self._quiet_from = 0.0
+
+    @property
+    def are_recent(self) -> bool:
+        """Whether there was one a moment ago, so that another may well follow."""
+        return time.monotonic() < self._quiet_from
 
     @contextmanager
     def committing(self, change: Change) -> Iterator[None]:
         """Record that a block may commit a change, at any moment within it."""
-        if not change:
-            yield
-            return
         with self._lock:
             self._under_way.append(change)
         try:
@@ -83,6 +88,7 @@ class Commits:
             with self._lock:
                 self._under_way.remove(change)
                 self._latest_of[change] = self.latest = self.latest + 1
+                self._quiet_from = time.monotonic() + _RECENT
 
     def since(self, number: int) -> Change:
         """Return all that may have been committed since `latest` was this number."""

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,13 +31,14 @@ from .commits import Change, Commits, change_of, change_of_load
 from .failures import translated
 from .results import RelationReader
 from .session_state import SessionState
-from .set_aside import SetAsideResults, TransactionRecord
+from .set_aside import SetAsideResults, TransactionRecord, require_own_databases
 from .snapshots import Snapshot
 
 _INTERRUPT_INTERVAL = 0.02
 # DuckDB measures a query's progress only for its bar.
 _MEASURE_PROGRESS = "SET enable_progress_bar_print = false; SET enable_progress_bar = true"
 _LARGE_RESULT = 4 * 2**20  # bytes, past which a result may well be left unread
+_LARGE_AMID_COMMITS = 32 * 2**10  # bytes; a standby costs time, but it must not come too late
 
 
 @dataclass(frozen=True)
@@ -119,6 +127,7 @@ class DuckDBSession:
             with translated(), ExitStack() as undo:
                 new = self._same_snapshot() if continues else self._shared.connect()
                 undo.callback(new.close)
+                require_own_databases(new._connection)
                 if not self._state.has_own_settings:
                     new.configure(*self._opened_with)
                 new._state.copy_from(self._state, in_transaction=continues)
@@ -207,12 +216,13 @@ class DuckDBSession:
         outcome: RelationReader | Done = Done()
         for statement, values in zip(script, _values(script, parameters), strict=True):
             self._between_statements()
-            if statement.type.name == "TRANSACTION":
+            kind = statement.type.name
+            if kind == "TRANSACTION":
                 self._control(statement)
                 outcome = Done()
                 continue
             self._shared.set_aside.make_way(statement, self._client, self._cancel)
-            if statement is script[-1] and statement.type.name == "SELECT":
+            if statement is script[-1] and kind == "SELECT":
                 self._state.refresh(in_transaction=self.in_transaction)
             if not (autocommit or self.in_transaction) and statements.needs_transaction(statement):
                 self._transaction.begin()
@@ -220,7 +230,7 @@ class DuckDBSession:
             run = statements.run if statement is script[-1] else statements.run_for_effect
             with self._recording(statement), self._running():
                 outcome = run(self._connection, statement, binding.bind(self._connection, values))
-            if statement.type.name == "SELECT" and (isinstance(outcome, Done) or outcome.has_run):
+            if kind == "SELECT" and (isinstance(outcome, Done) or outcome.has_run):
                 with self._changing(Change.NEW_ROWS):  # as a view that calls `nextval` does
                     pass
         return outcome
@@ -250,16 +260,19 @@ class DuckDBSession:
 
     def _pieces(self, result: RelationReader) -> Generator[Piece, None, None]:
         size = 0
+        large = _LARGE_AMID_COMMITS if self._shared.commits.are_recent else _LARGE_RESULT
         try:
             yield None
             while True:
-                with self._using(), self._running():
+                with self._using():
                     if self._result is not result:
                         raise InternalError("the result was closed", sqlstate="25000")
-                    batch = result.read()
-                if batch is None:
-                    return
-                if size < _LARGE_RESULT <= (size := size + batch.get_total_buffer_size()):
+                    with self._running():
+                        batch = result.read()
+                    if batch is None:
+                        self._close_result()
+                        return
+                if size < large <= (size := size + batch.get_total_buffer_size()):
                     self._open_standby()
                 yield batch
         finally:
@@ -301,8 +314,10 @@ class DuckDBSession:
             self._state.note(statement, succeeded=succeeded)
 
     def _changing(self, change: Change) -> AbstractContextManager[None]:
+        if not change:
+            return nullcontext()
         self._record.changes |= change
-        return self._shared.commits.committing(Change.NONE if self.in_transaction else change)
+        return nullcontext() if self.in_transaction else self._shared.commits.committing(change)
 
     def _require_movable(self, continues: bool) -> None:
         if self.in_transaction:
@@ -345,8 +360,11 @@ class DuckDBSession:
         commits = self._shared.commits
         if sql not in ("COMMIT", "ROLLBACK"):
             self._record = TransactionRecord(commits.latest, sql)
-        with commits.committing(self._record.changes if sql == "COMMIT" else Change.NONE):
+        changes = self._record.changes
+        with commits.committing(changes) if changes and sql == "COMMIT" else nullcontext():
             self._connection.execute(sql)
+        if sql == "COMMIT":
+            self._state.after_commit()
 
     def _control(self, statement: duckdb.Statement) -> None:
         """Run the user's own BEGIN, COMMIT or ROLLBACK."""

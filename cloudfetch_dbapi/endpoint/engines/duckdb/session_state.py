@@ -42,7 +42,7 @@ class SessionState:
         self._connection = connection
         self._settings: dict[str, str | None] | None = None  # None until a statement changes one
         self._variables: dict[str, tuple[str, str | None]] = {}  # each one's type, and its text
-        self._registered: dict[str, tuple[str, pa.Table]] = {}  # by the name in lower case
+        self._registered: dict[str, tuple[str, pa.Table]] = {}  # by the folded name
         self._uncommitted: set[str] = set()  # names whose registration a rollback would undo
         self._has_objects = False
         self._objects_may_revert = False  # they were last listed inside the open transaction
@@ -58,11 +58,14 @@ class SessionState:
     def note(self, statement: duckdb.Statement, *, succeeded: bool) -> None:
         """Record what a statement may have changed."""
         kind, sql = statement.type.name, statement.query
-        if "setseed" in sql.lower():
+        lowered = sql.lower()
+        if "setseed" in lowered:
             self._hidden = "a seed for random numbers"
+        if "able_profiling" in lowered:  # a query can call these functions too
+            self._stale.add("settings")
         if kind in ("SET", "VARIABLE_SET", "PRAGMA", "CALL"):
             self._note_setting(kind, sql, succeeded)
-        if kind == "EXPLAIN" and "analy" in sql.lower():  # it runs any statement
+        if kind == "EXPLAIN" and "analy" in lowered:  # it runs any statement
             self._stale |= {"settings", "variables", "objects"}
         may_create = kind in ("CREATE", "CREATE_FUNC", "MULTI", "CALL") and _TEMP.search(sql)
         may_drop = kind in ("DROP", "ALTER") and (self._has_objects or self._registered)
@@ -71,10 +74,12 @@ class SessionState:
 
     def refresh(self, *, in_transaction: bool) -> None:
         """Read whatever may have changed. If that fails, the state cannot be copied."""
+        if not self._stale:
+            return
         with suppress(duckdb.Error):  # as in an aborted transaction, which the query will report
             if "settings" in self._stale:
                 self._read_settings()
-            if "variables" in self._stale:
+            if "variables" in self._stale or self._variables:  # their text shows the time zone
                 self._variables = _variables(self._connection)
             if "objects" in self._stale:
                 self._read_objects()
@@ -83,7 +88,7 @@ class SessionState:
 
     def register(self, name: str, table: pa.Table | None, *, in_transaction: bool) -> None:
         """Make a table a temporary view, or with None drop that view."""
-        key = name.lower()
+        key = _folded(name)
         if table is not None:
             self._connection.register(name, table)
             self._registered[key] = name, table
@@ -94,6 +99,9 @@ class SessionState:
             return
         if in_transaction:
             self._uncommitted.add(key)
+
+    def after_commit(self) -> None:
+        self._uncommitted.clear()
 
     def after_transaction(self) -> None:
         """Make up for a rollback, which undoes registrations and brings dropped objects back."""
@@ -157,13 +165,18 @@ class SessionState:
 
     def _read_objects(self) -> None:
         connection = self._connection
-        views = {name.lower(): sql for name, sql in connection.execute(_VIEWS).fetchall()}
+        views = {_folded(name): sql for name, sql in connection.execute(_VIEWS).fetchall()}
         for key in self._registered.keys() - views.keys():  # SQL has dropped it
             del self._registered[key]
         self._has_objects = any(
             name not in self._registered or _REGISTERED_VIEW not in sql
             for name, sql in views.items()
         ) or any(connection.execute(f"FROM {each} LIMIT 1").fetchall() for each in _OTHER_OBJECTS)
+
+
+def _folded(name: str) -> str:
+    """Return a name as DuckDB compares it, which ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()
 
 
 def _session_settings(connection: _Connection) -> dict[str, str | None]:

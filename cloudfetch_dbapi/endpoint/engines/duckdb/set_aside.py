@@ -45,12 +45,16 @@ class TransactionRecord:
         self, connection: duckdb.DuckDBPyConnection, commits: Commits
     ) -> TransactionRecord:
         """Give a new transaction this one's snapshot, and return its record."""
-        if connection.execute(_FOREIGN_DATABASES).fetchall():
-            raise MustDrain("the transaction's snapshot includes a database that is not DuckDB's")
         connection.execute(_TAKE_SNAPSHOTS).fetchall()
         if commits.since(self.latest_commit):
             raise MustDrain("another session has committed since the transaction took its snapshot")
         return replace(self)
+
+
+def require_own_databases(connection: duckdb.DuckDBPyConnection) -> None:
+    """Raise `MustDrain` if a paused query might hold locks, or no snapshot, in another system."""
+    if connection.execute(_FOREIGN_DATABASES).fetchall():
+        raise MustDrain("a database that is not DuckDB's is attached")
 
 
 class _Entry(NamedTuple):
@@ -79,8 +83,10 @@ class SetAsideResults:
 
     def make_way(self, statement: duckdb.Statement, client: object, cancel: CancelToken) -> None:
         """Drain the results that would make a statement fail or hang, or that it could change."""
-        kind = statement.type.name
-        if not self._entries or kind not in _MAY_BE_HINDERED + _MAY_WRITE_FILES:
+        if (
+            not self._entries
+            or (kind := statement.type.name) not in _MAY_BE_HINDERED + _MAY_WRITE_FILES
+        ):
             return
         words = outer_words(statement.query)
         with self._lock:

@@ -40,7 +40,7 @@ class PostgreSQLEngine:
     def __init__(self, source: str, settings: Mapping[str, str], scan_connections: int) -> None:
         self._source, self._settings = Source(source), settings
         self._scanner = Scanner(self._source, scan_connections)
-        self._set_aside = SetAsideResults()
+        self._set_aside = SetAsideResults(self._source)
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[PostgreSQLSession] | None = weakref.WeakSet()
 

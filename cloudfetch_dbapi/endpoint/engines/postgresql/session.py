@@ -111,8 +111,7 @@ class PostgreSQLSession:
         if query is None:
             raise MustDrain("it has just ended")
         try:
-            # These checks can wait for a lock, behind someone who waits for the query's own.
-            with result.unpaced(), self._set_aside.unpaced(), ExitStack() as undo:
+            with ExitStack() as undo:
                 new = self._connect()
                 undo.callback(new.close)
                 with translated(new._connection):
@@ -124,7 +123,7 @@ class PostgreSQLSession:
                 undo.pop_all()
         except Error as error:
             raise MustDrain(f"no second connection is to be had ({error_summary(error)})") from None
-        self._set_aside.add(self, result)
+        self._set_aside.add(self, self._process, result)
         return new
 
     def close(self) -> None:
@@ -142,7 +141,7 @@ class PostgreSQLSession:
 
     @contextmanager
     def _statement(self, cancel: CancelToken) -> Iterator[None]:
-        with self._using_connection(), self._set_aside.unpaced():
+        with self._using_connection():
             self._cancel = cancel
             self._give_up_query()
             libpq.require_alive(self._connection)
