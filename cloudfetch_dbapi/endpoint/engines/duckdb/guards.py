@@ -18,6 +18,7 @@ PINNED_SETTINGS = {
     "arrow_output_version": "1.0",
     "python_enable_replacements": "false",
 }
+_PROGRESS_BAR = re.compile(r"(enable|disable)_(print_)?progress_bar")
 # IMPORT DATABASE runs a script that is not checked here.
 _CHANGES_SECRETS = re.compile(
     r"\bcreate (or replace )?((local |global )?temp(orary)? |persistent )?secret\b"
@@ -48,7 +49,7 @@ def refuse_pinned_settings(statement: duckdb.Statement) -> None:
 
 def refuse_progress_bar(statement: duckdb.Statement) -> None:
     """Refuse to change DuckDB's progress bar, which would be printed in the endpoint's output."""
-    if any("_progress_bar" in name for name in _possible_settings(statement)):
+    if any(map(_PROGRESS_BAR.search, _possible_settings(statement))):
         raise ProgrammingError(
             "a served endpoint cannot show DuckDB's progress bar; connect with progress=true",
             sqlstate="42501",

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cloudfetch_dbapi import ProgrammingError
 from tests.endpoint.engines.duckdb.sessions import Session
 
 
@@ -18,3 +19,11 @@ def test_it_grows_with_the_query_and_nothing_is_printed(open_engine, folders, ca
     session.inner.close()
     assert session.inner.percent_done is None
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_served_client_cannot_switch_the_bar_but_may_use_its_name(open_engine):
+    session = Session(open_engine(allowed_folders=[]))
+    for sql in "PRAGMA enable_print_progress_bar", 'RESET "Enable_Progress_Bar_Print"':
+        with pytest.raises(ProgrammingError, match="progress=true"):
+            session(sql)
+    session("SET VARIABLE my_progress_bar = 1")
