@@ -260,8 +260,8 @@ def test_nothing_leaks_even_when_a_build_fails():
         gc.collect()
         return sys.getallocatedblocks(), *map(sys.getrefcount, (None, True, NEW_YORK))
 
-    before, after = usage_after(20), usage_after(100)
-    assert after == pytest.approx(before, abs=50)
+    # The counts are the whole process's, in which an earlier test's threads may still be ending.
+    eventually(lambda: usage_after(20) == pytest.approx(usage_after(100), abs=50))
 
 
 def test_rows_and_checks_load_no_heavy_library(tmp_path):
@@ -279,6 +279,7 @@ import sys, pyarrow as pa
 from cloudfetch_dbapi.arrow.bounds import check_ranges
 from cloudfetch_dbapi.convert import rows
 from cloudfetch_dbapi.fetch import validate
+from tests.support import eventually
 [batch] = pa.ipc.open_stream(pa.OSFile(sys.argv[1]))
 validate.validate(batch), check_ranges(batch)
 for builder in rows.RowBuilder, rows.python.PythonBuilder:
