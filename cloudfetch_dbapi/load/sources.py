@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
@@ -25,8 +26,10 @@ from .upload import chunk_size
 from .values.casts import LossyConversion
 from .values.widening import plain, wider
 
-# The methods by which cursors give Arrow batches: ours, DuckDB's, and ADBC's or an old DuckDB's.
-_ARROW_READERS = ("arrow_reader", "to_arrow_reader", "fetch_record_batch")
+# The methods by which other cursors give Arrow batches: DuckDB's, and ADBC's or an old DuckDB's.
+_ARROW_READERS = ("to_arrow_reader", "fetch_record_batch")
+# DuckDB's own cursor changes these in Arrow: it wraps numbers, drops zones and gives raw bytes.
+_LOST_IN_ARROW = re.compile(r"\b(UHUGEINT|BIGNUM|VARINT|BIT|TIME WITH TIME ZONE)\b")
 
 
 @dataclass(frozen=True)
@@ -121,11 +124,20 @@ def _in_memory(data: Any, rows: RowConverter) -> Source:
 def _from_cursor(cursor: Any, rows: RowConverter) -> Source:
     if cursor.description is None:
         raise ProgrammingError("cannot load a cursor that has no result; execute a query first")
+    if hasattr(cursor, "arrow_reader"):  # ours
+        return _in_memory(cursor.arrow_reader(), rows)
     method = next((name for name in _ARROW_READERS if hasattr(cursor, name)), None)
     # After a fetch, ADBC's reader would go on from the next batch and not from the next row.
-    if method and (method == "arrow_reader" or not getattr(cursor, "rownumber", None)):
-        return _in_memory(getattr(cursor, method)(), rows)
-    return _varying(rows.from_cursor(cursor))
+    if method is None or getattr(cursor, "rownumber", None):
+        return _varying(rows.from_cursor(cursor))
+    for name, kind, *_ in cursor.description:
+        if _LOST_IN_ARROW.search(str(kind)):
+            raise DataError(
+                f"column {name!r} cannot be loaded: this cursor changes values of the type {kind}; "
+                "cast it to VARCHAR in the query",
+                sqlstate="22000",
+            )
+    return _in_memory(getattr(cursor, method)(), rows)
 
 
 def _from_items(data: Iterable[Any], rows: RowConverter) -> Source:

@@ -95,6 +95,7 @@ NEED_AN_OPTION = {
     "title": ("Sales report\n" + CLEAN, "line 1 .* one field", {"skip": 1}),
     "title with a comma": ("Sales, 2024\n" + delimited(";"), "header is on line 2", {"skip": 1}),
     "title in a cell": ("Sales report,,,\n" + CLEAN, "no name for column 4", {"skip": 1}),
+    "title with a line break": ('"Sales\nreport"\nMay\n' + CLEAN, "on line 4", {"skip": 2}),
     "no header": (CLEAN.partition("\n")[2], "holds '1'", {"header": False, "names": [*TYPES]}),
     "Windows-1252": (CLEAN.encode("cp1252"), "line 2 .* not valid utf-8", {"encoding": "cp1252"}),
     "a short row": (CLEAN.replace("00501,", "00501"), "line 5", {"null_padding": True}),
@@ -188,11 +189,48 @@ def test_a_title_that_fills_every_column(load):
         ("who,amt\n\nJo,n/a\nLi,3\n", [("Jo", "n/a"), ("Li", "3")]),
         ("note\na;b\nc\nd|e, f\n", [("a;b",), ("c",), ("d|e, f",)]),
         ("a,b\n1,2\n\n3,4\n", [(1, 2), (3, 4)]),
+        ("a,code\n1,20-11-67\n2,40-47-84\n", [(1, "20-11-67"), (2, "40-47-84")]),
         ("a, b\n1, true\n", [(1, True)]),
     ],
 )
 def test_ordinary_files_need_no_option_and_give_no_warning(load, content, rows):
     assert load(content) == rows
+
+
+@pytest.mark.filterwarnings("ignore:.*next line looks like one")
+@pytest.mark.parametrize(
+    ("content", "options", "rows"),
+    [
+        (",a\n\nk,x\nl,y\n", {}, [("k", "x"), ("l", "y")]),
+        ("who,n\r\r\nJo,absent\r\r\nLi,3\r\r\n", {}, [("Jo", "absent"), ("Li", "3")]),
+        ("who,n\n\nJo,absent\nLi,3\n", {"header": True}, [("Jo", "absent"), ("Li", "3")]),
+        ("a,\n\nk,x\nl,y\n", {"header": True}, [("k", "x"), ("l", "y")]),
+        (",\nk,x\nl,y\n", {"header": True}, [("k", "x"), ("l", "y")]),
+    ],
+)
+def test_a_row_below_a_blank_line_is_not_taken_for_the_header(load, content, options, rows):
+    assert load(content, **options) == rows
+
+
+@pytest.mark.parametrize("options", [{"ignore_errors": True}, {"rejects_table": "r"}])
+def test_rejected_lines_do_not_make_a_title_of_the_good_ones(load, options):
+    with pytest.warns(UserWarning, match="rejected 2 lines"):
+        assert load("a,b\nx,y\n\nk,l,m\nn,o,p\n", **options) == [("x", "y")]
+
+
+@pytest.mark.parametrize("options", [{"names": ["a"]}, {"columns": {"a": "TEXT", "b": "TEXT"}}])
+def test_a_first_line_that_the_given_names_replace_is_reported(load, options):
+    with pytest.warns(UserWarning, match="line 1 .* other names.*header=False"):
+        assert load("k,x\nl,y\n", **options) == [("l", "y")]
+
+
+def test_another_quote_leaves_double_quotes_alone(load):
+    assert load("a,b\n1,'5\" disk, it''s'\n", quote="'") == [(1, "5\" disk, it's")]
+
+
+def test_a_comment_after_the_header(load, types):
+    assert load("a,b # so, two\n1,x\n", comment="#") == [(1, "x")]
+    assert list(types()) == ["a", "b"]
 
 
 def test_one_column_that_a_semicolon_would_split_evenly(load):
@@ -218,6 +256,8 @@ def test_a_report_with_a_title_and_no_rows(load, types):
 def test_a_footer_below_one_column(load):
     with pytest.raises(DataError, match="2 rows affected.*skip_footer=1"):
         load("n\n1\n2\n\n(2 rows affected)\n")
+    with pytest.raises(DataError, match="2 rows affected.*skip_footer=3"):
+        load("n\n1\n2\n\n(2 rows affected)\n\nCompletion time: 10:00\n")
     assert load("n\n1\n2\n(2 rows)\n", skip_footer=1) == [(1,), (2,)]
 
 
@@ -312,10 +352,23 @@ def test_nulls_and_empty_text(load):
     assert load(content, keep_empty_rows=True, allow_quoted_nulls=True)[1] == (None, "x")
 
 
-@pytest.mark.parametrize("content", ['"a","b"\n"","1"\n"x","2"\n', 'a,b\n"",1\nx,2\ny,""\n'])
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"a","b"\n"","1"\n"x","2"\n',
+        '"a","b",\n"",1,\n"x",2,\n',
+        'a,b\n"","1"\n"x","2"\n',
+        'a,b\n"",1\nx,2\ny,""\n',
+    ],
+)
 def test_a_file_that_writes_null_in_quotes(load, content):
     with pytest.warns(UserWarning, match="read as NULL.*allow_quoted_nulls=False"):
         assert load(content)[:2] == [(None, 1), ("x", 2)]
+
+
+def test_a_null_in_quotes_far_down_is_reported_too(load):
+    with pytest.warns(UserWarning, match="read as NULL"):
+        assert load("a,b\n" + '"x",1\n' * 3000 + '"",2\n')[-1] == (None, 2)
 
 
 def test_no_rows_and_no_bytes(load):

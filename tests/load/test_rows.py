@@ -78,6 +78,15 @@ def test_a_duckdb_cursor(connection, query, types):
         assert query("FROM t") == ROWS[1:]
 
 
+@pytest.mark.parametrize("value", ["~0::UHUGEINT", "['12:00:00+02'::TIMETZ]", "'101'::BIT"])
+def test_values_that_a_duckdb_cursor_would_change_are_refused(connection, value):
+    with (
+        duckdb.connect(config={"autoinstall_known_extensions": False}) as other,
+        pytest.raises(DataError, match="column 'v' .* cast it to VARCHAR"),
+    ):
+        connection.load("t", other.execute(f"SELECT {value} AS v"), "create")
+
+
 def test_an_adbc_cursor(connection, query):
     adbc = pytest.importorskip("adbc_driver_duckdb.dbapi")
     with adbc.connect() as other, other.cursor() as cursor:

@@ -47,9 +47,8 @@ class CsvFile:
             self.width = max(self.width, len(given.get("columns") or given["names"]))
         if given.get("null_padding"):
             self.width = max([self.width, *(len(row.cells) for row in layout.rows)])
-        self.skip = layout.first.line - 1  # the lines above the first row
-        if given.get("header", True):
-            self.skip += len(list(lines_of([layout.first.text]))) or 1
+        # The number of lines above the first row.
+        self.skip = layout.first.end if given.get("header", True) else layout.first.line - 1
         self.row_bytes = sum(map(len, lines)) // len(lines)  # an estimate
         self._report_top()
         self.path, self.is_tidy = Path(file.path), False
@@ -152,7 +151,7 @@ class CsvFile:
     def _ends_in_row_count(self) -> bool:
         """Tell whether a file of one column has a footer, which would pass for one more row."""
         tail = "".join(deque(self._text(), maxlen=2)).rstrip().splitlines()
-        return bool(tail and _ROW_COUNT.fullmatch(tail[-1]))
+        return any(map(_ROW_COUNT.fullmatch, tail[-_MOST_FOOTER_LINES:]))
 
     def _copy(self, text: Iterable[str]) -> None:
         # The option hive_partitioning reads the names of the folders.
@@ -167,7 +166,8 @@ class CsvFile:
         title, count = self.layout.title, self.layout.first.line - 1
         if filled := [record.text for record in title if not record.is_blank]:
             message = f"skipped {counted(count, 'line')} above the header of {self}"
-            warnings.warn(f"{message}, starting with {filled[0][:80]!r}", stacklevel=2)
+            advice = f"if that is the header, set the CSV option {option_text(skip=0)}"
+            warnings.warn(f"{message}, starting with {filled[0][:80]!r}; {advice}", stacklevel=2)
         elif count:
             load_logger.info("skipped %s at the top of %s", counted(count, "line"), self)
 

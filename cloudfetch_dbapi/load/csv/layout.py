@@ -49,10 +49,12 @@ class Layout:
         return sum(not row.is_valid or len(row.cells) != self.width for row in self.rows)
 
     @property
-    def quotes_everything(self) -> bool:
-        """Whether all fields are in quotes, so that `""` is the only way to write NULL."""
+    def quotes_nulls(self) -> bool:
+        """Whether even plain words are in quotes and no field is empty, so that NULL is `""`."""
         quote, records = self.dialect.quote, (self.first, *self.rows)
-        return bool(quote) and all(cell.startswith(quote) for r in records for cell in r.cells)
+        named = [index for index, name in enumerate(self.names) if name]
+        cells = [r.cells[index] for r in records for index in named if index < len(r.cells)]
+        return all(cells) and any(c[0] == quote and re.fullmatch(r".[\w .-]+.", c) for c in cells)
 
     def column(self, index: int) -> list[str]:
         """Return the values below one name, without the empty ones."""
@@ -72,10 +74,16 @@ class Top:
     ) -> None:
         self._file, self._lines, self._given, self._table = file, lines, given, table
         stated = _SEP_LINE.fullmatch(lines[0]) if lines else None  # Excel's line, such as sep=;
-        self._start = given.get("skip") or int(bool(stated))
         delimiter = given.get("delim") or (stated and stated[1])
         self._delimiters = [delimiter] if delimiter else list(_DELIMITERS)
-        self._has_own_names = not given.keys().isdisjoint(["names", "columns"])
+        self._start = given.get("skip") or int(bool(stated))
+        # To the option skip, a line break in quotes ends no line.
+        records = Dialect.of(self._delimiters[0], given).records(lines)
+        self._continued = [n for r in records if r.is_valid for n in range(r.line + 1, r.end + 1)]
+        for line in self._continued:
+            if line <= self._start + 1:
+                self._start += 1
+        self._own_names = {str(n).lower() for n in given.get("columns") or given.get("names", ())}
 
     def layout(self) -> Layout:
         """Return the file's layout, having checked that it has only one that makes sense."""
@@ -97,9 +105,13 @@ class Top:
     def title_advice(self, layout: Layout) -> str:
         """Return advice on `skip` if a table begins on a later line, and otherwise nothing."""
         if later := self._later_table(layout):
-            skip = option_text(skip=later.first.line - 1)
-            return f"; if the header is on line {later.first.line}, set the CSV option {skip}"
+            line, skip = later.first.line, self._skip_to(later.first)
+            return f"; if the header is on line {line}, set the CSV option {skip}"
         return ""
+
+    def _skip_to(self, header: Record) -> str:
+        """Return the option that skips the lines above this record."""
+        return option_text(skip=header.line - 1 - sum(n < header.line for n in self._continued))
 
     def _layouts(self, start: int, finds_title: bool = False) -> list[Layout]:
         """Return the layouts for each delimiter, with the header at `start` or below a title."""
@@ -113,7 +125,7 @@ class Top:
                 if not dialect.is_comment(record.text)
             ]
             filled = [index for index, record in enumerate(records) if not record.is_blank]
-            if not self._given.get("header", True):  # even the first row may have only NULLs
+            if "header" in self._given:  # even the first line may have only empty fields
                 filled = [index for index, record in enumerate(records) if record.text.strip(" ")]
             found = (
                 Layout(dialect, records[i], [records[j] for j in filled if j > i], records[:i])
@@ -129,15 +141,19 @@ class Top:
         """Tell whether the lines above a blank one cannot be the start of the table."""
         if topmost.is_header_of(self._table) or layout.is_header_of(self._table):
             return not topmost.is_header_of(self._table)
+        if topmost.width > 1 and ("header" in self._given or self._given.get("ignore_errors")):
+            return False
         # With no rows below it, a line such as a;b may as well be the last value of one column.
         is_empty_table = not layout.rows and topmost.width == 1 and layout.dialect.delim == ","
         if not (is_empty_table or layout.misfits < len(layout.rows)) or _data_in_header(layout):
             return False
         widths = [sum(map(bool, layout.dialect.values(record))) for record in layout.title]
-        is_one_line = sum(map(bool, widths)) == 1 and layout.width > 1
-        return max(widths) < sum(map(bool, layout.names)) or (
-            is_one_line and _heads_numbers(layout)
-        )
+        is_header = topmost.width == layout.width and all(topmost.names[1:])
+        if not is_header and max(widths) < sum(map(bool, layout.names)):
+            return True
+        # A blank line means nothing in a file that has one after every row.
+        is_close = bool(layout.rows) and layout.rows[0].line == layout.first.end + 1
+        return sum(map(bool, widths)) == 1 and is_close and _heads_numbers(layout)
 
     def _rank(self, layout: Layout) -> tuple[int, ...]:
         """Rate a layout. What the table's columns confirm counts most, then an even split."""
@@ -166,8 +182,8 @@ class Top:
     def _one_column(self, layout: Layout, is_known: bool) -> Layout:
         """Read each line whole, unless the only reason for that is a title or a wrong option."""
         if "delim" in self._given:
-            other = Top(self._file, self._lines, {"skip": self._start}, ())._layouts(self._start)
-            even = [o for o in other if o.width > 1 and not o.misfits and not self._has_own_names]
+            other = Top(self._file, self._lines, {}, ())._layouts(self._start)
+            even = [o for o in other if o.width > 1 and not o.misfits and not self._own_names]
             if even and not is_known:
                 raise DataError(
                     f"the CSV option {option_text(delim=self._given['delim'])} splits no line of "
@@ -206,7 +222,7 @@ class Top:
                     f"{option_text(delim=other.dialect.delim)} or {option_text(delim=found)}",
                     sqlstate="22000",
                 )
-        if found == "," and best.width == 2 and not self._has_own_names:
+        if found == "," and best.width == 2 and not self._own_names:
             self._check_split_number(best)
 
     def _check_split_number(self, layout: Layout) -> None:
@@ -226,14 +242,17 @@ class Top:
         """Refuse a first line that is a row of data or a title."""
         start = f"line {layout.first.line} of {self._file}"
         keep = f"if it is the header, set {option_text(header=True)}"
+        if layout.title:
+            keep += f" and {self._skip_to(layout.first)}"
         as_row = f"if it is a row, set the CSV option {option_text(header=False)}"
-        if not self._has_own_names:
+        if not self._own_names:
             as_row += ", and list the columns in the option names"
+        is_renamed = self._own_names and self._own_names.isdisjoint(map(str.lower, layout.names))
         # pandas writes its index with no name, so the first name may be missing.
         unnamed = [i for i, name in enumerate(layout.names) if i and not name and layout.column(i)]
         if value := _data_in_header(layout):
             problem = f"it holds {value!r}{self.title_advice(layout)}; {as_row}"
-        elif unnamed and not self._has_own_names:
+        elif unnamed and not self._own_names:
             problem = f"it has no name for column {unnamed[-1] + 1}{self.title_advice(layout)}"
         else:
             if value := next(filter(_kind, layout.names), None):
@@ -242,9 +261,12 @@ class Top:
             elif layout.rows and _heads_numbers(
                 Layout(layout.dialect, layout.rows[0], layout.rows[1:])
             ):
-                skip = option_text(skip=layout.rows[0].line - 1)
+                skip = self._skip_to(layout.rows[0])
                 message = f"{start} is taken for the header, though the next line looks like one"
                 warnings.warn(f"{message}; if it is a title, set {skip}; {keep}", stacklevel=2)
+            elif is_renamed and not _heads_numbers(layout):
+                message = f"{start} is taken for the header, though it has other names"
+                warnings.warn(f"{message}; {as_row}; {keep}", stacklevel=2)
             return
         raise DataError(f"{start} does not look like a header: {problem}; {keep}", sqlstate="22000")
 

@@ -16,6 +16,7 @@ from ...arrow.sql_types import MAX_DECIMAL_DIGITS
 from ..values.targets import OTHER_ZONE
 
 _MONTH = r"(0?[1-9]|1[0-2])"
+_DAY_OF_MONTH = r"(0?[1-9]|[12]\d|3[01])"
 _MARK = r"[-/. ]"
 _SPACES = " \u00a0\u202f"  # the last two do not break a line
 _TIME = r"[ T]+\d\d?:\d\d.*"
@@ -54,7 +55,10 @@ class Notation(Enum):
     GROUPED_NUMBER = rf"[-+]?\d+([.{_SPACES}]\d{{3}})+(\.\d{{1,2}})?"
     EITHER_ORDER = rf"{_MONTH}{_MARK}{_MONTH}{_MARK}\d{{4}}({_TIME})?"
     ONE_ORDER = rf"\d\d?{_MARK}\d\d?{_MARK}\d{{4}}({_TIME})?"
-    SHORT_YEAR = rf"\d\d?[-/.]\d\d?[-/.]\d\d({_TIME})?"
+    SHORT_YEAR = (
+        rf"(({_DAY_OF_MONTH}[-/.]{_MONTH}|{_MONTH}[-/.]{_DAY_OF_MONTH})[-/.]\d\d"
+        rf"|\d\d[-/.]{_MONTH}[-/.](0[1-9]|[12]\d|3[01]))({_TIME})?"
+    )
     THREE_NUMBERS = rf"\d+{_MARK}\d+{_MARK}\d+({_TIME})?"  # DuckDB reads 1-2-3 as a date
     NAMED_MONTH = (
         rf"(\d\d?{_MARK}*{_MONTH_NAME},?{_MARK}*|{_MONTH_NAME}\.?{_MARK}\d\d?,?{_MARK})"

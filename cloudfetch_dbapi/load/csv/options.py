@@ -57,7 +57,7 @@ def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
             given.pop(name, None)
     if given.get("thousands") == ".":
         given.setdefault("decimal_separator", ",")
-    if given.pop("store_rejects", False):
+    if given.pop("store_rejects", False) or given.keys() & {"rejects_table", "rejects_scan"}:
         given["ignore_errors"] = True
     return given
 

@@ -150,7 +150,9 @@ class _Reader:
             head = self._text(file, columns, f"LIMIT {BATCH_ROWS}").read_all()
             for column, values in zip(columns, head.columns, strict=True):
                 column.take(values.combine_chunks())
-            wanted = [column for column in columns if not column.is_text]
+            # If "" is to be NULL, the warning of that needs to know whether there is any.
+            seeks_empty = file.layout.quotes_nulls and not any(c.profile.has_empty for c in columns)
+            wanted = [column for column in columns if seeks_empty or not column.is_text]
             if len(head) == BATCH_ROWS and not wanted:
                 self._unparsed.add(file)
             elif len(head) == BATCH_ROWS:
@@ -188,8 +190,8 @@ class _Reader:
         if "allow_quoted_nulls" in self._given or "nullstr" in self._given:
             return bool(self._given.get("allow_quoted_nulls", True))
         holders = [c for columns in self._columns.values() for c in columns if c.profile.has_empty]
-        if any(file.layout.quotes_everything for file in self._files):
-            reason = "every field is in quotes"
+        if any(file.layout.quotes_nulls for file in self._files):
+            reason = "all its text is in quotes"
         elif others := [column for column in holders if not column.can_be_empty]:
             reason = f"it occurs in column {others[0].profile.name!r}, which is not text"
         else:

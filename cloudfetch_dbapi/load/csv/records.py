@@ -27,6 +27,11 @@ class Record(NamedTuple):
     is_valid: bool = True  # false if a quote is not closed, or has text after it
 
     @property
+    def end(self) -> int:
+        """The number of its last line."""
+        return self.line + len(re.findall(r"\r\n?|\n", self.text))
+
+    @property
     def is_blank(self) -> bool:
         """Whether it has only delimiters and spaces, or the mark with which DOS ends a file."""
         return not "".join(self.cells).strip(" \t\x1a")
@@ -37,14 +42,15 @@ class Dialect:
     """The characters that give a CSV file its structure."""
 
     delim: str
-    quote: str = '"'
-    escape: str = '"'
-    comment: str = ""
+    quote: str
+    escape: str
+    comment: str
 
     @classmethod
     def of(cls, delim: str, given: CsvOptions) -> Dialect:
         """Return the dialect with this delimiter, and otherwise as the user's options say."""
-        return cls(delim, **{n: given[n] for n in ("quote", "escape", "comment") if n in given})
+        quote = given.get("quote", '"')
+        return cls(delim, quote, given.get("escape", quote or '"'), given.get("comment", ""))
 
     def records(self, lines: Iterable[str], limit: int = MAX_LINE_SIZE) -> Iterator[Record]:
         """Group lines into records. One whose quote is still open after `limit` ends there."""
@@ -53,7 +59,8 @@ class Dialect:
         for number, line in enumerate(lines, 1):
             if not parts and (not self.quote or self.quote not in line or self.is_comment(line)):
                 text = line.rstrip("\r\n")
-                yield Record(number, text, text.split(self.delim))
+                fields = text.partition(self.comment)[0] if self.comment else text
+                yield Record(number, text, fields.split(self.delim))
                 continue
             size = size + len(line) if parts else len(line)
             cells = self._cell.findall(self.quote + line if parts else line.rstrip("\r\n"))
