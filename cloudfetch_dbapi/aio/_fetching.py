@@ -19,8 +19,7 @@ T = TypeVar("T")
 # Building rows holds the GIL, so a thread would not help. It is done on the loop, in short steps.
 _STEP = 0.002  # seconds
 _FIRST_STEP = 64  # rows
-_MOST_ON_THE_LOOP = 64_000_000  # bytes of an Arrow fetch, whose values have to be checked
-_COLUMN_COST = 100_000  # bytes that take as long to check as a batch's column of no rows
+_MOST_ON_THE_LOOP = 2000  # arrays to join into a table
 
 
 class Fetcher:
@@ -49,12 +48,8 @@ class Fetcher:
     async def arrow(self, count: int | None, fetch: Callable[[], T]) -> T:
         """Wait for the next `count` rows, or all, and then make an Arrow fetch of them."""
         await self.gather(count)
-        cost = 0
-        for batch in self.result.gathered(count):
-            cost += batch.get_total_buffer_size() + _COLUMN_COST * batch.num_columns
-            if cost > _MOST_ON_THE_LOOP:
-                return await self.on_thread(fetch)
-        return await self.on_loop(fetch)
+        is_quick = self.result.held_arrays <= _MOST_ON_THE_LOOP
+        return await (self.on_loop if is_quick else self.on_thread)(fetch)
 
     async def on_loop(self, fetch: Callable[[], T]) -> T:
         """Make a quick fetch, as soon as its rows have arrived."""

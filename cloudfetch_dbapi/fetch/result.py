@@ -33,7 +33,6 @@ T = TypeVar("T")
 Row = Any  # a tuple, or what a row factory makes
 
 _SLICE = 1000  # the fewest rows built at a time
-_GATHERED = 50  # deliveries in one call of `gather`, which runs on an event loop
 _NEAR = 100_000  # rows; a longer jump starts a new queue instead of reading on
 _SMALLEST_LOOK_BACK = 2**20  # bytes
 
@@ -57,6 +56,7 @@ class ResultSet:
         self._built: list[Row] = []
         self._built_from = 0  # the offset of the first built row
         self.ready: Iterator[Row] = iter(())  # the built rows that are not yet fetched
+        self._gathered_to = 0  # the rows from the position up to this one are held and checked
         self._reader = BatchReader(self._feed)
 
     @property
@@ -69,6 +69,11 @@ class ResultSet:
         """The number of rows in the result, once it is known."""
         counted = self._feed.source.row_count
         return self._reader.total if counted is None else counted
+
+    @property
+    def held_arrays(self) -> int:
+        """The number of arrays in the batches that are held, of which `table` handles each."""
+        return self._reader.held_count * len(self.schema)
 
     def start(self) -> None:
         """Begin to fetch ahead, as the first fetch otherwise would. `stop` must follow."""
@@ -109,9 +114,10 @@ class ResultSet:
             batch = self._read(row, None if count is None else start + count - row, start)
             if batch is None:
                 break
-            check_ranges(batch)
-            batches.append(batch)
             row += len(batch)
+            if row > self._gathered_to:
+                check_ranges(batch)
+            batches.append(batch)
         table = pa.Table.from_batches(batches, self.schema)
         if convert:
             began = time.perf_counter()
@@ -142,21 +148,15 @@ class ResultSet:
         self._feed.on_readable = callback
 
     def gather(self, count: int | None) -> bool:
-        """Hold more batches of the next `count` rows, or of all. Return whether to call again."""
-        start = row = self.position
-        for _ in range(_GATHERED):
-            if (count is not None and row >= start + count) or self._read(row, 1, start) is None:
-                return False
-            row = self._reader.next_row
-        return True
-
-    def gathered(self, count: int | None) -> Iterator[pa.RecordBatch]:
-        """Yield the whole batches that `gather` holds for the next `count` rows, or for all."""
+        """Hold and check one more batch for `table(count)`. Return whether there was one."""
         start = self.position
-        for held in self._reader.held_from(start):
-            if count is not None and held.start >= start + count:
-                return
-            yield held.batch
+        row = max(start, self._gathered_to)
+        most = None if count is None else start + count - row
+        if (most is not None and most <= 0) or (batch := self._read(row, most, start)) is None:
+            return False
+        check_ranges(batch)
+        self._gathered_to = row + len(batch)
+        return True
 
     def rewind(self, position: int) -> None:
         """Go back to where the last Arrow fetch began, or drop the built rows to stay there."""
@@ -182,7 +182,7 @@ class ResultSet:
         self._reader.close()
 
     def _move(self, position: int, rows: list[Row]) -> Iterator[Row]:
-        ready = iter(rows)
+        ready, self._gathered_to = iter(rows), 0
         # No call lies between these stores, so no signal handler can run between them.
         self._built_from, self._built, self.ready = position, rows, ready
         return ready
@@ -296,14 +296,15 @@ class BatchReader:
         """Free the batches that were held only in case a fetch failed, and return its `fetched`."""
         if not self._is_looking_back:
             return fetched
-        self._is_looking_back, self._resume_at = False, self.next_row
-        kept = self.held_from(position - 1)
+        self._is_looking_back, self._resume_at = False, self._next_row
+        kept = self._held[bisect_right(self._held, position - 1, key=_END) :]
         # On one line, so that no interrupt comes after the batches are gone.
         self._held = kept; return fetched  # noqa: E702  # fmt: skip
 
-    def held_from(self, row: int) -> list[_Held]:
-        """Return the held batches that end after `row`."""
-        return self._held[bisect_right(self._held, row, key=_END) :]
+    @property
+    def held_count(self) -> int:
+        """The number of batches that are held."""
+        return len(self._held)
 
     def stop(self, reason: Exception) -> None:
         """End all work, from any thread. From now on `read` raises `reason`."""
@@ -318,7 +319,7 @@ class BatchReader:
             queue.join(deadline - time.monotonic())
 
     @property
-    def next_row(self) -> int:
+    def _next_row(self) -> int:
         """The first row after the batches that have been taken from the queue."""
         held = self._held
         return max(self._resume_at, held[-1].end) if held else self._resume_at
@@ -344,7 +345,7 @@ class BatchReader:
         return batch if is_whole else batch.slice(row - start, most)
 
     def _let_go(self, before: int) -> None:
-        self._resume_at = self.next_row
+        self._resume_at = self._next_row
         del self._held[: bisect_right(self._held, before, key=_END)]
 
     def _hold(self, delivery: Delivery, position: int) -> None:
@@ -359,10 +360,10 @@ class BatchReader:
         stood_at, passed = self._passed
         self._passed = position, delivery.size + (passed if stood_at == position else 0)
         self._furthest = max(self._furthest, end)
-        self._held += fresh  # this one step both takes the delivery and moves `next_row`
+        self._held += fresh  # this one step both takes the delivery and moves `_next_row`
 
     def _next_delivery(self, row: int, wait: bool) -> Delivery | None:
-        queue, next_row = self._queue, self.next_row
+        queue, next_row = self._queue, self._next_row
         is_behind, is_far = row < next_row, row > next_row + _NEAR
         if queue.is_stopped or (is_behind and queue.is_repeatable) or (is_far and self._can_jump):
             self._replace_queue(row)
@@ -370,7 +371,7 @@ class BatchReader:
             raise NotSupportedError(
                 f"cannot go back to row {row:,}: the server lets this result be read only once"
             )
-        queue, next_row = self._queue, self.next_row
+        queue, next_row = self._queue, self._next_row
         try:
             return queue.get(next_row) if wait else queue.take(next_row)
         except WouldBlock:
@@ -385,7 +386,7 @@ class BatchReader:
         # First, so that after an interrupt in here the next read replaces the queue again.
         self._queue.abandon()
         self._old_queues = [old for old in {*self._old_queues, self._queue} if not old.join(0)]
-        if row != self.next_row:
+        if row != self._next_row:
             self._held = []
             self._resume_at = row
         self._queue = PartQueue(self._feed, row)
@@ -395,9 +396,9 @@ class BatchReader:
     def _note_end(self) -> None:
         end = self._queue.end_row
         if end is None:
-            if self.next_row > self._furthest:
+            if self._next_row > self._furthest:
                 return  # the queue began beyond the end, and found no part to tell where that is
-            end = self.next_row
+            end = self._next_row
         if end < self._furthest:
             self._queue.abandon()
             message = f"the result now ends after {end:,} rows, but it had {self._furthest:,}"

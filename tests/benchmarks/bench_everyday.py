@@ -2,9 +2,11 @@
 
 import argparse
 import asyncio
+import gc
 import time
 from contextlib import ExitStack
 from functools import partial
+from operator import sub
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi import aio, rows
@@ -64,17 +66,19 @@ def compare_with_blocking(place, open_blocking, open_async, runs):
 
 
 async def lateness(work):
-    """Return the most milliseconds by which a ticker was late while `work` ran.
+    """Return the most milliseconds by which a ticker was late, and Python's longest collection.
 
     What the work returns is kept until then, as freeing millions of rows is the program's own cost.
     """
-    task, worst = asyncio.ensure_future(work), 0
+    task, worst, marks = asyncio.ensure_future(work), 0, []
+    gc.callbacks.append(lambda phase, info: marks.append(time.perf_counter()))
     while not task.done():
         began = time.perf_counter()
         await asyncio.sleep(TICK)
         worst = max(worst, time.perf_counter() - began - TICK)
+    gc.callbacks.pop()
     task.result()
-    return worst * 1000
+    return worst * 1000, max(map(sub, marks[1::2], marks[::2]), default=0) * 1000
 
 
 async def tick_beside(place, open_async, parquet, some_rows):
@@ -114,7 +118,8 @@ async def tick_beside(place, open_async, parquet, some_rows):
             "load of a Parquet file": partial(load, parquet),
             "load of some rows from pandas": partial(load, frame),
         }.items():
-            judge(name, await lateness(work()), most=MOST_LATE)
+            late, collecting = await lateness(work())
+            judge(f"{name} (longest collection: {collecting:.0f})", late, most=MOST_LATE)
             await connection.rollback()
 
 

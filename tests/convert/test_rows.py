@@ -18,6 +18,7 @@ from cloudfetch_dbapi.convert.rows import COMPILED, RowBuilder
 from cloudfetch_dbapi.convert.rows.python import PythonBuilder
 from cloudfetch_dbapi.errors import DataError, InternalError
 from tests.convert.arrays import INFINITY, NESTINGS, batch_of, huge, intervals, short_intervals
+from tests.support import eventually
 
 ID = UUID("6ba7b810-9dad-11d1-80b4-00c04fd430c8")
 BIG = 1239162456494753670
@@ -238,6 +239,18 @@ def test_a_cycle_through_a_row_can_be_collected():
     assert gc.is_tracked(RowBuilder(batch.schema).build(batch)[0])
 
 
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_a_build_leaves_the_collector_as_it_was(is_enabled):
+    batch = batch_of(pa.array([0, 2**31 - 1], pa.date32()))
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        with pytest.raises(DataError):
+            RowBuilder(batch.schema).build(batch)
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
+
+
 def test_nothing_leaks_even_when_a_build_fails():
     count = 1000
     columns = [
@@ -279,7 +292,6 @@ import sys, pyarrow as pa
 from cloudfetch_dbapi.arrow.bounds import check_ranges
 from cloudfetch_dbapi.convert import rows
 from cloudfetch_dbapi.fetch import validate
-from tests.support import eventually
 [batch] = pa.ipc.open_stream(pa.OSFile(sys.argv[1]))
 validate.validate(batch), check_ranges(batch)
 for builder in rows.RowBuilder, rows.python.PythonBuilder:

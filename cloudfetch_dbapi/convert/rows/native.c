@@ -160,6 +160,8 @@ static PyObject *build(PyObject *module, PyObject *args) {
     if (batch->n_children != plan->width || lists != PyTuple_GET_SIZE(converted)) return mismatch();
     if (!fits(plan, shape)) return mismatch();
     if (PyDict_CheckExact(shape) && !(keys = PyDict_Keys(shape))) return NULL;
+    /* Before Python 3.12, every 700 rows would start a collection, which would find nothing. */
+    bool was_collecting = PY_VERSION_HEX < 0x030C0000 && plan->is_flat && PyGC_Disable();
     PyObject *rows = PyList_New(batch->length);
     for (int64_t row = 0; rows && row < batch->length; row++) {
         PyObject *built = build_row(plan, batch, converted, row, shape, keys);
@@ -169,6 +171,7 @@ static PyObject *build(PyObject *module, PyObject *args) {
         place_anchor(plan);
         for (int64_t at = 0; at < plan->width; at++) review_memo(&plan->columns[at]);
     }
+    if (was_collecting) PyGC_Enable();
     Py_XDECREF(keys);
     return rows;
 }
