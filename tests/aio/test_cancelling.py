@@ -5,6 +5,8 @@ import random
 import subprocess
 import sys
 import threading
+import time
+from collections import Counter
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from unittest.mock import patch
@@ -175,14 +177,22 @@ async def test_closing_wakes_a_waiting_fetch():
         await closing
 
 
-async def test_many_small_batches_are_not_checked_on_the_event_loop(monkeypatch):
-    checkers = set()
-    monkeypatch.setattr(result, "check_ranges", lambda _: checkers.add(threading.get_ident()))
-    part = InlinePart(batches=[batch(i, i + 1) for i in range(2000)])
+async def test_other_tasks_run_while_many_small_batches_are_checked(monkeypatch):
+    turn, checked_in = 0, []
+
+    def slow_check(batch):
+        checked_in.append(turn)
+        time.sleep(0.001)
+
+    monkeypatch.setattr(result, "check_ranges", slow_check)
+    part = InlinePart(batches=[batch(i, i + 1) for i in range(200)])
     async with await connection_to(lambda: Source([part])) as connection:
-        table = await (await connection.execute("SELECT i")).fetchall_arrow()
-    assert table["i"].to_pylist() == list(range(2000))
-    assert checkers and threading.get_ident() not in checkers
+        fetch = asyncio.create_task((await connection.execute("SELECT i")).fetchall_arrow())
+        while not fetch.done():
+            await asyncio.sleep(0)
+            turn += 1
+    assert fetch.result()["i"].to_pylist() == list(range(200))
+    assert len(checked_in) == 200 and max(Counter(checked_in).values()) <= 4
 
 
 @pytest.mark.parametrize("how", ["plain", "shielded", "block"])
