@@ -129,3 +129,17 @@ def test_a_wrong_key_is_an_error_that_does_not_show_it(connection, cloud_folder)
         connection.load("t", f"{cloud_folder.url}/a.csv", "create", store_options=options)
     assert wrong not in str(raised.value)
     assert "there is no file" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "options, first",
+    [
+        ({"quote": None, "delim": ","}, '"p;q"'),
+        ({"escape": None, "comment": None, "delim": ","}, "p;q"),
+        ({"auto_detect": False}, "p;q"),
+    ],
+)
+def test_duckdbs_ways_to_turn_a_csv_option_off(connection, query, tmp_path, options, first):
+    (path := tmp_path / "a.csv").write_text('a;x,b\n"p;q",1\n#r;s,2\n')
+    connection.load("t", path, "create", csv_options=options)
+    assert query("FROM t") == [(first, 1), ("#r;s", 2)]

@@ -134,7 +134,9 @@ def test_bad_table_names(connection, name):
 
 
 def test_a_bad_mode(connection):
-    with pytest.raises(ProgrammingError, match="'append', 'create', 'replace' or 'merge', not 'overwrite'"):
+    with pytest.raises(
+        ProgrammingError, match="'append', 'create', 'replace' or 'merge', not 'overwrite'"
+    ):
         connection.load("t", NUMBERS, "overwrite")
 
 

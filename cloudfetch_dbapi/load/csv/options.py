@@ -27,7 +27,7 @@ ALIASES = {
 # We read these ourselves, and to Python the text "false" is true.
 _FLAGS = (
     *("header", "all_varchar", "null_padding", "keep_empty_rows", "allow_quoted_nulls"),
-    *("ignore_errors", "store_rejects", "strict_mode"),
+    *("ignore_errors", "store_rejects", "strict_mode", "auto_detect"),
 )
 _COUNTS = ("skip", "skip_footer", "max_line_size")
 _COLLECTIONS = ("types", "columns", "names", "nullstr")
@@ -55,6 +55,8 @@ def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
     for name in ("dateformat", "timestampformat"):
         if given.get(name, "").lower() in ("", "auto"):  # these settle nothing
             given.pop(name, None)
+    if given.get("auto_detect") is False:
+        given.setdefault("delim", ",")
     if given.get("thousands") == ".":
         given.setdefault("decimal_separator", ",")
     if given.pop("store_rejects", False) or given.keys() & {"rejects_table", "rejects_scan"}:
@@ -63,6 +65,8 @@ def parse_csv_options(options: CsvOptions) -> dict[str, Any]:
 
 
 def _parse_value(name: str, value: Any) -> Any:
+    if value is None and name in ("quote", "escape", "comment"):
+        return ""
     if name in TEXT_OPTIONS and not isinstance(value, str):
         raise ValueError(f"expected text, not {value!r}")
     if name in _COUNTS and not str(value).isdecimal():
