@@ -86,6 +86,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _load(arguments: argparse.Namespace, table: TableSummary) -> None:
     mode, options = load_mode(arguments), _csv_options(arguments.csv) or None
+    connection_options(arguments)  # a wrong URL is refused before stdin or a bucket is read
     with (
         _found(arguments.files, store_options(arguments)) as files,
         open_connection(arguments) as connection,
