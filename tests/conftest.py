@@ -52,13 +52,16 @@ SLOW = (
     "tests/load/test_upload.py",
 )
 
+# Long files that need no server from the other process. They even out the two processes' times.
+BESIDE_SPARK = ("tests/dialect/test_compliance.py", "tests/dialect/test_tools.py")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`make test-all` has a process for Spark and one for the rest, so each server starts once."""
     for item in items:
-        in_spark = item.path.parent.name == "spark"
-        item.add_marker(pytest.mark.xdist_group("spark" if in_spark else "rest"))
+        beside_spark = item.path.parent.name == "spark" or item.nodeid.startswith(BESIDE_SPARK)
+        item.add_marker(pytest.mark.xdist_group("spark" if beside_spark else "rest"))
         if item.nodeid.startswith(SLOW):
             item.add_marker(pytest.mark.slow)
 

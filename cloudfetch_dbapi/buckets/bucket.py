@@ -7,6 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
@@ -17,6 +18,7 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, TypeVar
 
+from .._util.cancel import SIGNAL_TICK
 from .._util.workers import Workers
 from ..errors import IO_FAILED, Error, InterfaceError, OperationalError
 from .failures import cause_of
@@ -254,10 +256,14 @@ def _call(request: Callable[..., _T], *args: object) -> _T:
     return _in_thread(request, *args) if is_main else request(*args)
 
 
-def _in_thread(request: Callable[..., _T], *args: object, timeout: float | None = None) -> _T:
-    worker = Workers("bucket", 1)
+def _in_thread(request: Callable[..., _T], *args: object, timeout: float = math.inf) -> _T:
+    worker, deadline = Workers("bucket", 1), time.monotonic() + timeout
     try:
-        return worker.submit(request, *args).result(timeout)
+        future = worker.submit(request, *args)
+        # Once polars has been imported, a signal no longer ends a wait that has no timeout.
+        while not future.done() and time.monotonic() < deadline:
+            wait([future], SIGNAL_TICK)
+        return future.result(0)
     finally:
         worker.close()
 

@@ -29,6 +29,7 @@ ALLOWED_OPTIONS = frozenset(
         "timeout",
         "tls",
         "token",
+        "total_memory_limit",
     }
 )
 

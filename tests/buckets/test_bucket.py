@@ -252,6 +252,8 @@ def test_a_download_that_is_cut_goes_on(folder, proxy):
 
 
 def test_ctrl_c_does_not_wait_for_a_silent_store(folder, proxy):
+    import polars  # noqa: F401 (its signal handler makes the system restart a wait)
+
     def stall(_):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return STALL

@@ -27,6 +27,7 @@ LOCAL_OPTIONS = {
     "link_life",
     "result_life",
     "read_ahead",
+    "conf",
     "source",
     "scan_connections",
 }
