@@ -52,8 +52,8 @@ SLOW = (
     "tests/load/test_upload.py",
 )
 
-# Long files that need no server from the other process. They even out the two processes' times.
-BESIDE_SPARK = ("tests/dialect/test_compliance.py", "tests/dialect/test_tools.py")
+# A long file that needs no server, and so can even out the times of the two processes.
+BESIDE_SPARK = "tests/dialect/test_compliance.py"
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -147,7 +147,7 @@ def main():
     parts = ["arrow", "ticker", "rows"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="1: 6M rows of lineitem")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     parquet, some_rows = data.lineitem_parquet(arguments.scale), int(2_000_000 * arguments.scale)
@@ -158,7 +158,8 @@ def main():
                 connection.execute("CREATE TABLE lineitem AS FROM read_parquet(?)", [str(parquet)])
                 opener = partial(aio.connect, url)
                 if "arrow" in arguments.only:
-                    compare_with_blocking(place, partial(cf.connect, url), opener, arguments.runs)
+                    runs = 5 * arguments.runs  # a tenth is less than the noise of a few runs
+                    compare_with_blocking(place, partial(cf.connect, url), opener, runs)
                 if "ticker" in arguments.only:
                     asyncio.run(tick_beside(place, opener, parquet, some_rows))
                 if "rows" in arguments.only and place == "embedded":
