@@ -8,7 +8,8 @@ from tests.endpoint.engines.duckdb.sessions import Session
 
 @pytest.mark.parametrize("folders", [None, []])
 def test_it_grows_with_the_query_and_nothing_is_printed(open_engine, folders, capfd):
-    session = Session(open_engine(allowed_folders=folders))
+    # DuckDB renews its estimate only while the reader waits, and with one thread that is certain.
+    session = Session(open_engine(allowed_folders=folders, settings={"threads": "1"}))
     assert session.inner.percent_done is None
     if folders is None:
         session("SET progress_bar_time = 0")
