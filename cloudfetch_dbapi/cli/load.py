@@ -21,7 +21,7 @@ from ..connection import Connection
 from ..errors import Error
 from ..load.csv.options import ALIASES, TEXT_OPTIONS
 from ..load.files import File, find_files, local_file
-from ..sql import flavour_of
+from ..sql import Flavour, flavour_of
 from ..sql.table_names import parse_name
 from .arguments import (
     add_command,
@@ -86,7 +86,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _load(arguments: argparse.Namespace, table: TableSummary) -> None:
     mode, options = load_mode(arguments), _csv_options(arguments.csv) or None
-    connection_options(arguments)  # a wrong URL is refused before stdin or a bucket is read
+    # First, so that a wrong URL is refused before stdin or a bucket is read.
+    flavour = flavour_of(connection_options(arguments))
     with (
         _found(arguments.files, store_options(arguments)) as files,
         open_connection(arguments) as connection,
@@ -96,12 +97,12 @@ def _load(arguments: argparse.Namespace, table: TableSummary) -> None:
         report(f"loaded {counted(table.rows, 'row')} into {table.name}")
         if arguments.mode in ("create", "replace"):
             with suppress(Error):  # the rows are in, even if this user may not read them
-                table.details["columns"] = columns = _columns(connection, arguments)
+                table.details["columns"] = columns = _columns(connection, flavour, table.name)
                 report("columns: " + ", ".join(f"{name} {kind}" for name, kind in columns.items()))
 
 
-def _columns(connection: Connection, arguments: argparse.Namespace) -> dict[str, str]:
-    name = flavour_of(connection_options(arguments)).quote(*parse_name(arguments.table))
+def _columns(connection: Connection, flavour: Flavour, table: str) -> dict[str, str]:
+    name = flavour.quote(*parse_name(table))
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT * FROM {name} LIMIT 0")
         return {column[0]: str(column[1]) for column in cursor.description or []}
