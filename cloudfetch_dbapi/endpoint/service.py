@@ -38,6 +38,7 @@ class EndpointService:
         store_url: str | None = None,
         store_options: Mapping[str, str] | None = None,
     ) -> None:
+        self._settings = settings
         with ExitStack() as resources:
             for spec in specs:
                 resources.callback(spec.engine.close)
@@ -64,11 +65,15 @@ class EndpointService:
     def listen(self, address: ListenAddress) -> int:
         """Serve HTTP until `close`, and return the port."""
         # Slow to import, and most embedded connections never need them.
+        from .api.hosts import Directory, InProcessHost
         from .http.app import make_app
         from .http.server import HttpServer
 
+        directory = Directory()
+        directory.replace({tenant.token: InProcessHost(tenant) for tenant in self.tenants})
         try:
-            server = HttpServer(make_app(self.tenants, self._store), address)
+            app = make_app(directory, self._store, self._settings)
+            server = HttpServer(app, address, self._settings)
         except RuntimeError as error:  # under gevent, all threads share the room for one event loop
             raise OperationalError(
                 f"the endpoint cannot start its HTTP server ({error}); under gevent, only one "

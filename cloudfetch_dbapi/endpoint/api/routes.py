@@ -186,6 +186,8 @@ ROUTES: list[tuple[str, str, Handler]] = [
 ]
 # The one route that takes a result's grant in place of the tenant's token.
 SHARE_ROUTE = ("GET", "/shares/{tenant}/{id}/chunks/{index:int}", shared_chunk)
+# By name, which is how a call names its handler to another process.
+HANDLERS: dict[str, Handler] = {handler.__name__: handler for *_, handler in [*ROUTES, SHARE_ROUTE]}
 
 
 async def _statement_reply(call: ApiCall, result: StatementResult, wait: float) -> Json:

@@ -38,6 +38,9 @@ class EngineConfig:
     master: str | None = field(default=None, repr=False)
     source: str | None = field(default=None, repr=False)  # a URL, which may hold a password
     scan_connections: int | None = None
+    max_memory: int | None = None  # bytes, of the whole process
+    max_threads: int | None = None
+    max_spill: int | None = None  # bytes
     is_embedded: bool = False  # its only client is the process that it runs in
     # Whether the operator gave --tenants, --store and --read-ahead.
     has_tenants_file: bool = False

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from ...errors import InterfaceError
+from ..settings import Settings
 
 # The key, in a request's scope, of a function that sends part of a file as the response's body.
 SEND_FILE = "cloudfetch.send_file"
@@ -68,7 +69,7 @@ class HttpServer(uvicorn.Server):
     alone, and does not wake up while it is idle.
     """
 
-    def __init__(self, app: ASGIApp, address: ListenAddress) -> None:
+    def __init__(self, app: ASGIApp, address: ListenAddress, settings: Settings) -> None:
         config = uvicorn.Config(
             app,
             http=_Protocol,
