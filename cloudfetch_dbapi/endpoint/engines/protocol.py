@@ -156,9 +156,23 @@ class Engine(Protocol):
     has_transactions: bool
 
     def connect(
-        self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
+        self,
+        catalog: str | None,
+        schema: str | None,
+        settings: Mapping[str, str],
+        read_only: bool = False,
     ) -> EngineSession:
-        """Open a session. `settings` are the API's `session_confs`; unknown ones are ignored."""
+        """Open a session. `settings` are the API's `session_confs`; unknown ones are ignored.
+
+        A `read_only` session can change nothing that another session sees. An engine that cannot
+        enforce that refuses to open one.
+        """
+
+    def check(self) -> None:
+        """Raise if the engine cannot serve now. An engine that has failed is reopened first.
+
+        It waits for no statement, and returns within a few seconds.
+        """
 
     def close(self) -> None:
         """Release the database."""

@@ -94,7 +94,11 @@ class DuckDBEngine:
         self._set_aside = SetAsideResults(self._commits)
 
     def connect(
-        self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
+        self,
+        catalog: str | None,
+        schema: str | None,
+        settings: Mapping[str, str],
+        read_only: bool = False,
     ) -> DuckDBSession:
         from .failures import translated
 
@@ -104,6 +108,9 @@ class DuckDBEngine:
             session.configure(catalog, schema, time_zone_of(settings))
             undo.pop_all()
         return session
+
+    def check(self) -> None:
+        self.connect(None, None, {}).close()
 
     def close(self) -> None:
         with self._lock:

@@ -23,7 +23,7 @@ def open_engine(config: EngineConfig) -> Engine:
     engine = PostgreSQLEngine(str(config.source), config.settings, connections)
     if not config.is_embedded:
         # One tenant's database may be down without keeping the others from being served.
-        engine.check(must_answer=not config.has_tenants_file)
+        engine.check_source(must_answer=not config.has_tenants_file)
     return engine
 
 

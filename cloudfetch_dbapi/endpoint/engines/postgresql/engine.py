@@ -12,7 +12,7 @@ from functools import partial
 
 from psycopg.sql import SQL, Identifier, Literal
 
-from ....errors import CONNECTION_LOST, Error, OperationalError, ProgrammingError
+from ....errors import CONNECTION_LOST, Error, NotSupportedError, OperationalError, ProgrammingError
 from ....sql import POSTGRESQL
 from ..protocol import MustDrain, time_zone_of
 from .failures import translated
@@ -44,7 +44,7 @@ class PostgreSQLEngine:
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[PostgreSQLSession] | None = weakref.WeakSet()
 
-    def check(self, *, must_answer: bool) -> None:
+    def check_source(self, *, must_answer: bool) -> None:
         """Connect once, so that a wrong source or setting is reported when the endpoint starts."""
         try:
             with closing(self._source.connect()) as connection, translated(connection):
@@ -59,9 +59,22 @@ class PostgreSQLEngine:
                 raise
             logger.warning("%s", error)
 
+    def check(self) -> None:
+        self._source.connect().close()
+
     def connect(
-        self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
+        self,
+        catalog: str | None,
+        schema: str | None,
+        settings: Mapping[str, str],
+        read_only: bool = False,
     ) -> PostgreSQLSession:
+        if read_only:
+            raise NotSupportedError(
+                "read-only does not work with PostgreSQL, where the source's role decides what SQL "
+                "can do; give that role only the rights it needs",
+                sqlstate="0A000",
+            )
         connection = self._source.connect()
         try:
             with translated(connection):

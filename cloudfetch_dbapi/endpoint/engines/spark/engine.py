@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from pyspark import cloudpickle
 
+from ....errors import NotSupportedError
 from ..protocol import time_zone_of
 from .clusters import Application, Cluster, ConnectServer
 from .failures import translated
@@ -36,11 +37,21 @@ class SparkEngine:
             self._cluster: Cluster = kind(master, {**_DEFAULTS, **settings})
 
     def connect(
-        self, catalog: str | None, schema: str | None, settings: Mapping[str, str]
+        self,
+        catalog: str | None,
+        schema: str | None,
+        settings: Mapping[str, str],
+        read_only: bool = False,
     ) -> SparkEngineSession:
+        if read_only:
+            message = "read-only does not work with Spark, where SQL can do whatever its user can"
+            raise NotSupportedError(message, sqlstate="0A000")
         zone = time_zone_of(settings)
         with translated():
             return SparkEngineSession(self._cluster.connect(), catalog, schema, zone)
+
+    def check(self) -> None:
+        self.connect(None, None, {}).close()
 
     def close(self) -> None:
         self._cluster.close()
