@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
+from urllib3.util import parse_url
+
 from .._util import units
 from .._util.paths import local_path
 from ..endpoint.engines.registry import DEFAULT_ENGINE, ENGINES
@@ -86,21 +88,70 @@ def register(commands: Commands) -> None:
         default=[],
     )
     parser.add_argument("--read-only", action="store_true", help="refuse writes to the database")
-    _add_limits(parser)
+    _add_limits(parser.add_argument_group("results and sessions"))
+    _add_tenant_limits(parser.add_argument_group("limits of each tenant"))
+    _add_operations(parser.add_argument_group("operations"))
 
 
-def _add_limits(parser: argparse.ArgumentParser) -> None:
-    size, time, count = units.positive_size, units.duration, units.count
-    add_setting(parser, "--inline-threshold", "SIZE", "smaller results go inline (1MB)", units.size)
-    add_setting(parser, "--chunk-size", "SIZE", "chunk size before compression (20MB)", size)
+def _add_limits(group: argparse._ArgumentGroup) -> None:
+    size, time = units.positive_size, units.duration
+    add_setting(group, "--inline-threshold", "SIZE", "smaller results go inline (1MB)", units.size)
+    add_setting(group, "--chunk-size", "SIZE", "chunk size before compression (20MB)", size)
     leads = "how far a query leads its reader (500MB; 10GB on PostgreSQL)"
-    add_setting(parser, "--read-ahead", "SIZE", leads, size)
-    add_setting(parser, "--link-life", "TIME", "how long a link works (15min)", time)
-    add_setting(parser, "--result-life", "TIME", "how long a result is stored (1h)", time)
-    add_setting(parser, "--session-idle", "TIME", "when an idle session is closed (1h)", time)
-    add_setting(parser, "--max-running", "N", "a tenant's running statements (64)", count)
-    add_setting(parser, "--max-sessions", "N", "a tenant's open sessions (1000)", count)
-    add_setting(parser, "--max-stored-bytes", "SIZE", "a tenant's stored results (no limit)", size)
+    add_setting(group, "--read-ahead", "SIZE", leads, size)
+    add_setting(group, "--link-life", "TIME", "how long a link works (15min)", time)
+    add_setting(group, "--result-life", "TIME", "how long a result is stored (1h)", time)
+    add_setting(group, "--lease", "TIME", "when all that a dead client held is freed (1min)", time)
+    idle = "when an idle session with no heartbeat is closed (1h)"
+    add_setting(group, "--session-idle", "TIME", idle, time)
+
+
+def _add_tenant_limits(group: argparse._ArgumentGroup) -> None:
+    size, count, share = units.positive_size, units.count, "with --tenants, a share of the"
+    add_setting(group, "--max-running", "N", "running statements; the rest wait (64)", count)
+    add_setting(group, "--max-sessions", "N", "open sessions (1000)", count)
+    add_setting(group, "--max-statement-time", "TIME", "a statement's run time", units.duration)
+    add_setting(group, "--max-stored-bytes", "SIZE", f"stored results ({share} disk)", size)
+    add_setting(group, "--max-spill", "SIZE", f"DuckDB's temporary files ({share} disk)", size)
+    add_setting(group, "--max-memory", "SIZE", f"memory ({share} machine's)", size)
+    add_setting(group, "--max-threads", "N", "cores (all)", count)
+
+
+def _add_operations(group: argparse._ArgumentGroup) -> None:
+    sees = "token that sees every tenant's sessions and metrics, and runs no SQL"
+    add_setting(group, "--operator-token", "TOKEN", sees, _token)
+    opened = "open sockets (what the limit on descriptors allows)"
+    add_setting(group, "--max-connections", "N", opened, units.count)
+    add_setting(group, "--public-url", "URL", "the balancer's address, for links", _public_url)
+    add_setting(group, "--node", "N", "this endpoint's number behind a balancer", _node)
+    waits = "how long SIGTERM waits for reads and transactions (0)"
+    add_setting(group, "--drain-time", "TIME", waits, _time_or_zero)
+    add_setting(group, "--log-format", "NAME", "text (the default) or json", _log_format)
+    group.add_argument("--log-sql", action="store_true", help="show SQL in the log and in sessions")
+
+
+def _public_url(text: str) -> str:
+    url = parse_url(_not_blank(text))
+    has_more = url.auth or url.query is not None or url.fragment is not None
+    if url.scheme not in ("http", "https") or not url.host or has_more:
+        raise ValueError("expected an address such as https://sql.example.com, with no login or ?")
+    return url.url.rstrip("/")
+
+
+def _node(text: str) -> int:
+    if (number := units.count(text)) > 0xFFFF:
+        raise ValueError("expected a number from 1 to 65535")
+    return number
+
+
+def _time_or_zero(text: str) -> float:
+    return 0 if text in ("0", "0s") else units.duration(text)
+
+
+def _log_format(text: str) -> str:
+    if text not in ("text", "json"):
+        raise ValueError("expected text or json")
+    return text
 
 
 def _not_blank(text: str) -> str:
@@ -127,7 +178,7 @@ def _warn_of_repeats(flag: str, pairs: Sequence[tuple[str, str]]) -> None:
 
 
 def _warn_of_unread_variables() -> None:
-    for name in ("READ_ONLY", "ALLOW_FOLDER", "CONF", "STORE_OPTION"):
+    for name in ("READ_ONLY", "ALLOW_FOLDER", "CONF", "STORE_OPTION", "LOG_SQL"):
         if os.environ.get(f"CLOUDFETCH_{name}"):
             flag = name.lower().replace("_", "-")
             logger.warning("CLOUDFETCH_%s is ignored: --%s can only be a flag", name, flag)

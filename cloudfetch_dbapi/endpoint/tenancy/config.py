@@ -38,6 +38,10 @@ class TenantConfig:
     max_running: int | None
     max_sessions: int | None
     max_stored_bytes: int | None
+    max_statement_time: float | None
+    max_memory: int | None
+    max_threads: int | None
+    max_spill: int | None
 
     @property
     def local_folders(self) -> list[str]:
@@ -118,7 +122,7 @@ def _open_tenant(
 
 
 def _limits(tenant: TenantConfig) -> Limits:
-    given = {field.name: getattr(tenant, field.name) for field in fields(Limits)}
+    given = {field.name: getattr(tenant, field.name, None) for field in fields(Limits)}
     return Limits(**{name: value for name, value in given.items() if value is not None})
 
 

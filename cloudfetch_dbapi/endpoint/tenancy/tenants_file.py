@@ -46,6 +46,10 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "max_running": units.count,
     "max_sessions": units.count,
     "max_stored_bytes": units.positive_size,
+    "max_statement_time": units.duration,
+    "max_memory": units.positive_size,
+    "max_threads": units.count,
+    "max_spill": units.positive_size,
 }
 # One of our keys or a `[tenant]`, on the line of another key's value.
 _RUN_ON = re.compile(rf"(^|[\s,;])({'|'.join(KEYS)})(\s|=|:|$)|\s\[[\w-]+\]$", re.IGNORECASE)
