@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future
+from functools import partial
 
 import pyarrow as pa
 
@@ -13,8 +14,20 @@ from ...arrow import layout
 from ...chunks import codec
 from ...chunks.manifest import StoredChunk
 from ...errors import IO_FAILED, OperationalError
+from ..engines.protocol import StagedChunks
 from ..stores.protocol import Store
+from .results import StatementResult
+from .storage import TenantStorage
 from .submission import LoadRequest
+
+
+def staged_chunks(
+    storage: TenantStorage, result: StatementResult, load: LoadRequest, readers: int
+) -> StagedChunks:
+    """Return a load's chunks as an engine takes them."""
+    place = storage.target(result, 0)
+    read = partial(read_staged, storage.store, place.folder, load, readers)
+    return StagedChunks(load.schema, load.chunks, place, read)
 
 
 def read_staged(

@@ -35,6 +35,7 @@ class _Upload:
 
     sizes: dict[int, int] = field(default_factory=dict)  # as the client announced them
     used_at: float = 0
+    session_id: str | None = None
 
 
 class TenantStorage:
@@ -53,7 +54,8 @@ class TenantStorage:
     ) -> None:
         self.store = store
         self._tenant, self._settings = tenant, settings
-        self._quota, self._live_bytes = quota, live_bytes
+        self._live_bytes = live_bytes
+        self.set_quota(quota)
         self._other_bytes = 0  # left by an earlier endpoint, or written by a second one
         self._uploads: dict[str, _Upload] = {}
         self._keeping = threading.Lock()
@@ -65,7 +67,7 @@ class TenantStorage:
         Uncompressed chunks would use up a quota, and to a bucket they would cross a second link,
         which the client cannot measure.
         """
-        has_room = self._quota is None and isinstance(self.store, FolderStore)
+        has_room = not self._has_own_quota and isinstance(self.store, FolderStore)
         return codec.CODECS if has_room else (codec.LZ4, codec.ZSTD)
 
     def folder(self, statement_id: str) -> str:
@@ -129,10 +131,18 @@ class TenantStorage:
                 result.manifest, result.kept = manifest, True
             return manifest
 
-    def stage(self, load_id: str, index: int, size: int) -> str:
+    def set_quota(self, quota: int | None, is_own: bool = True) -> None:
+        """Change the limit on stored bytes. It is not the tenant's own if it is a default share."""
+        self._quota, self._has_own_quota = quota, is_own and quota is not None
+
+    def uploads_of(self, session_id: str) -> list[str]:
+        """Return the ids of the loads that a session is uploading. This never blocks."""
+        return [id_ for id_, item in list(self._uploads.items()) if item.session_id == session_id]
+
+    def stage(self, load_id: str, index: int, size: int, session_id: str | None = None) -> str:
         """Reserve room for one chunk of a load, and return its key in the store."""
         upload = self._uploads.setdefault(load_id, _Upload())
-        upload.used_at = time.time()
+        upload.used_at, upload.session_id = time.time(), session_id
         self.check_room(size - upload.sizes.get(index, 0))
         upload.sizes[index] = size
         return f"{self.folder(load_id)}/{staged_name(index)}"

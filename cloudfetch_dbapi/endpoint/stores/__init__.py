@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import logging
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from ..._util.paths import local_path
+from ..._util.scratch import ScratchFolder
 from ...errors import InterfaceError
 from .folder import FolderStore
 from .protocol import Store
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
+_TEMPORARY_PREFIX = "cloudfetch-"
+
 
 def folder_of(url: str | None) -> Path | None:
     """Return the folder that a store's URL names, or with no URL, where a temporary one goes."""
     if url is None:
-        return Path(tempfile.gettempdir(), "cloudfetch-")
+        return Path(tempfile.gettempdir(), _TEMPORARY_PREFIX)
     if url.startswith("file://"):
         parts = urlsplit(url)
         if parts.netloc not in ("", "localhost") or not parts.path:
@@ -32,6 +36,16 @@ def folder_of(url: str | None) -> Path | None:
         return Path(local_path(url))
     except ValueError:
         raise InterfaceError("a store's URL needs two slashes, as in s3://bucket/prefix") from None
+
+
+@contextmanager
+def temporary_store() -> Iterator[FolderStore]:
+    """Open a store in a private folder, which is deleted at the end of the block.
+
+    The folders of endpoints that were killed are deleted first.
+    """
+    with closing(ScratchFolder(_TEMPORARY_PREFIX)) as folder:
+        yield FolderStore(Path(folder.path), is_private=True)
 
 
 def open_store(url: str, options: Mapping[str, str]) -> Store:

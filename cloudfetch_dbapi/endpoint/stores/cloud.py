@@ -6,6 +6,7 @@ Spark's tasks carry this code to executors, which have no other library than obs
 from __future__ import annotations
 
 import math
+import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -28,9 +29,10 @@ from ...buckets.options import (
 from ...chunks.codec import Segment, joined
 from ...contract.parts import Link
 from ...errors import IO_FAILED, InterfaceError, OperationalError
-from .protocol import StoredObject
+from .protocol import StoredObject, check_size
 
 _ENCRYPTION_KEYS = ("server_side_encryption", "encryption_key")
+_PROBE = "ready.probe"  # one name, so that checks that are cut short leave one object at most
 
 
 class CloudStore:
@@ -39,7 +41,10 @@ class CloudStore:
     Options are obstore's configuration keys, given in `options` or in the URL's query.
     """
 
-    def __init__(self, url: str, options: Mapping[str, str]) -> None:
+    is_private = False
+
+    def __init__(self, url: str, options: Mapping[str, str], opener: str | None = None) -> None:
+        self.opener = opener or secrets.token_hex(8)
         self.url, _, query = url.partition("?")
         cloud = cloud_of(self.url)
         self.options: Mapping[str, str] = {**dict(parse_qsl(query)), **for_cloud(cloud, options)}
@@ -51,14 +56,19 @@ class CloudStore:
             message = f"cannot open the store {self.url}: {summary(error, self.options)}"
             raise InterfaceError(message) from None
 
+    def __reduce__(self) -> tuple[type[CloudStore], tuple[object, ...]]:
+        return type(self), (self.url, self.options, self.opener)
+
     def put(self, key: str, *segments: Segment) -> None:
         data = memoryview(joined(segments)).cast("B")
         with self._translated("write to"):
             obstore.put(self._store, key, data, use_multipart=False)
 
-    def get(self, key: str) -> bytes | None:
+    def get(self, key: str, most: int | None = None) -> bytes | None:
         with self._translated("read from"), suppress(FileNotFoundError):
-            return bytes(obstore.get(self._store, key).bytes())
+            response = obstore.get(self._store, key)
+            check_size(key, response.meta["size"], most)
+            return bytes(response.bytes())
         return None
 
     def list(self, folder: str) -> Sequence[StoredObject]:
@@ -78,10 +88,14 @@ class CloudStore:
     def sign(self, keys: Sequence[str], life: float) -> Sequence[str]:
         return self._sign("GET", keys, life)
 
-    def sign_upload(self, keys: Sequence[str], life: float) -> Sequence[Link]:
+    def sign_upload(self, keys: Sequence[str], life: float, size: int = 0) -> Sequence[Link]:
         headers = {"x-ms-blob-type": "BlockBlob"} if isinstance(self._store, AzureStore) else {}
         expires_at = time.time() + life
         return [Link(url, headers, expires_at) for url in self._sign("PUT", keys, life)]
+
+    def check(self) -> None:
+        self.put(_PROBE, b"ready")
+        self.delete([_PROBE])
 
     def _sign(
         self, method: Literal["GET", "PUT"], keys: Sequence[str], life: float

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import hmac
+import json
 import os
 import secrets
 import shutil
 import sys
+import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from ...chunks.codec import Segment, joined
 from ...contract.parts import Link
 from ...errors import IO_FAILED, OperationalError
-from .protocol import StoredObject
+from .protocol import StoredObject, check_size
 
 _SEGMENTS_A_CALL = 1024  # the most that `writev` takes
 
@@ -25,7 +29,8 @@ class FolderStore:
 
     longest_link_life = float("inf")
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, is_private: bool = False) -> None:
+        self.is_private, self.opener = is_private, secrets.token_hex(8)
         self._root = root.resolve()
         self._secret = secrets.token_bytes(32)
         self.url = self._root.as_uri()
@@ -43,8 +48,7 @@ class FolderStore:
 
     def put(self, key: str, *segments: Segment) -> None:
         path = self.path(key)
-        # A name of its own, as an upload's retry may overlap the first try.
-        partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+        partial = _partial(path)
         with _translated("write to"):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -53,9 +57,12 @@ class FolderStore:
             finally:
                 partial.unlink(missing_ok=True)
 
-    def get(self, key: str) -> bytes | None:
-        with _translated("read from"), suppress(FileNotFoundError):
-            return self.path(key).read_bytes()
+    def get(self, key: str, most: int | None = None) -> bytes | None:
+        path = self.path(key)
+        with _translated("read from"), suppress(FileNotFoundError), path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            check_size(key, size, most)
+            return file.read(size)
         return None
 
     def list(self, folder: str) -> Sequence[StoredObject]:
@@ -72,28 +79,110 @@ class FolderStore:
         with _translated("delete from"):
             for path in paths:
                 path.unlink(missing_ok=True)
-        for folder in {path.parent for path in paths}:
+        for folder in {path.parent for path in paths} - {self._root}:
             with suppress(OSError):  # it holds more
                 folder.rmdir()
+
+    def check(self) -> None:
+        with _translated("write to"), tempfile.TemporaryFile(dir=self._root, buffering=0) as file:
+            file.write(b"ready")
 
     def sign(self, keys: Sequence[str], life: float) -> Sequence[str]:
         return [self._link("GET", key, life) for key in keys]
 
-    def sign_upload(self, keys: Sequence[str], life: float) -> Sequence[Link]:
-        return [Link(self._link("PUT", key, life)) for key in keys]
+    def sign_upload(self, keys: Sequence[str], life: float, size: int = 0) -> Sequence[Link]:
+        with _translated("write to"):
+            for key in keys:
+                self.path(key).parent.mkdir(parents=True, exist_ok=True)
+        return [Link(self._link("PUT", key, life, str(size or ""))) for key in keys]
 
-    def admits(self, method: str, key: str, expires: str, signature: str) -> bool:
-        """Return whether a link was signed by this store, and has not changed or expired."""
-        expected = self._signature(method, key, expires)
-        genuine = hmac.compare_digest(signature.encode(), expected.encode())
+    def admits(self, method: str, key: str, expires: str, signature: str, size: str = "") -> bool:
+        """Return whether a link was signed by this store, and has not changed or expired.
+
+        The last three are the link's query parameters. Only an upload link has a `size`.
+        """
+        expected = self._signature(method, key, expires, size)
+        genuine = hmac.compare_digest(signature.encode(errors="replace"), expected.encode())
         return genuine and time.time() < float(expires)
 
-    def _link(self, method: str, key: str, life: float) -> str:
-        expires = f"{time.time() + life:.3f}"
-        return f"/store/{key}?expires={expires}&signature={self._signature(method, key, expires)}"
+    def begin_upload(self, key: str, size: int) -> FileUpload:
+        """Start to receive an object of exactly `size` bytes, for a link that `admits` passed.
 
-    def _signature(self, method: str, key: str, expires: str) -> str:
-        return hmac.digest(self._secret, f"{method}\n{key}\n{expires}".encode(), "sha256").hex()
+        An unfinished upload of the same key is dropped, so one link takes its room only once.
+        """
+        upload = FileUpload(self.path(key), size)
+        with _uploads_lock:
+            earlier, _uploads[self.path(key)] = _uploads.get(self.path(key)), upload
+        if earlier:
+            earlier.close()
+        return upload
+
+    def _link(self, method: str, key: str, life: float, size: str = "") -> str:
+        expires = f"{time.time() + life:.3f}"
+        query = f"expires={expires}&signature={self._signature(method, key, expires, size)}"
+        return f"/store/{key}?{query}" + (size and f"&size={size}")
+
+    def _signature(self, method: str, key: str, expires: str, size: str) -> str:
+        text = json.dumps([method, key, expires, size])
+        return hmac.digest(self._secret, text.encode(), "sha256").hex()
+
+
+class UploadRefused(OperationalError):
+    """An upload has another size than its link, or its load has ended, or a retry replaced it."""
+
+
+class FileUpload:
+    """An object that arrives in pieces, and appears at `commit`. Always call `close`.
+
+    Every method may block, and may be called from any thread.
+    """
+
+    def __init__(self, path: Path, size: int) -> None:
+        self._path, self._partial, self._missing = path, _partial(path), size
+        self._lock = threading.Lock()
+        with _translated("write to"):
+            try:
+                self._file = self._partial.open("xb")
+            except FileNotFoundError:  # the folder goes with the load, and so do its links
+                raise UploadRefused("the load has ended") from None
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        with self._writing():
+            self._missing -= len(data)
+            if self._missing < 0:
+                raise UploadRefused("the upload is longer than its link allows")
+            self._file.write(data)
+
+    def commit(self) -> None:
+        with self._writing():
+            if self._missing:
+                raise UploadRefused("the upload does not have the size that its link names")
+            self._file.close()
+            self._partial.replace(self._path)
+
+    def close(self) -> None:
+        """Drop whatever was not committed."""
+        with self._lock:
+            with suppress(OSError):  # it flushes, and the disk may be full
+                self._file.close()
+            with suppress(OSError):
+                self._partial.unlink()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._lock, _translated("write to"):
+            if self._file.closed:
+                raise UploadRefused("a later upload of the same chunk has replaced this one")
+            yield
+
+
+_uploads: WeakValueDictionary[Path, FileUpload] = WeakValueDictionary()
+_uploads_lock = threading.Lock()
+
+
+def _partial(path: Path) -> Path:
+    """Return a name to write a file under. It is unique, as a retry may overlap the first try."""
+    return path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
 
 
 def _write(path: Path, segments: Sequence[Segment]) -> None:
