@@ -94,6 +94,10 @@ def _of_endpoint(figures: Json) -> Iterator[Metric]:
         if figures[key] is not None:
             family.add_metric([], figures[key])
         yield family
+    dropped = _family("connections_dropped_total", "Connections that a limit closed.", "reason")
+    for reason, count in figures["dropped"].items():
+        dropped.add_metric([reason], count)
+    yield dropped
     yield from ProcessCollector(registry=None).collect()
 
 

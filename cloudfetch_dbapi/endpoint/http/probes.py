@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-import secrets
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import closing
@@ -94,9 +93,7 @@ class Probes:
     def __init__(self, directory: Directory, store: Store) -> None:
         self._directory = directory
         self._tenants: list[TenantProbes] = []
-        # A folder of its own, as other endpoints may share the store.
-        key = f".ready-{secrets.token_hex(8)}/probe"
-        self.store = Probe(partial(_check_store, store, key), _STORE_REUSE, check="store")
+        self.store = Probe(partial(_check_store, store), _STORE_REUSE, check="store")
 
     def tenants(self) -> list[TenantProbes]:
         known = {id(probes.host): probes for probes in self._tenants}
@@ -112,17 +109,7 @@ async def _call(host: TenantHost, handler: str) -> Json:
     return body
 
 
-async def _check_store(store: Store, key: str) -> Json:
+async def _check_store(store: Store) -> Json:
     with closing(Workers("probe", 1)) as thread:
-        await asyncio.wrap_future(thread.submit(_round_trip, store, key))
+        await asyncio.wrap_future(thread.submit(store.check))
     return {}
-
-
-def _round_trip(store: Store, key: str) -> None:
-    data = secrets.token_bytes(16)
-    store.put(key, data)
-    try:
-        if store.get(key) != data:
-            raise OperationalError("the store did not give back what was written to it")
-    finally:
-        store.delete([key])
