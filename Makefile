@@ -5,7 +5,7 @@ READY := .venv/ready
 # Tests start many processes, and without cached bytecode each would compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint bench soak clean
+.PHONY: demo test test-all lint bench soak dist clean
 
 $(READY): setup.cfg setup.py $(shell find cloudfetch_dbapi -name '*.c' -o -name '*.h')
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -45,6 +45,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The wheel is built from the sdist, which so has to be complete. LDSHARED replaces Python's own
+# link command, which may write the folder of this machine's Python into the extensions.
+dist: $(READY)
+	rm -rf build/dist
+	CLOUDFETCH_REQUIRE_EXTENSIONS=1 LDSHARED='$(CC) -shared' \
+		$(BIN)/uv build --quiet --no-cache --python $(PYTHON) --out-dir build/dist
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/dist/*.whl
+	mv build/dist/*.tar.gz dist
 
 clean:
 	rm -rf .venv .tools build dist *.egg-info

@@ -1,16 +1,17 @@
+import os
 import sys
 
 from setuptools import Extension, setup
 
 
 def native(folder, sources, header):
-    """Describe an optional extension. With no compiler, the install goes on without it."""
+    """Describe an extension. With no compiler, an install by default goes on without it."""
     return Extension(
         f"{folder.replace('/', '.')}._native",
         sources=[f"{folder}/{name}" for name in sources],
         depends=[f"{folder}/{header}"],
         extra_compile_args=[] if sys.platform == "win32" else ["-O3", "-fvisibility=hidden"],
-        optional=True,
+        optional=not os.environ.get("CLOUDFETCH_REQUIRE_EXTENSIONS"),
     )
 
 

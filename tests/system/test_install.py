@@ -1,9 +1,12 @@
-"""A plain install, outside the checkout, runs the demo."""
+"""`make dist` builds the packages, and a plain install, outside the checkout, runs the demo."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,10 @@ from tests.support import ROOT
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
+BIN = Path(sys.executable).parent
+# With this environment's tools, so that the clone needs no environment of its own.
+MAKE_DIST = ["make", "dist", f"BIN={BIN}", f"PYTHON={sys.executable}", "READY="]
+NO_COMPILER = {"CC": "absent-compiler"}
 IS_COMPILED = "from cloudfetch_dbapi.convert.rows import COMPILED; print(COMPILED)"
 READS_POSTGRESQL = """
 import sys, cloudfetch_dbapi
@@ -28,26 +35,52 @@ def run(*command, cwd, **env):
     return done.stdout
 
 
-def wheel(folder, **env):
-    """Build it from the source archive, which so has to be complete."""
-    run("git", "clone", "--quiet", ROOT, "source", cwd=folder)
-    run(*UV, "build", "--no-cache", "--out-dir", "dist", "source", cwd=folder, **env)
-    shutil.rmtree(folder / "source")
-    return next(folder.glob("dist/*.whl"))
+def clone(folder):
+    run("git", "clone", "--quiet", ROOT, folder, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    """What `make dist` builds, with its source gone."""
+    source, folder = clone(tmp_path_factory.mktemp("source")), tmp_path_factory.mktemp("built")
+    run(*MAKE_DIST, cwd=source)
+    shutil.move(source / "dist", folder)
+    shutil.rmtree(source)
+    return folder / "dist"
+
+
+def test_the_wheel_is_manylinux_and_has_both_extensions(dist):
+    [wheel] = dist.glob("*.whl")
+    audit = " ".join(run(BIN / "auditwheel", "show", wheel, cwd=dist).split())
+    tag = re.search(r'consistent with the following platform tag: "(manylinux_\w+)"', audit)
+    assert tag[1] in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        extensions = [name for name in archive.namelist() if name.endswith(".so")]
+        assert sorted(Path(name).parent.name for name in extensions) == ["decoding", "rows"]
+        assert not any(sys.base_prefix.encode() in archive.read(name) for name in extensions)
+
+
+def test_no_wheel_is_made_without_its_extensions(tmp_path):
+    env = os.environ | NO_COMPILER
+    done = subprocess.run(MAKE_DIST, cwd=clone(tmp_path), env=env, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "absent-compiler" in done.stderr
+    assert not list(tmp_path.glob("**/*.whl"))
 
 
 @pytest.mark.parametrize(
-    ("package", "compiled"),
+    ("package", "env", "compiled"),
     [
-        (wheel, True),
-        (lambda folder: f"git+{ROOT.as_uri()}", True),
-        (lambda folder: wheel(folder, CC="absent-compiler"), False),
+        (lambda dist: next(dist.glob("*.whl")), NO_COMPILER, True),
+        (lambda dist: next(dist.glob("*.tar.gz")), NO_COMPILER, False),
+        (lambda dist: f"git+{ROOT.as_uri()}", {}, True),
     ],
-    ids=["wheel", "git URL", "no compiler"],
+    ids=["wheel with no compiler", "sdist with no compiler", "git URL"],
 )
-def test_the_demo_runs_and_postgresql_is_read(tmp_path, postgresql, package, compiled):
+def test_the_demo_runs_and_postgresql_is_read(tmp_path, postgresql, dist, package, env, compiled):
     run(*UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
-    run(*UV, "pip", "install", "--python", "venv", package(tmp_path), cwd=tmp_path)
+    run(*UV, "pip", "install", "--python", "venv", package(dist), cwd=tmp_path, **env)
     assert run("venv/bin/python", "-c", IS_COMPILED, cwd=tmp_path).strip() == str(compiled)
     shown = run("venv/bin/cloudfetch", "demo", "--rows", "300000", cwd=tmp_path)
     for words in ["delivered inline", "300,000 rows as tuples", "delivered by links"]:
