@@ -36,6 +36,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_peers
 
 soak: $(READY)
+	$(BIN)/python -m tests.benchmarks.soak_driver
 	$(BIN)/python -m tests.benchmarks.soak
 	FULL_SIZE=1 $(BIN)/pytest -q tests/system/test_minio.py -k every_value
 	FULL_SIZE=1 $(BIN)/pytest -q tests/endpoint/engines/postgresql/test_damage.py
@@ -51,7 +52,7 @@ lint: $(READY)
 dist: $(READY)
 	rm -rf build/dist
 	CLOUDFETCH_REQUIRE_EXTENSIONS=1 LDSHARED='$(CC) -shared' \
-		$(BIN)/uv build --quiet --no-cache --python $(PYTHON) --out-dir build/dist
+		$(BIN)/uv build --no-cache --python $(PYTHON) --out-dir build/dist
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/dist/*.whl
 	mv build/dist/*.tar.gz dist
 
