@@ -29,7 +29,7 @@ SETTINGS = {"spark.driver.memory": "6g", "spark.driver.maxResultSize": 0}
 WARM_UP_ROWS = 100_000
 TARGETS = {"Arrow": 6, "tuples": 5}
 
-# The cluster of docs/deployment.md. These are assumptions, not measurements.
+# The cluster of docs/spark.md. These are assumptions, not measurements.
 EXECUTORS, EXECUTOR_CORES, CLIENT_CORES = 100, 4, 8
 NETWORK = 10e9 / 8  # bytes a second, for each machine
 STORE_PUTS = 3500  # a second: what S3 documents for one prefix
@@ -202,7 +202,7 @@ def project(best, traffic, chunk_cpu):
     z, c = size / traffic.stored, size / traffic.chunks
     e, a, t = size / arrow.cpu["Spark"], size / arrow.cpu["client"], size / tuples.cpu["client"]
     p, h = c / chunk_cpu, size / best["Thrift, tuples"].cpu["client"]
-    print("\nInputs of docs/deployment.md, in MB of Arrow data:")
+    print("\nInputs of docs/spark.md, in MB of Arrow data:")
     for name, value in {"E": e, "P": p, "A": a, "T": t, "H": h}.items():
         print(f"  {name}  {value / 1e6:10,.0f} MB a CPU second")
     print(f"  C  {c / 1e6:10,.1f} MB a chunk\n  Z  {z:10.2f} bytes for each one stored")
