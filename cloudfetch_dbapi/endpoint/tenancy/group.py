@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from ..stores.protocol import Store
 from .tenant import Tenant, TenantSpec
 
 logger = logging.getLogger("cloudfetch.endpoint")
+
+_CLOSE_TIMEOUT = 10.0  # seconds for the statements of all tenants to stop
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class TenantGroup:
         self._stopping = threading.Event()
         self.tenants: dict[str, Tenant] = {}  # replaced and never changed, as threads read it
         with ExitStack() as resources:
-            resources.callback(self._engine.close)
+            resources.callback(self._close_engine)
             resources.callback(self._close_tenants)
             self.tenants = {spec.name: Tenant(spec, store, settings) for spec in specs}
             sweeps = min(60, settings.result_life / 4, settings.session_idle / 4)
@@ -77,6 +80,11 @@ class TenantGroup:
     def is_busy(self) -> bool:
         """Whether a stop would cut off a statement, a read or a transaction."""
         return any(tenant.is_busy for tenant in self.tenants.values())
+
+    @property
+    def running(self) -> int:
+        """The number of statements that are running."""
+        return sum(tenant.counts()["running"] for tenant in self.tenants.values())
 
     def stuck_for(self) -> float:
         """Return the seconds for which a cancelled statement has failed to stop, or 0."""
@@ -110,8 +118,13 @@ class TenantGroup:
         self._resources.close()
 
     def _close_tenants(self) -> None:
+        deadline = time.monotonic() + _CLOSE_TIMEOUT
         for tenant in self.tenants.values():
-            tenant.close()
+            tenant.close(deadline)
+
+    def _close_engine(self) -> None:
+        if not self.stuck_for():  # or it would wait for that statement for ever
+            self._engine.close()
 
     def _repeat(self, name: str, job: Callable[[Tenant], None], every: float) -> threading.Thread:
         def run() -> None:

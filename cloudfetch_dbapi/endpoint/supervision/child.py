@@ -1,0 +1,155 @@
+"""The program of a child process, which serves one group until its parent stops it or dies.
+
+The parent's supervisor sends commands over one socket, and its HTTP server sends the API's calls
+over another.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import faulthandler
+import os
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..._util.workers import Workers
+from .. import logs
+from ..api.calls import Reply
+from ..api.hosts import ApiRequest, EncodedReply, InProcessHost
+from ..request_errors import Unauthenticated
+from ..settings import Settings
+from ..stores.protocol import Store
+from ..tenancy.group import GroupConfig, Member, TenantGroup
+from .channel import Answerer
+from .process import FROZEN_AFTER, PARENTS_SIGNALS, Status
+
+_ORPHAN_TIMEOUT = 3  # seconds in which to close the engine, once the parent has died
+
+
+def main() -> NoReturn:
+    """Serve on the sockets that `ChildProcess` has passed."""
+    _prepare_process()
+    if sys.platform == "win32":
+        sockets = [socket.fromshare(bytes.fromhex(line)) for line in sys.stdin]
+    else:
+        sockets = [socket.socket(fileno=int(line)) for line in sys.stdin]
+    for sock in sockets:  # or a program that the engine starts would hide this one's death
+        sock.set_inheritable(False)
+    asyncio.run(_Child().serve(*sockets))
+    _exit()
+
+
+class _Child:
+    """The group of this process, and the answers to its parent."""
+
+    def __init__(self) -> None:
+        self._group: TenantGroup | None = None
+        self._hosts: dict[str, tuple[object, InProcessHost]] = {}  # with the tenant of each
+        self._is_draining = False
+        self._thread = Workers("group", 1)  # for the commands that block, which it keeps in order
+
+    async def serve(self, commands: socket.socket, calls: socket.socket) -> None:
+        parent = Answerer(self._obey)
+        await parent.connect(commands)
+        await Answerer(self._call).connect(calls)
+        while not parent.closed.is_set():
+            # With its parent dead and the GIL stuck in native code, nothing else could end it.
+            _die_in(2 * FROZEN_AFTER)
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(parent.closed.wait(), FROZEN_AFTER / 3)
+        _die_in(_ORPHAN_TIMEOUT)
+        await self._blocking(self._stop)
+
+    async def _call(self, message: tuple[str, ApiRequest]) -> EncodedReply:
+        name, request = message
+        if (found := self._hosts.get(name)) is None:
+            return EncodedReply.of(Reply.refusing(Unauthenticated("the tenant has been removed")))
+        return await found[1].call(request)
+
+    async def _obey(self, message: tuple[Any, ...]) -> object:
+        command, *arguments = message
+        if command == "status":
+            return self._status()
+        jobs: dict[str, Callable[..., None]] = {
+            "open": self._open,
+            "update": self._update,
+            "drain": self._drain,
+            "stop": self._stop,
+        }
+        await self._blocking(jobs[command], *arguments)
+        return None
+
+    def _status(self) -> Status:
+        if (group := self._group) is None:
+            return Status()
+        return Status(group.is_busy, self._is_draining, group.running, group.stuck_for())
+
+    def _blocking(self, job: Callable[..., None], *arguments: object) -> Awaitable[None]:
+        return asyncio.wrap_future(self._thread.submit(job, *arguments))
+
+    # These run on the group's thread.
+
+    def _open(self, config: GroupConfig, store: Store, settings: Settings) -> None:
+        logs.configure(settings, child=config.members[0].name)
+        self._group = TenantGroup.open(config, store, settings)
+        self._update(config.members)
+
+    def _update(self, members: Sequence[Member]) -> None:
+        assert self._group is not None
+        self._group.update(members)
+        if self._is_draining:
+            self._group.drain()
+        old, hosts = dict(self._hosts), {}
+        for name, tenant in self._group.tenants.items():
+            is_same = name in old and old[name][0] is tenant
+            hosts[name] = old.pop(name) if is_same else (tenant, InProcessHost(tenant))
+        self._hosts = hosts
+        for _, host in old.values():
+            host.close()
+
+    def _drain(self) -> None:
+        assert self._group is not None
+        self._group.drain()
+        self._is_draining = True
+
+    def _stop(self) -> None:
+        try:
+            if self._group:
+                self._group.close()
+        finally:
+            _exit()
+
+
+def _prepare_process() -> None:
+    for number in PARENTS_SIGNALS:
+        signal.signal(number, lambda *_: None)  # SIG_IGN would pass to the programs it starts
+    if sys.platform == "win32":
+        return
+    import resource
+
+    for number in PARENTS_SIGNALS:
+        signal.siginterrupt(number, False)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file is slow, and holds the data
+    with suppress(OSError):  # when memory runs out, Linux should kill a child before the parent
+        score = Path("/proc/self/oom_score_adj")
+        score.write_text(str(min(1000, int(score.read_text()) + 500)))
+
+
+def _die_in(seconds: int) -> None:
+    """Set the time at which this process ends, by a means that needs no GIL."""
+    if sys.platform == "win32":
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        signal.alarm(seconds)
+
+
+def _exit() -> NoReturn:
+    logs.flush()
+    os._exit(0)  # a thread that is stuck in the engine could hang the interpreter's own exit
