@@ -131,7 +131,9 @@ def decode(
 
     The batches of an uncompressed chunk point into `data`, with no copy.
     """
-    _verify(data, expected_checksum)
+    verify(data, expected_checksum)
+    if decoded_size and not 0 < decoded_size <= MAX_DECODED_SIZE:
+        decoded_size = None  # too much to allocate on a server's word
     try:
         return _read_bounded(pa.ipc.open_stream(_open(data, decoded_size)))
     except (pa.ArrowException, OSError) as error:
@@ -145,7 +147,18 @@ def require_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return batch
 
 
-def _verify(data: pa.Buffer, expected: str | None) -> None:
+def decompress(data: pa.Buffer, most: int) -> pa.Buffer:
+    """Return a chunk's Arrow stream. Raise `DamagedChunk` as soon as that passes `most` bytes."""
+    if (codec := codec_of(data)) == NONE:
+        _check_size(data.size, most)
+        return data
+    if codec == ZSTD:
+        return pa.py_buffer(_decompress_zstd(data, most, most))
+    return pa.py_buffer(_decompress_frames(data, most))
+
+
+def verify(data: pa.Buffer, expected: str | None) -> None:
+    """Raise `DamagedChunk` if a checksum of a known algorithm does not match."""
     algorithm = (expected or "").partition(":")[0]
     if algorithm in _DIGESTS and checksum(data, algorithm) != expected:
         raise DamagedChunk("its checksum does not match")
@@ -166,7 +179,9 @@ def _open(data: pa.Buffer, decoded_size: int | None) -> pa.NativeFile:
     return pa.CompressedInputStream(pa.BufferReader(data), "lz4")
 
 
-def _decompress_zstd(data: pa.Buffer, decoded_size: int | None) -> pa.Buffer | bytes:
+def _decompress_zstd(
+    data: pa.Buffer, decoded_size: int | None, most: int | None = None
+) -> pa.Buffer | bytes:
     if decoded_size:
         with suppress(OSError):  # unlike LZ4, it refuses any size but the true one
             return pa.Codec(ZSTD).decompress(data, decoded_size)
@@ -175,14 +190,15 @@ def _decompress_zstd(data: pa.Buffer, decoded_size: int | None) -> pa.Buffer | b
     while piece := stream.read_buffer(_ZSTD_STEP):
         pieces.append(piece)
         size += piece.size
-        _check_size(size)
+        _check_size(size, most)
     return b"".join(pieces)
 
 
-def _decompress_frames(data: pa.Buffer) -> bytes:
+def _decompress_frames(data: pa.Buffer, most: int | None = None) -> bytes:
     """Decompress one or more LZ4 frames whose decoded size is unknown, up to the limit."""
     context, rest = lz4.frame.create_decompression_context(), memoryview(data)
     step = min(_USUAL_RATIO * len(data) + 2**20, _LARGEST_STEP)
+    step = step if most is None else min(most + 1, _LARGEST_STEP)
     pieces, size, frame_ended = [], 0, False
     while rest or not frame_ended:
         try:
@@ -193,7 +209,7 @@ def _decompress_frames(data: pa.Buffer) -> bytes:
             raise DamagedChunk("its last LZ4 frame is cut short")
         pieces.append(piece)
         rest, size = rest[used:], size + len(piece)
-        _check_size(size)
+        _check_size(size, most)
     return b"".join(pieces)
 
 
@@ -216,6 +232,8 @@ def _read_bounded(reader: pa.RecordBatchReader) -> list[pa.RecordBatch]:
     return batches
 
 
-def _check_size(size: int) -> None:
+def _check_size(size: int, announced: int | None = None) -> None:
+    if announced is not None and size > announced:
+        raise DamagedChunk(f"it decodes to more than the {announced:,} bytes that were announced")
     if size > MAX_DECODED_SIZE:
         raise DamagedChunk(f"it decodes to more than the limit of {MAX_DECODED_SIZE:,} bytes")

@@ -45,6 +45,8 @@ class ResultWriter:
         self._threshold, self._between_pieces = threshold, between_pieces
         self._writers = Workers("write", settings.writers)
         self._writes: deque[Future[None]] = deque()
+        self._write_sizes: deque[int] = deque()
+        self._claims: list[Future[None]] = []
         self._batches: list[pa.RecordBatch] = []
         self._size = 0
         self._chunks = 0
@@ -57,13 +59,13 @@ class ResultWriter:
                 self._between_pieces()
             self._finish()
         finally:
-            wait(self._writes)  # so that nothing is written after a clean-up
+            wait([*self._writes, *self._claims])  # so that nothing is written after a clean-up
             self._writers.close()
 
     def _take(self, piece: Piece) -> None:
         if isinstance(piece, StoredChunk):
             self._flush()
-            self._submit(lambda: piece)
+            self._submit(lambda: piece, 0)
             return
         chunk_size = self._settings.chunk_size
         for batch, size in _sized(piece, chunk_size):
@@ -89,9 +91,9 @@ class ResultWriter:
             self._writes.popleft().result()
 
     def _flush(self) -> None:
-        batches, self._batches, self._size = self._batches, [], 0
+        batches, size, self._batches, self._size = self._batches, self._size, [], 0
         if batches:
-            self._submit(partial(self._write, self._chunks, batches))
+            self._submit(partial(self._write, self._chunks, batches), size)
 
     def _write(self, index: int, batches: list[pa.RecordBatch]) -> StoredChunk:
         result, name = self._result, f"{index:06d}.chunk"
@@ -110,14 +112,22 @@ class ResultWriter:
             return pa.py_buffer(to_text.to_csv(batches, None if index else result.schema.names))
         return codec.encode(result.schema, batches, compress=result.compressed).data
 
-    def _submit(self, make_chunk: Callable[[], StoredChunk]) -> None:
+    def _submit(self, make_chunk: Callable[[], StoredChunk], size: int) -> None:
         # Waiting for the oldest write is what keeps memory flat.
-        writes = self._writes
-        while writes and (len(writes) >= self._settings.writers or writes[0].done()):
+        writes, sizes = self._writes, self._write_sizes
+        while writes and (writes[0].done() or not self._has_room(size)):
+            sizes.popleft()
             writes.popleft().result()
         self._chunks += 1
         previous = writes[-1] if writes else None
         writes.append(self._writers.submit(self._publish, make_chunk, previous))
+        sizes.append(size)
+        if self._chunks == 1:  # beside the first chunk, so that its reader does not wait for this
+            self._claims.append(self._writers.submit(self._storage.claim, self._result))
+
+    def _has_room(self, size: int) -> bool:
+        most = 2 * self._settings.writers * self._settings.chunk_size  # one row can exceed a chunk
+        return len(self._writes) < self._settings.writers and sum(self._write_sizes) + size <= most
 
     def _publish(
         self, make_chunk: Callable[[], StoredChunk], previous: Future[None] | None

@@ -1,4 +1,8 @@
-"""Reading back the chunks that a client has uploaded for a load."""
+"""Reading back the chunks that a client has uploaded for a load.
+
+The sizes that the client has announced are checked against the limits first. Each chunk is then
+held to its sizes while it is read and decoded.
+"""
 
 from __future__ import annotations
 
@@ -11,36 +15,60 @@ import pyarrow as pa
 
 from ..._util.workers import Workers
 from ...arrow import layout
-from ...chunks import codec
+from ...chunks import codec, untrusted
 from ...chunks.manifest import StoredChunk
-from ...errors import IO_FAILED, OperationalError
+from ...errors import IO_FAILED, LIMIT_EXCEEDED, OUT_OF_RESOURCES, OperationalError
 from ..engines.protocol import StagedChunks
 from ..stores.protocol import Store
 from .results import StatementResult
 from .storage import TenantStorage
 from .submission import LoadRequest
 
+_IN_FLIGHT = 256_000_000  # bytes that a load reads ahead of its engine, unless one chunk is larger
+_ALWAYS_ALLOWED = 64_000_000  # bytes in a chunk under any quota; the driver's have 8 MB
+
 
 def staged_chunks(
     storage: TenantStorage, result: StatementResult, load: LoadRequest, readers: int
 ) -> StagedChunks:
-    """Return a load's chunks as an engine takes them."""
+    """Return a load's chunks as an engine takes them, or raise if they are over a limit."""
+    most = codec.MAX_DECODED_SIZE
+    if storage.quota is not None:
+        most = min(most, max(storage.quota, _ALWAYS_ALLOWED))
+    for chunk in load.chunks:
+        if (size := max(chunk.stored_size, chunk.decoded_size)) > most:
+            raise _too_large(chunk, size, most, storage.quota)
+    storage.check_upload(result.id)
     place = storage.target(result, 0)
-    read = partial(read_staged, storage.store, place.folder, load, readers)
+    read = partial(read_staged, storage.store, place.folder, load, readers, min(most, _IN_FLIGHT))
     return StagedChunks(load.schema, load.chunks, place, read)
 
 
+def _too_large(chunk: StoredChunk, size: int, most: int, quota: int | None) -> OperationalError:
+    message = (
+        f"the uploaded chunk {chunk.name} decodes to {size:,} bytes, over the limit of {most:,}"
+    )
+    if quota is None or most == codec.MAX_DECODED_SIZE:
+        return OperationalError(message, sqlstate=LIMIT_EXCEEDED)
+    message += f" that follows from the tenant's limit of {quota:,} stored bytes"
+    return OperationalError(message, sqlstate=OUT_OF_RESOURCES)
+
+
 def read_staged(
-    store: Store, folder: str, load: LoadRequest, readers: int
+    store: Store, folder: str, load: LoadRequest, readers: int, in_flight: int = _IN_FLIGHT
 ) -> Generator[pa.RecordBatch, None, None]:
-    """Yield the batches in order, reading and checking `readers` chunks at a time."""
+    """Yield the batches in order. Up to `readers` chunks, of `in_flight` bytes, are read ahead."""
     workers = Workers("stage", readers)
     reads: deque[Future[list[pa.RecordBatch]]] = deque()
+    sizes: deque[int] = deque()
     try:
         for chunk in load.chunks:
-            reads.append(workers.submit(_read, store, folder, chunk, load.schema))
-            if len(reads) > readers:
+            size = max(chunk.stored_size, chunk.decoded_size)
+            while reads and (len(reads) > readers or sum(sizes) + size > in_flight):
+                sizes.popleft()
                 yield from reads.popleft().result()
+            reads.append(workers.submit(_read, store, folder, chunk, load.schema))
+            sizes.append(size)
         while reads:
             yield from reads.popleft().result()
     finally:
@@ -51,11 +79,10 @@ def read_staged(
 
 def _read(store: Store, folder: str, chunk: StoredChunk, schema: pa.Schema) -> list[pa.RecordBatch]:
     try:
-        if (data := store.get(f"{folder}/{chunk.name}")) is None:
+        if (data := store.get(f"{folder}/{chunk.name}", chunk.stored_size)) is None:
             raise codec.DamagedChunk("it is not in the store")
-        # No decoded size: a client's word for it could expose stale memory.
-        batches = codec.decode(pa.py_buffer(data), expected_checksum=chunk.checksum)
-        if (rows := sum(map(len, batches))) != chunk.row_count:
+        batches = untrusted.decode(pa.py_buffer(data), chunk.checksum, chunk.decoded_size)
+        if (rows := sum(batch.num_rows for batch in batches)) != chunk.row_count:
             raise codec.DamagedChunk(f"it has {rows:,} rows, not {chunk.row_count:,}")
         for batch in batches:
             layout.validate_fully(codec.require_schema(batch, schema))

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 STATEMENT_ID = re.compile(r"[0-9a-f]{32}")
 LONGEST_WAIT = 50
+MAX_LOAD_CHUNKS = 1_000_000
 
 _FORMATS = {  # by disposition
     "INLINE": [ResultFormat.JSON_ARRAY],

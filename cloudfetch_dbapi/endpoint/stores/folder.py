@@ -67,7 +67,7 @@ class FolderStore:
 
     def list(self, folder: str) -> Sequence[StoredObject]:
         found = []
-        for parent, _, names in os.walk(self.path(folder)):
+        for parent, _, names in os.walk(self.path(folder), onerror=_raise_unless_missing):
             for path in (Path(parent, name) for name in names):
                 with _translated("list"), suppress(FileNotFoundError):
                     stat, key = path.stat(), path.relative_to(self._root).as_posix()
@@ -178,6 +178,11 @@ class FileUpload:
 
 _uploads: WeakValueDictionary[Path, FileUpload] = WeakValueDictionary()
 _uploads_lock = threading.Lock()
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    with _translated("list"), suppress(FileNotFoundError, NotADirectoryError):
+        raise error
 
 
 def _partial(path: Path) -> Path:
