@@ -1,123 +1,166 @@
-"""The ASGI application, which authenticates requests and passes them to the API's handlers."""
+"""The ASGI application, which authenticates requests and passes them to the tenants' hosts."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import unquote, urlsplit
 
-from starlette.datastructures import QueryParams
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.requests import ClientDisconnect
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...contract.query import MAX_REQUEST_BYTES
-from ...errors import LIMIT_EXCEEDED, Error
-from ...options import is_loopback
-from ..api.calls import Reply
-from ..api.hosts import ApiRequest, Directory, EncodedReply, TenantHost
+from ...errors import Error
+from ..api.hosts import ApiRequest, Directory, EncodedReply
 from ..api.replies import PREFIX
-from ..api.routes import ROUTES, SHARE_ROUTE, Handler
-from ..request_errors import NotFound, TooLarge, Unauthenticated
+from ..api.routes import ROUTES, SHARE_ROUTE
+from ..request_errors import NotFound, Unauthenticated
 from ..settings import Settings
 from ..stores.folder import FolderStore
 from ..stores.protocol import Store
+from . import limits
+from .bodies import BodyBudget, check_size, read_into, refuse_body
+from .connection import BODY_SIZE, CONNECTION, HEADERS
 from .folder_routes import folder_routes
+from .heartbeat import Heartbeats
+from .logins import Logins, client_address
+from .monitoring import monitoring_routes
+from .operator_calls import OPERATOR_HANDLERS, call_all, not_allowed
+from .responses import refusal, send_reply
+from .urls import base_url, query_params
 
-Headers = dict[bytes, bytes]
-FindHost = Callable[[Directory, Scope, Headers], TenantHost]
+# It returns the reply, or None if it has sent one itself.
+Responder = Callable[[Scope, Receive, Send], Awaitable[EncodedReply | None]]
 
 
 def make_app(directory: Directory, store: Store, settings: Settings) -> ASGIApp:
-    """Build the ASGI application that serves the directory's tenants."""
+    """Build the ASGI application that serves the directory's tenants, for an `HttpServer`."""
+    logins = Logins(directory)
+    api = _Api(directory, logins, settings)
 
-    def route(method: str, path: str, handler: Handler, find_host: FindHost) -> Route:
-        return Route(PREFIX + path, _ApiRoute(handler, directory, find_host), methods=[method])
+    def route(method: str, path: str, respond: Responder) -> Route:
+        return Route(path, _Answering(respond), methods=[method])
 
-    routes = [*(route(*item, _by_token) for item in ROUTES), route(*SHARE_ROUTE, _by_name)]
-    served = folder_routes(store) if isinstance(store, FolderStore) else []
-    return Router([*routes, *served, Route("/health", _health)])
+    routes = [
+        route(method, PREFIX + path, partial(api.call, handler.__name__))
+        for method, path, handler in ROUTES
+    ]
+    if isinstance(store, FolderStore):
+        routes += folder_routes(store)
+    method, path, handler = SHARE_ROUTE
+    routes += [
+        route(method, PREFIX + path, partial(api.call_with_grant, handler.__name__)),
+        route("GET", PREFIX + "/leases/{id}", Heartbeats(logins, settings).hold),
+        route("GET", "/health", _health),
+    ]
+    for probe in monitoring_routes(directory, store, settings, logins):
+        routes.append(route("GET", probe.path, partial(_without_body, probe.app)))
+    router = Router(routes, redirect_slashes=False)
+    if prefix := unquote(urlsplit(settings.public_url or "").path):
+        # For a balancer that leaves the prefix on.
+        return Router(routes, redirect_slashes=False, default=partial(_below, prefix, router))
+    return router
 
 
-async def _health(request: Request) -> Response:
-    return JSONResponse({"status": "ok"})
-
-
-class _ApiRoute:
-    """The ASGI application of one route. It finds the tenant, and turns errors into replies.
+class _Answering:
+    """The ASGI application of one route. It turns errors into replies.
 
     It works on ASGI's own messages, as Starlette's objects would slow every small query.
     """
 
-    def __init__(self, handler: Handler, directory: Directory, find_host: FindHost) -> None:
-        self._handler, self._directory, self._find_host = handler.__name__, directory, find_host
+    def __init__(self, respond: Responder) -> None:
+        self._respond = respond
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            reply = await self._call(scope, receive)
+            reply = await self._respond(scope, receive, send)
         except Error as error:
-            reply = EncodedReply.of(Reply.refusing(error))
+            reply = refusal(error)
         except (ClientDisconnect, asyncio.CancelledError):  # the second, as the server stops
+            scope[CONNECTION].abort()
             return
-        body = reply.body
-        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
-        if reply.retry_after:
-            headers.append((b"retry-after", reply.retry_after.encode()))
-        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        if reply:
+            await send_reply(send, reply)
 
-    async def _call(self, scope: Scope, receive: Receive) -> EncodedReply:
-        headers: Headers = dict(reversed(scope["headers"]))  # of a repeated one, the first counts
-        host = self._find_host(self._directory, scope, headers)
-        request = ApiRequest(
-            self._handler,
-            scope["path_params"],
-            dict(QueryParams(scope["query_string"])) if scope["query_string"] else {},
-            await _read_body(receive, int(headers.get(b"content-length", 0))),
-            _base_url(scope["scheme"], scope["server"], headers.get(b"host")),
-            b"cloudfetch-extensions" in headers,
-            headers.get(b"authorization", b"") if self._find_host is _by_name else b"",
-            scope["client"][0] if scope.get("client") else "",
+
+class _Api:
+    """The calls of the API, on their way from a request to a host."""
+
+    def __init__(self, directory: Directory, logins: Logins, settings: Settings) -> None:
+        self._directory, self._logins, self._public_url = directory, logins, settings.public_url
+        self._budgets: defaultdict[str, BodyBudget] = defaultdict(BodyBudget)
+        self._grant_checks: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            partial(asyncio.Semaphore, limits.GRANT_CHECKS)
         )
-        return await host.call(request)
+
+    async def call(self, handler: str, scope: Scope, receive: Receive, send: Send) -> EncodedReply:
+        """Answer a call that needs a token. No byte of the body is kept until that has passed."""
+        host = self._logins.identify(scope)
+        if host is None and handler not in OPERATOR_HANDLERS:
+            raise not_allowed()
+        body, size, small = bytearray(), scope[BODY_SIZE], limits.SMALL_BODY_BYTES
+        request = self._request(handler, scope, body)
+        limit = MAX_REQUEST_BYTES if handler == "submit" else small
+        check_size(size or 0, limit)
+        has_ended = (size or 0) <= small and await read_into(body, receive, small)
+        check_size(len(body), limit)
+        if host is None:
+            return await call_all(self._directory, request)
+        if has_ended:
+            return await host.call(request)
+        async with self._budgets[host.name].holding(size or limit):
+            await read_into(body, receive, limit)
+            check_size(len(body), limit)
+            return await host.call(request)
+
+    async def call_with_grant(
+        self, handler: str, scope: Scope, receive: Receive, send: Send
+    ) -> EncodedReply:
+        """Answer a call whose path names the tenant, and whose grant only the tenant can check."""
+        refuse_body(scope)
+        if not (grant := scope[HEADERS].get(b"authorization")):
+            self._logins.note_refusal(scope, "no_grant")
+            raise Unauthenticated("the grant is missing, or is not for this result")
+        if (host := self._directory.by_name(scope["path_params"]["tenant"])) is None:
+            raise NotFound("there is no such result")
+        request = self._request(handler, scope, b"", grant)
+        async with self._grant_checks[host.name]:
+            if scope[CONNECTION].is_closed:
+                raise ClientDisconnect
+            reply = await host.call(request)
+        if reply.status == 200:
+            scope[CONNECTION].authenticate(host.name)
+        elif reply.status == 401:
+            self._logins.note_refusal(scope, "wrong_grant")
+        return reply
+
+    def _request(
+        self, handler: str, scope: Scope, body: bytes | bytearray, grant: bytes = b""
+    ) -> ApiRequest:
+        return ApiRequest(
+            handler,
+            scope["path_params"],
+            query_params(scope),
+            body,
+            self._public_url or base_url(scope),
+            b"cloudfetch-extensions" in scope[HEADERS],
+            grant,
+            client_address(scope),
+        )
 
 
-def _by_token(directory: Directory, scope: Scope, headers: Headers) -> TenantHost:
-    """Find a request's tenant by its bearer token."""
-    if host := directory.by_token(headers.get(b"authorization", b"")):
-        return host
-    # With no token, any web page open on this machine could otherwise send SQL.
-    host = directory.without_token
-    if host and b"origin" not in headers and is_loopback(Request(scope).url.hostname or ""):
-        return host
-    raise Unauthenticated("the token is missing or wrong")
+async def _health(scope: Scope, receive: Receive, send: Send) -> EncodedReply:
+    refuse_body(scope)
+    return EncodedReply(b'{"status":"ok"}')
 
 
-def _by_name(directory: Directory, scope: Scope, headers: Headers) -> TenantHost:
-    """Find the tenant that a path names. The handler must authenticate."""
-    if host := directory.by_name(scope["path_params"]["tenant"]):
-        return host
-    raise NotFound("there is no such result")
+async def _without_body(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    refuse_body(scope)
+    await app(scope, receive, send)
 
 
-@lru_cache(maxsize=16)
-def _base_url(scheme: str, server: tuple[str, int], host: bytes | None) -> str:
-    """Return the URL by which a client has reached the endpoint."""
-    headers = [] if host is None else [(b"host", host)]
-    scope = {"type": "http", "scheme": scheme, "server": server, "headers": headers}
-    return str(Request(scope).base_url).rstrip("/")
-
-
-async def _read_body(receive: Receive, announced: int) -> bytearray:
-    body = bytearray()
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        body += message.get("body", b"")
-        if max(announced, len(body)) > MAX_REQUEST_BYTES:
-            text = f"the request is over the limit of {MAX_REQUEST_BYTES:,} bytes"
-            raise TooLarge(text, sqlstate=LIMIT_EXCEEDED)
-        if not message.get("more_body"):
-            return body
+async def _below(prefix: str, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    await app({**scope, "path": scope["path"].removeprefix(prefix)}, receive, send)

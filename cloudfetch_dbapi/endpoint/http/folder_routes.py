@@ -2,89 +2,197 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from email.utils import formatdate
+from functools import partial
+from typing import BinaryIO, TypeVar
+from xml.sax.saxutils import escape
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, Response
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ...chunks.codec import MAX_DECODED_SIZE
 from ...errors import Error
-from ..stores.folder import FolderStore
-from .server import SEND_FILE
+from ..request_errors import Busy, RequestError
+from ..stores.folder import FolderStore, UploadRefused
+from . import limits
+from .bodies import read_into, refuse_body
+from .connection import BODY_SIZE, CONNECTION, HEADERS
+from .urls import query_params
 
+T = TypeVar("T")
 
-class _ChunkResponse(FileResponse):
-    """A response that sends a chunk's file, or a 404 if the file has been deleted."""
-
-    chunk_size = 2**21  # the default, 64 KiB, takes four times as long
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            if not await self._send_directly(scope, send):
-                await super().__call__(scope, receive, send)
-        except (RuntimeError, FileNotFoundError):  # how it says that there is no such file
-            if os.path.exists(self.path):
-                raise
-            await _error(404, "NoSuchKey")(scope, receive, send)
-
-    async def _send_directly(self, scope: Scope, send: Send) -> bool:
-        """Answer with `sendfile`, if the request is for the whole file or for one plain range."""
-        headers = Headers(scope=scope)
-        asked = re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", headers.get("range", "bytes=0-"))
-        if SEND_FILE not in scope or not asked or "if-range" in headers:
-            return False
-        with open(self.path, "rb", buffering=0) as file:
-            stat = os.fstat(file.fileno())
-            start, end = int(asked[1]), min(int(asked[2] or stat.st_size) + 1, stat.st_size)
-            if start >= end:
-                return False
-            self.set_stat_headers(stat)
-            self.headers["content-length"], status = str(end - start), 200
-            if "range" in headers:
-                self.headers["content-range"] = f"bytes {start}-{end - 1}/{stat.st_size}"
-                status = 206
-            await send(
-                {"type": "http.response.start", "status": status, "headers": self.raw_headers}
-            )
-            await scope[SEND_FILE](file, start, end - start)
-        await send({"type": "http.response.body"})
-        return True
+_PIECE = 2**20  # read or written in one turn on a thread; 64 KiB takes four times as long
+_THREADS_PER_TENANT = 4  # of the pool that all share
+_NUMBER = b"([0-9]{1,%d})" % limits.MAX_DIGITS
+_RANGE = re.compile(b"bytes=(?:%s-%s?|-%s)" % (_NUMBER, _NUMBER, _NUMBER), re.IGNORECASE)
 
 
 def folder_routes(store: FolderStore) -> list[Route]:
     """Return the routes that download and upload the store's files."""
+    return [Route("/store/{key:path}", _Files(store), methods=["GET", "PUT"])]
 
-    def is_signed(method: str, request: Request) -> bool:
-        key, query = request.path_params["key"], request.query_params
-        return store.admits(method, key, query.get("expires", ""), query.get("signature", ""))
 
-    async def download(request: Request) -> Response:
-        if not is_signed("GET", request):
-            return _error(403, "AccessDenied")
-        path = store.path(request.path_params["key"])
-        return _ChunkResponse(path, media_type="application/octet-stream")
+class _Refusal(Exception):
+    """An error, with the response by which an object store would report it."""
 
-    async def upload(request: Request) -> Response:
-        if not is_signed("PUT", request):
-            return _error(403, "AccessDenied")
-        if not 0 < int(request.headers.get("content-length", 0)) <= MAX_DECODED_SIZE:
-            return _error(400, "InvalidContentLength")
+    def __init__(self, status: int, code: str, message: str = "") -> None:
+        detail = message and f"<Message>{escape(message)}</Message>"
+        body = f"<Error><Code>{code}</Code>{detail}</Error>"
+        self.response = Response(body, status, media_type="application/xml")
+
+
+class _Files:
+    """The ASGI application of the store's links."""
+
+    def __init__(self, store: FolderStore) -> None:
+        self._store = store
+        self._threads: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            partial(asyncio.Semaphore, _THREADS_PER_TENANT)
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await run_in_threadpool(store.put, request.path_params["key"], await request.body())
-        except ClientDisconnect:
-            return _error(400, "IncompleteBody")
+            if scope["method"] == "PUT":
+                await self._upload(scope, receive, send)
+            else:
+                await self._download(scope, send)
+        except _Refusal as refusal:
+            await refusal.response(scope, receive, send)
+        except (OSError, ClientDisconnect, asyncio.CancelledError):  # the last, as the server stops
+            scope[CONNECTION].abort()
+
+    def _check_link(self, method: str, scope: Scope) -> str:
+        """Refuse a link that the store did not sign. Return the size that it names, if any."""
+        try:
+            query = query_params(scope)
+            fields = [query.get(name, "") for name in ("expires", "signature", "size")]
+            if not self._store.admits(method, scope["path_params"]["key"], *fields):
+                raise _Refusal(403, "AccessDenied")
+            if method == "GET":
+                refuse_body(scope)
+            scope[CONNECTION].authenticate(_tenant(scope))
+        except Busy as error:
+            raise _Refusal(503, "SlowDown", str(error)) from None
+        except RequestError as error:
+            raise _Refusal(error.status, "InvalidRequest", str(error)) from None
+        return query.get("size", "")
+
+    async def _download(self, scope: Scope, send: Send) -> None:
+        self._check_link("GET", scope)
+        with self._open(scope["path_params"]["key"]) as file:
+            status, headers, span = _describe(scope, os.fstat(file.fileno()))
+            fields = [(name.encode(), value.encode()) for name, value in headers.items()]
+            await send({"type": "http.response.start", "status": status, "headers": fields})
+            if scope["method"] == "HEAD" or not span:
+                await send({"type": "http.response.body"})
+            elif scope[CONNECTION].scheme == "http" and _is_in_memory(file, span):
+                await scope[CONNECTION].send_file(file, span.start, len(span))
+                await send({"type": "http.response.body"})
+            else:
+                await self._send_pieces(scope, send, file, span)
+
+    def _open(self, key: str) -> BinaryIO:
+        try:
+            return self._store.path(key).open("rb", buffering=0)
+        except FileNotFoundError:
+            raise _Refusal(404, "NoSuchKey") from None
+        except OSError as error:  # as when no descriptor is free
+            raise _Refusal(503, "ServiceUnavailable", error.strerror or "") from None
+
+    async def _send_pieces(self, scope: Scope, send: Send, file: BinaryIO, span: range) -> None:
+        file.seek(span.start)
+        left = len(span)
+        while left and not scope[CONNECTION].is_closed:
+            if not (piece := await self._on_thread(scope, file.read, min(left, _PIECE))):
+                raise OSError("the file has shrunk")
+            left -= len(piece)
+            await send({"type": "http.response.body", "body": piece, "more_body": left > 0})
+
+    async def _upload(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = self._check_link("PUT", scope) or str(scope[BODY_SIZE] or 0)
+        if str(scope[BODY_SIZE]) != size:
+            text = f"Content-Length must be {size}, the size that the link was signed for"
+            raise _Refusal(400, "InvalidContentLength", text)
+        try:
+            await self._receive_file(scope, receive)
+        except UploadRefused as error:
+            raise _Refusal(400, "InvalidRequest", str(error)) from None
         except Error:
-            return _error(507, "InsufficientStorage")
-        return Response()
+            raise _Refusal(507, "InsufficientStorage") from None
+        await Response()(scope, receive, send)
 
-    path = "/store/{key:path}"
-    return [Route(path, download), Route(path, upload, methods=["PUT"])]
+    async def _receive_file(self, scope: Scope, receive: Receive) -> None:
+        key, size = scope["path_params"]["key"], scope[BODY_SIZE]
+        upload = await self._on_thread(scope, self._store.begin_upload, key, size)
+        try:
+            has_ended = False
+            while not has_ended:
+                has_ended = await read_into(piece := bytearray(), receive, _PIECE)
+                await self._on_thread(scope, upload.write, piece)
+            await self._on_thread(scope, upload.commit)
+        finally:
+            await self._on_thread(scope, upload.close)
+
+    async def _on_thread(self, scope: Scope, function: Callable[..., T], *args: object) -> T:
+        async with self._threads[_tenant(scope)]:
+            return await run_in_threadpool(function, *args)
 
 
-def _error(status: int, code: str) -> Response:
-    return Response(f"<Error><Code>{code}</Code></Error>", status, media_type="application/xml")
+def _tenant(scope: Scope) -> str:
+    return str(scope["path_params"]["key"]).partition("/")[0]
+
+
+def _describe(scope: Scope, stat: os.stat_result) -> tuple[int, dict[str, str], range]:
+    """Return the status and the headers of a download, and the bytes that it should send."""
+    size = stat.st_size
+    headers = {
+        "content-type": "application/octet-stream",
+        "accept-ranges": "bytes",
+        "etag": f'"{stat.st_mtime_ns:x}-{size:x}"',
+        "last-modified": formatdate(stat.st_mtime, usegmt=True),
+    }
+    asked, version = scope[HEADERS].get(b"range"), scope[HEADERS].get(b"if-range")
+    is_current = not version or version.decode("latin-1") in headers.values()
+    if asked is None or not is_current:
+        return 200, headers | {"content-length": str(size)}, range(size)
+    span = _span(asked, size)
+    headers["content-range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
+    return 206, headers | {"content-length": str(len(span))}, span
+
+
+def _span(asked: bytes, size: int) -> range:
+    if not (match := _RANGE.fullmatch(asked)):
+        text = f"Range must be one range of bytes, in numbers of at most {limits.MAX_DIGITS} digits"
+        raise _Refusal(400, "InvalidArgument", text)
+    first, last, from_end = match.groups()
+    if from_end:
+        span = range(max(size - int(from_end), 0), size)
+    else:
+        span = range(int(first), min(int(last or size) + 1, size))
+    if not span:
+        refusal = _Refusal(416, "InvalidRange", f"the object has {size:,} bytes")
+        refusal.response.headers["content-range"] = f"bytes */{size}"
+        raise refusal
+    return span
+
+
+def _is_in_memory(file: BinaryIO, span: range) -> bool:
+    """Guess whether `sendfile`, which runs on the event loop, would not wait for the disk."""
+    if sys.platform != "linux":
+        return True
+    try:
+        for offset in (span[0], span[-1]):
+            os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT)
+    except BlockingIOError:
+        return False
+    except (OSError, AttributeError):  # the file system, or this build of Python, cannot tell
+        pass
+    return True

@@ -4,12 +4,12 @@ MAX_URL_BYTES = 8 * 2**10
 MAX_HEADER_BYTES = 32 * 2**10
 MAX_HEADERS = 100
 MAX_QUERY_FIELDS = 32
-MAX_DIGITS = 18  # of a length, an offset or an index, so that it fits in 64 bits
+MAX_DIGITS = 18  # of a length or an offset, so that it fits in 64 bits
 
 HEAD_TIME = 10.0  # for the TLS handshake, the request line and the headers together
 BODY_TIME, BODY_STEP = 30.0, 16 * 2**10  # a body must bring this much in each such time
 SEND_TIME = 60.0  # for a client to take any more of a reply
-IDLE_TIME = 75.0  # between requests, once a connection is authenticated
+IDLE_TIME = 75.0  # between requests
 ANONYMOUS_REPLY_TIME = 60.0
 
 # The rest of a refused body is dropped as it arrives. To close at once would reset the connection,

@@ -1,27 +1,33 @@
-"""The HTTP server: uvicorn, run on a background thread."""
+"""The HTTP server, which accepts connections on a background thread."""
 
 from __future__ import annotations
 
 import asyncio
+import errno
 import socket
+import ssl
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, BinaryIO
+from typing import NoReturn
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.server import ServerState
 
 from ...errors import InterfaceError
 from ..settings import Settings
+from . import limits
+from .admission import ConnectionTable
+from .connection import Connection
+from .descriptors import connection_limit
 
-# The key, in a request's scope, of a function that sends part of a file as the response's body.
-SEND_FILE = "cloudfetch.send_file"
-
-_STOP_TIMEOUT = 2.0
+_STOP_TIMEOUT = 1.0  # for each step of a stop
+_BACKLOG = 2048
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 @dataclass(frozen=True)
@@ -34,108 +40,123 @@ class ListenAddress:
     tls_key: str | None = None
 
 
-class _Protocol(HttpToolsProtocol):
-    """uvicorn's HTTP protocol, without its access log, and with `sendfile` unless it uses TLS."""
+class HttpServer:
+    """A server that listens from its construction until `close`.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        # An access log would hold signatures. uvicorn's own switch silences the whole process.
-        self.access_log = False
-
-    def on_headers_complete(self) -> None:
-        super().on_headers_complete()
-        scope: Any = self.scope
-        if self.scheme == "http" and scope["method"] == "GET":
-            scope[SEND_FILE] = partial(_send_file, self.cycle)
-
-
-async def _send_file(cycle: RequestResponseCycle, file: BinaryIO, start: int, size: int) -> None:
-    """Have the kernel send a file's bytes, which saves copying them into Python and out again."""
-    transport, sent = cycle.transport, 0
-    if not transport.is_closing():
-        with suppress(OSError):  # the client has gone
-            sent = await asyncio.get_running_loop().sendfile(transport, file, start, size)
-    if sent == size:
-        cycle.expected_content_length -= sent
-    else:
-        cycle.disconnected = True
-        transport.abort()
-
-
-class HttpServer(uvicorn.Server):
-    """A uvicorn server that listens from its construction until `close`.
-
-    It may be embedded in a user's program, so it installs no signal handlers, leaves logging
-    alone, and does not wake up while it is idle.
+    uvicorn speaks HTTP, but this class accepts the connections, as uvicorn would neither limit
+    their number nor see one before its TLS handshake ends. It may be embedded in a user's program,
+    so it installs no signal handlers, leaves logging alone, and sleeps while no client is there.
     """
 
     def __init__(self, app: ASGIApp, address: ListenAddress, settings: Settings) -> None:
-        config = uvicorn.Config(
-            app,
-            http=_Protocol,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            timeout_keep_alive=75,
-            ssl_certfile=address.tls_cert,
-            ssl_keyfile=address.tls_key,
+        self._config = uvicorn.Config(
+            app, http=Connection, ws="none", lifespan="off", interface="asgi3", log_config=None
         )
-        super().__init__(config)
-        self._listener = _listen(config, address)
+        self._config.load()
+        self._address, self._tls = address, _load_certificate(address)
+        self._state = ServerState()
+        self._table = ConnectionTable(connection_limit(settings.max_connections))
+        self._listener = _listen(address)
         self.port: int = self._listener.getsockname()[1]
-        self._running: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
+        self._stopper: Future[Callable[[], object]] = Future()
         self._thread = threading.Thread(target=self._run, name="cloudfetch-http", daemon=True)
         self._thread.start()
-        self._running.result()
+        self._stopper.result()
+
+    def reload_certificate(self) -> None:
+        """Read the TLS files again, for new connections. If that fails, the old ones stay."""
+        self._tls = _load_certificate(self._address)
 
     def close(self) -> None:
-        loop, stopping = self._running.result()
-        loop.call_soon_threadsafe(stopping.set)
-        self._thread.join(2 * _STOP_TIMEOUT)
-
-    async def main_loop(self) -> None:
-        stopping = asyncio.Event()
-        self._running.set_result((asyncio.get_running_loop(), stopping))
-        await stopping.wait()
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for server in self.servers:
-            server.close()
-        for connection in list(self.server_state.connections):
-            connection.shutdown()
-        if tasks := self.server_state.tasks:
-            await asyncio.wait(tasks, timeout=_STOP_TIMEOUT / 2)
-        for connection in list(self.server_state.connections):
-            # Not `abort`, which a `sendfile` under way would never notice.
-            if sock := connection.transport.get_extra_info("socket"):
-                with suppress(OSError):
-                    sock.shutdown(socket.SHUT_RDWR)
-        if tasks:
-            await asyncio.wait(tasks, timeout=_STOP_TIMEOUT / 2)
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
+        """Give replies a second to finish, then cut them off. This returns within 4 seconds."""
+        with suppress(RuntimeError):  # it has stopped already
+            self._stopper.result()()
+        self._thread.join(4 * _STOP_TIMEOUT)
 
     def _run(self) -> None:
-        serving = self.serve([self._listener])
+        serving = self._serve()
         try:
             asyncio.run(serving)
         except BaseException as error:
-            if self._running.done():
+            if self._stopper.done():
                 raise
             serving.close()  # it may never have begun, as under gevent with a loop running already
             self._listener.close()
-            self._running.set_exception(error)
+            self._stopper.set_exception(error)
+
+    async def _serve(self) -> None:
+        loop, accepting = asyncio.get_running_loop(), asyncio.create_task(self._accept())
+        self._stopper.set_result(partial(loop.call_soon_threadsafe, accepting.cancel))
+        with self._listener, suppress(asyncio.CancelledError):
+            await accepting
+        for connection in list(self._state.connections):
+            connection.shutdown()
+        await self._wait_for_requests()
+        for member in self._table:
+            member.abort()
+        await self._wait_for_requests()
+
+    async def _wait_for_requests(self) -> None:
+        if self._state.tasks:
+            await asyncio.wait(self._state.tasks, timeout=_STOP_TIMEOUT)
+
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        opening: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
+        while True:
+            try:
+                sock, _ = await loop.sock_accept(self._listener)
+            except OSError as error:
+                if error.errno in _SHORTAGES:
+                    self._table.warn(f"cannot accept a connection: {error.strerror}")
+                    self._table.close_anonymous()
+                await asyncio.sleep(0.01)
+                continue
+            try:
+                await self._table.make_room()
+            except asyncio.CancelledError:
+                sock.close()
+                raise
+            connection = Connection(self._config, self._state, self._table, sock)
+            self._table.add(connection)
+            opening.add(task := loop.create_task(self._open(connection, sock)))
+            task.add_done_callback(opening.discard)
+            await asyncio.sleep(0)  # a flood of connections must not hold up requests
+
+    async def _open(self, connection: Connection, sock: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            await loop.connect_accepted_socket(lambda: connection, sock, ssl=self._tls)
+        except OSError:  # the handshake failed
+            connection.abort()
 
 
-def _listen(config: uvicorn.Config, address: ListenAddress) -> socket.socket:
+def _load_certificate(address: ListenAddress) -> ssl.SSLContext | None:
+    if not (address.tls_cert or address.tls_key):
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        config.load()
+        context.load_cert_chain(address.tls_cert or "", address.tls_key, _refuse_passphrase)
     except OSError as error:
         raise InterfaceError(f"cannot load the TLS certificate and key: {error}") from None
+    return context
+
+
+def _refuse_passphrase() -> NoReturn:
+    # OpenSSL would ask on the terminal, and a reload would wait for the answer.
+    raise OSError("the key must not have a passphrase")
+
+
+def _listen(address: ListenAddress) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    where = (address.host, address.port)
     try:
-        listener = socket.create_server((address.host, address.port), family=family)
+        listener = socket.create_server(where, family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
         raise InterfaceError(f"cannot listen on {address.host}:{address.port}: {error}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    listener.setblocking(False)
+    # Connections inherit these options.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if option := getattr(socket, "TCP_USER_TIMEOUT", None):
+        listener.setsockopt(socket.IPPROTO_TCP, option, int(limits.SEND_TIME * 1000))
     return listener
