@@ -34,7 +34,8 @@ _BATCH_SECONDS = 0.02  # waking the writer for every line would slow small queri
 _FLUSH_TIMEOUT = 1.0
 _ANNOUNCEMENT = b"cloudfetch log mark "
 _BARE_VALUE = re.compile(r"[!#-<>-\[\]-~]+")  # printable ASCII, but no space, quote, = or backslash
-_SECRETS = re.compile(r"(?<=Bearer )\S+|(?<=\?)[\w%.-]+=\S+")  # a token, or a link's signature
+# A token, a link's signature, or an exception's message as asyncio quotes it.
+_SECRETS = re.compile(r"(?<=Bearer )\S+|(?<=\?)[\w%.-]+=\S+|(?<= exception=).+")
 
 
 class Event:

@@ -1,138 +1,247 @@
-"""Long runs: extracts under faults and interrupts, then many clients. Every row is checked."""
+"""Many clients of four tenants, while clients die, one tenant misbehaves and the store fails.
+
+Every row and every commit is checked, and the status is 1 if any check fails.
+"""
 
 import argparse
+import itertools
 import multiprocessing
+import os
 import random
+import resource
+import sys
 import tempfile
 import time
-from collections import Counter
-from contextlib import closing, suppress
-from functools import partial
+from collections import defaultdict, deque
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
 
 import psutil
-import pyarrow as pa
-import pyarrow.compute as pc
 
-import cloudfetch_dbapi
-from tests.support import eventually, interrupts, servers
+from tests.support import servers
 from tests.support.chaos import Chaos
-from tests.support.interrupts import despite_interrupts, random_lines
-from tests.support.parts import count_splits, cursor_on, driver_threads, numbers, random_source
-from tests.support.proxy import FaultProxy
+from tests.support.prometheus import get, scrape
+from tests.support.proxy import RESET, FaultProxy, Reply
 
-SQL = "SELECT i, i * 2654435761 AS k, i::VARCHAR AS s FROM range(?, ?) t(i)"
-MOST_ROWS = 200_000
-MOST_SPLIT_ROWS = 1_500_000  # for chunks that are large enough to be split into ranges
-NUMBERS = pa.array(range(MOST_SPLIT_ROWS))
+from . import soak_checks as checks
+from .soak_clients import TENANTS, Plan, ordinary_clients, timers, vandals
 
-
-def extract(connection, pick, most_rows=MOST_ROWS, lines=lambda pick: [], totals=None):
-    """Read a random range of rows in a random way, check each, and return how many there were.
-
-    `lines` gives the lines at which each fetch is interrupted.
-    """
-    first, count = pick.randrange(10**9), int(most_rows * pick.random() ** 2)
-    with connection.cursor() as cursor:
-        cursor.execute(SQL, [first, first + count])
-        head = despite_interrupts(partial(cursor.fetchmany, pick.randrange(5000)), lines(pick))
-        assert head == [(i, i * 2654435761, str(i)) for i in range(first, first + len(head))]
-        i = pc.add(NUMBERS[len(head) : count], first)
-        expected = pa.table({"i": i, "k": pc.multiply(i, 2654435761), "s": i.cast(pa.string())})
-        assert despite_interrupts(cursor.fetchall_arrow, lines(pick)).equals(expected)
-        assert cursor.rowcount == count
-        if totals is not None:
-            totals["hedged requests"] += cursor.stats.races
-    connection.commit()
-    return count
+OPERATOR = "operator-secret"
+CLIENTS_A_PROCESS = 4
+KILLS_A_CYCLE = 6
+FAULT_SHARE = 0.03
+OUTAGE_SECONDS = 2
 
 
-def under_faults(url, extracts, most_rows):
-    """Run extracts through faults and interrupts, and return how often each rare thing occurred."""
-    interrupts.raised.clear()
-    pick, rows, totals = random.Random(1), 0, Counter()
-    with FaultProxy() as proxy:
-        proxy.rule = chaos = Chaos(1, share=0.1)
-        with closing(cloudfetch_dbapi.connect(url, proxy=proxy.url)) as connection:
-            for _ in range(extracts):
-                rows += extract(connection, pick, most_rows, random_lines, totals)
-                totals["split chunks"] += count_splits(proxy)
-                proxy.requests.clear()
-    print(
-        f"{extracts:,} extracts, {rows:,} rows, all right, through {chaos.faults.total():,} faults:"
+class FailingStore:
+    """A rule for a `FaultProxy` that stands in for a store, to the endpoint and to its clients."""
+
+    def __init__(self, url):
+        self._url, self._random = url, random.Random(1)
+        self._downloads = Chaos(1, FAULT_SHARE)
+        self.faults = self._downloads.faults
+        self.is_failing, self.down_until = False, 0
+
+    def __call__(self, request):
+        request = replace(request, url=self._url + request.url)
+        return (self.is_failing and self._fault(request)) or request.forward()
+
+    def _fault(self, request):
+        if time.time() < self.down_until:
+            self.faults["outage"] += 1
+            return RESET
+        if request.method == "GET" and request.chunk is not None:
+            return self._downloads(request)
+        if self._random.random() >= FAULT_SHARE:
+            return None
+        self.faults[kind := self._random.choice(["reset", "lost reply", "403", "500", "503"])] += 1
+        if kind == "lost reply":
+            request.forward()
+        return Reply(int(kind)) if kind.isdecimal() else RESET
+
+
+class Clients:
+    """The client processes. One that is killed gives way to a new one."""
+
+    def __init__(self):
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload([timers.__module__])
+        self._names = itertools.count()
+        self._ordinary = []  # each with its tenant and its number of clients
+        self._alive = []
+        self.kills = 0
+
+    def start(self, plan, count):
+        self._plan = plan
+        self._start(timers, plan)
+        self._start(vandals, plan)
+        for index, tenant in enumerate(TENANTS):
+            share = len(range(index, count, len(TENANTS)))
+            for first in range(0, share, CLIENTS_A_PROCESS):
+                self._start_ordinary(tenant, min(CLIENTS_A_PROCESS, share - first))
+
+    def kill_one(self, pick):
+        process, tenant, count = self._ordinary.pop(pick.randrange(len(self._ordinary)))
+        process.kill()
+        process.join()
+        self._alive.remove(process)
+        self.kills += 1
+        self._start_ordinary(tenant, count)
+
+    def finish(self):
+        """Wait for the clients to end, and yield a complaint about each that does not end well."""
+        deadline = time.time() + 120
+        for process in self._alive:
+            process.join(max(0, deadline - time.time()))
+            if process.exitcode != 0:
+                yield f"a process of {process.name} hung or failed (status {process.exitcode})"
+
+    def close(self):
+        for process in self._alive:
+            process.kill()
+
+    def _start_ordinary(self, tenant, count):
+        names = list(itertools.islice(self._names, count))
+        process = self._start(ordinary_clients, self._plan, tenant, names)
+        self._ordinary.append((process, tenant, count))
+
+    def _start(self, job, *arguments):
+        process = self._context.Process(target=job, name=job.__name__, args=arguments)
+        process.start()
+        self._alive.append(process)
+        return process
+
+
+def bytes_under(folder):
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_size
+    return total
+
+
+def measure(endpoint, folders):
+    """Return the memory, descriptors and disk that the endpoint uses now."""
+    parent, metrics = psutil.Process(endpoint.popen.pid), scrape(endpoint.port, OPERATOR)
+    get(endpoint.port, "/ready")
+    figures = {("the parent", "MB of memory"): parent.memory_info().rss / 1e6}
+    for tenant in TENANTS:
+        if metrics[f"tenant_up {tenant}"]:
+            figures[tenant, "MB of memory"] = metrics[f"tenant_memory_bytes {tenant}"] / 1e6
+    figures["the parent", "descriptors"] = parent.num_fds()
+    with suppress(psutil.Error):  # one has just crashed
+        children = parent.children(recursive=True)
+        figures["the tenants", "descriptors"] = sum(child.num_fds() for child in children)
+    return figures | {(name, "MB of disk"): bytes_under(it) / 1e6 for name, it in folders.items()}
+
+
+def run(plan, clients, store, endpoint, folders):
+    """Kill clients and cut off the store until the time is up, and return the measurements."""
+    pick, samples = random.Random(1), defaultdict(list)
+    store.is_failing = True
+    while not plan.is_over:
+        time.sleep(0.5)
+        if clients.kills + 1 < (time.time() - plan.start) / plan.cycle * KILLS_A_CYCLE:
+            clients.kill_one(pick)
+            if pick.random() < 1 / KILLS_A_CYCLE:
+                store.down_until = time.time() + OUTAGE_SECONDS
+        for key, value in measure(endpoint, folders).items():
+            samples[key].append(value)
+    store.is_failing = False
+    return samples
+
+
+def all_freed(endpoint, bucket_folder, seconds):
+    """Wait until the endpoint holds nothing for any client, and complain if it never does."""
+    held = ("sessions", "statements_running", "statements_queued", "statements_paused")
+    names = [f"{name} {tenant}" for name in (*held, "stored_bytes") for tenant in TENANTS]
+    began = time.time()
+    while time.time() < began + seconds:
+        metrics = scrape(endpoint.port, OPERATOR)
+        left = {name: metrics.get(name) for name in names if metrics.get(name) != 0}
+        chunks = sum(name.endswith(".chunk") for it in os.walk(bucket_folder) for name in it[1])
+        status = get(endpoint.port, "/ready")[1]
+        if not left and not chunks and "ready" in status:
+            print(f"All was freed {time.time() - began:.0f} s after the last client ended")
+            return
+        time.sleep(1)
+    yield f"{seconds:.0f} s after the last client, there are {chunks} chunks and {left}; {status}"
+
+
+def serve(folder, store_flags, lease):
+    sections = [
+        f"[{name}]\ntoken = {name}-secret\ndatabase = {folder / name}.duckdb\n" for name in TENANTS
+    ]
+    (folder / "tenants.ini").write_text("".join(sections))
+    flags = [
+        *("--tenants", folder / "tenants.ini", "--operator-token", OPERATOR, *store_flags),
+        *("--inline-threshold", "100kB", "--chunk-size", "1MB", "--log-format", "json"),
+        *("--lease", f"{lease}s", "--result-life", f"{lease}s"),
+    ]
+    env = {"TMPDIR": str(folder), "AWS_EC2_METADATA_DISABLED": "true"}
+    return servers.serve(*flags, token=None, env=env)
+
+
+def soak(arguments, resources):
+    """Run the test, print its figures, and return what is wrong."""
+    folder, journals = (
+        Path(resources.enter_context(tempfile.TemporaryDirectory())) for _ in range(2)
     )
-    totals["interrupts"] = interrupts.raised.total()
-    print(dict(chaos.faults), dict(totals), flush=True)
-    assert chaos.faults and "queue.py" in interrupts.raised, "too few extracts to meet each case"
-    return totals
+    bucket, proxy = resources.enter_context(servers.minio()), resources.enter_context(FaultProxy())
+    bucket_folder = Path(psutil.Process(bucket.process.popen.pid).cwd(), "data", "results")
+    proxy.rule = store = FailingStore(bucket.options["endpoint"])
+    proxy.requests = deque(maxlen=0)
+    bucket.options["endpoint"] = proxy.url
+    lease = min(60, max(10, arguments.seconds // 10))
+    endpoint = resources.enter_context(serve(folder, bucket.flags, lease))
+    plan = Plan(endpoint.port, journals, time.time(), arguments.seconds, arguments.pause)
+    for tenant in TENANTS:
+        with plan.connect(tenant, autocommit=True) as connection:
+            connection.execute("CREATE TABLE ledger (client BIGINT, number BIGINT, part BIGINT)")
 
+    clients = Clients()
+    resources.callback(clients.close)
+    clients.start(plan, arguments.clients)
+    folders = {"the store": bucket_folder, "the databases and temporary files": folder}
+    samples = run(plan, clients, store, endpoint, folders)
+    faults = [*clients.finish(), *all_freed(endpoint, bucket_folder, 3 * lease)]
+    metrics = scrape(endpoint.port, OPERATOR)
+    endpoint.popen.terminate()
+    if status := endpoint.popen.wait(60):
+        faults.append(f"the endpoint ended with status {status}")
 
-def uncounted_streams(results):
-    """Read results of streams with no total, through interrupts and scrolls past the end."""
-    pick, rows = random.Random(1), 0
-    interrupts.raised.clear()
-    for _ in range(results):
-        count, fetched = pick.randrange(20_000), []
-        source = random_source(pick, count, repeatable=pick.random() < 0.5)
-        with cursor_on(source, memory_limit=pick.choice([1, "20kB", "256MB"])) as cursor:
-            fetch = partial(cursor.fetchmany, pick.randrange(100, 5000))
-            while some := despite_interrupts(fetch, random_lines(pick)):
-                fetched += some
-                if pick.random() < 0.1:
-                    with suppress(IndexError):
-                        cursor.scroll(10**7)
-        assert fetched == numbers(0, count)
-        rows += count
-    print(f"{results:,} results of streams with no total, {rows:,} rows, all right,", end=" ")
-    print(f"through {interrupts.raised.total():,} interrupts", flush=True)
-    assert "queue.py" in interrupts.raised, "no interrupt reached the queue"
-
-
-def client(url, seed, seconds):
-    pick, counts, until = random.Random(seed), [], time.time() + seconds
-    while time.time() < until:
-        with cloudfetch_dbapi.connect(url) as connection:
-            counts += [extract(connection, pick) for _ in range(5)]
-    return counts
-
-
-def many_clients(endpoint, clients, seconds):
-    process, samples = psutil.Process(endpoint.popen.pid), []
-    with multiprocessing.get_context("spawn").Pool(clients) as pool:
-        jobs = pool.starmap_async(client, [(endpoint.url, n, seconds) for n in range(clients)], 1)
-        while not jobs.ready():
-            time.sleep(1)
-            samples.append(process.memory_info().rss / 1e6)
-        counts = [count for some in jobs.get() for count in some]
-    fifth = len(samples) // 5
-    memory = [round(median(samples[n * fifth : (n + 1) * fifth])) for n in range(5)]
-    print(
-        f"{clients} clients, {seconds} s: {len(counts):,} extracts, {sum(counts):,} rows, all right"
-    )
-    print(f"The endpoint's memory in each fifth of the run: {memory} MB")
-    assert memory[-1] < 1.25 * memory[1], "the endpoint's memory grew"
+    notes, log = checks.read_journals(journals), endpoint.log
+    if arguments.log:
+        arguments.log.write_text(log)
+    return [
+        *faults,
+        *checks.harm(notes, metrics, log, clients.kills, store.faults),
+        *checks.reads(notes),
+        *checks.errors(notes),
+        *checks.commits(notes, folder),
+        *checks.flatness(samples),
+        *checks.latency(notes),
+        *checks.clean_log(log),
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--extracts", type=int, default=1000)
-    parser.add_argument("--clients", type=int, default=32)
-    parser.add_argument("--seconds", type=int, default=300)
+    parser.add_argument("--clients", type=int, default=256)
+    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--pause", type=float, default=2, help="a client's longest pause, in s")
+    parser.add_argument("--log", type=Path, help="a file for a copy of the endpoint's log")
     arguments = parser.parse_args()
-    uncounted_streams(arguments.extracts)
-    with servers.serve("--chunk-size", "12MB") as endpoint:
-        totals = under_faults(endpoint.url, arguments.extracts // 5, MOST_SPLIT_ROWS)
-        assert totals["split chunks"], "no chunk was split into ranges"
-        assert totals["hedged requests"], "no request was hedged"
-    with tempfile.TemporaryDirectory() as store:
-        flags = ["--store", store, "--inline-threshold", "100kB", "--chunk-size", "300kB"]
-        with servers.serve(*flags) as endpoint:
-            under_faults(endpoint.url, arguments.extracts, MOST_ROWS)
-            eventually(lambda: not driver_threads())
-            many_clients(endpoint, arguments.clients, arguments.seconds)
-            eventually(lambda: not list(Path(store).rglob("*.chunk")))
-            assert "Traceback" not in endpoint.log, endpoint.log.partition("Traceback")[2][:3000]
+    if arguments.clients < len(TENANTS) or arguments.seconds < 20:
+        parser.error(f"the test needs at least {len(TENANTS)} clients and 20 seconds")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    print(f"{arguments.clients} clients of four tenants, for {arguments.seconds} s", flush=True)
+    with ExitStack() as resources:
+        faults = soak(arguments, resources)
+    print(*(f"FAILED: {fault}" for fault in faults), sep="\n")
+    sys.exit(bool(faults))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from .calls import ApiCall
 async def report(call: ApiCall) -> Json:
     """Return a tenant's present counts and its running totals."""
     tenant = call.tenant
-    stored = {"stored_bytes": tenant.storage.used_bytes, "quota": tenant.storage.quota}
+    stored = {"stored_bytes": tenant.storage.used_bytes(), "quota": tenant.storage.quota}
     return {**tenant.counts(), **tenant.account.totals(), **stored}
 
 
