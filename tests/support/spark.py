@@ -59,12 +59,12 @@ def _confs(settings):
 
 
 @contextmanager
-def serve_spark(*flags, master="local[2]", settings=None, env=None):
+def serve_spark(*flags, master="local[2]", settings=None, env=None, port=0):
     """Run `cloudfetch serve --engine spark`. Its `url` is a `cloudfetch_spark://` one."""
     own = {} if master.startswith("sc://") else _SETTINGS
     flags = ["--engine", "spark", "--master", master, *_confs(own | (settings or {})), *flags]
     env = _env() | (env or {})
-    with serve(*flags, env=env, python=python(), scheme="cloudfetch_spark") as served:
+    with serve(*flags, port=port, env=env, python=python(), scheme="cloudfetch_spark") as served:
         yield served
 
 

@@ -24,14 +24,17 @@ def cluster(bucket):
 
 
 @pytest.fixture(scope="session")
-def remote(tmp_path_factory):
+def connect_server():
+    with spark.connect_server() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def remote(connect_server, tmp_path_factory):
     """An endpoint on a Spark Connect server, with a folder as its store."""
     settings = {"spark.sql.shuffle.partitions": 4}
     flags = ["--store", tmp_path_factory.mktemp("store"), *CHUNKS]
-    with (
-        spark.connect_server() as address,
-        spark.serve_spark(*flags, master=address, settings=settings) as served,
-    ):
+    with spark.serve_spark(*flags, master=connect_server, settings=settings) as served:
         yield served
 
 
