@@ -37,3 +37,10 @@ class Busy(RequestError):
 
     status = 429
     code = "RESOURCE_EXHAUSTED"
+
+
+class Unavailable(RequestError):
+    """A request that this endpoint cannot take now. The client may try again, here or elsewhere."""
+
+    status = 503
+    code = "TEMPORARILY_UNAVAILABLE"

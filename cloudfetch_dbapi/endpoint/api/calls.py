@@ -8,14 +8,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...errors import Error, sqlstate_of
-from ..request_errors import Busy, RequestError
+from ...errors import LIMIT_EXCEEDED, Error, sqlstate_of
+from ..request_errors import Busy, RequestError, TooLarge, Unavailable
 from ..statements.results import StatementResult
 from ..statements.submission import Json
 from ..tenancy.tenant import Tenant
 from .replies import ReplyBuilder
 
 T = TypeVar("T")
+
+SMALL_BODY = 65_536  # bytes; only a statement may be larger
+_INDEX_DIGITS = 18
 
 
 @dataclass
@@ -32,18 +35,33 @@ class ApiCall(ABC):
     data: bytes | bytearray  # the body, as JSON
     replies: ReplyBuilder
     authorization: bytes = b""
+    address: str = ""  # the client's
 
-    def __post_init__(self) -> None:
-        try:
-            self.body: Json = json.loads(self.data or b"{}")
-        except (ValueError, RecursionError) as error:
-            raise RequestError(f"the request is not valid JSON: {error}") from None
-        if not isinstance(self.body, dict):
-            raise RequestError("the request must be a JSON object")
+    def body(self) -> Json:
+        """Parse a body that must be small, so that this is quick."""
+        if len(self.data) > SMALL_BODY:
+            message = f"this request is over its limit of {SMALL_BODY:,} bytes"
+            raise TooLarge(message, sqlstate=LIMIT_EXCEEDED)
+        return _parse(self.data)
+
+    def large_body(self) -> Json:
+        """Parse a body of any size. This blocks."""
+        # The parser holds the GIL, which other threads can take only while it calls Python code.
+        return _parse(self.data, lambda members: members)
 
     @property
     def id(self) -> str:
         return str(self.path_params["id"])
+
+    @property
+    def index(self) -> int:
+        """The index of the chunk that the path names."""
+        text = str(self.path_params["index"])
+        if not (text.isascii() and text.isdecimal() and len(text) <= _INDEX_DIGITS):
+            raise RequestError(
+                f"a chunk's index must be a whole number of at most {_INDEX_DIGITS} digits"
+            )
+        return int(text)
 
     @property
     def extended(self) -> bool:
@@ -65,6 +83,16 @@ class ApiCall(ABC):
         """Wait until `ready()`, the result's release or a timeout."""
 
 
+def _parse(data: bytes | bytearray, hook: Callable[[Json], Json] | None = None) -> Json:
+    try:
+        body = json.loads(data or b"{}", object_hook=hook)
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"the request is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise RequestError("the request must be a JSON object")
+    return body
+
+
 @dataclass(frozen=True)
 class Reply:
     """The answer to a call."""
@@ -78,4 +106,4 @@ class Reply:
         """Make the reply that reports an error."""
         kind = type(error) if isinstance(error, RequestError) else RequestError
         body = {"error_code": kind.code, "message": str(error), "sql_state": sqlstate_of(error)}
-        return cls(body, kind.status, "1" if kind is Busy else None)
+        return cls(body, kind.status, "1" if issubclass(kind, (Busy, Unavailable)) else None)

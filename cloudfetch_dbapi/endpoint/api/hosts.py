@@ -15,7 +15,7 @@ from ..statements.results import StatementResult
 from ..tenancy.tenant import Tenant
 from . import routes
 from .calls import ApiCall, Reply
-from .replies import ReplyBuilder, to_bytes
+from .replies import ReplyBuilder, is_large, to_bytes
 
 T = TypeVar("T")
 
@@ -81,21 +81,29 @@ class InProcessHost:
         self._threads = Workers("call", _THREADS)
 
     async def call(self, request: ApiRequest) -> EncodedReply:
-        tenant = self._tenant
+        tenant, settings = self._tenant, self._tenant.settings
         replies = ReplyBuilder(
-            tenant.storage.store, tenant.settings.link_life, request.base_url, request.extended
+            tenant.storage.store,
+            settings.link_life,
+            request.base_url,
+            request.extended,
+            settings.node,
         )
+        call = _LoopCall(
+            tenant,
+            request.path_params,
+            request.query_params,
+            request.data,
+            replies,
+            request.authorization,
+            request.address,
+        )
+        call.threads = self._threads
         try:
-            call = _LoopCall(
-                tenant,
-                request.path_params,
-                request.query_params,
-                request.data,
-                replies,
-                request.authorization,
-            )
-            call.threads = self._threads
-            return EncodedReply.of(Reply(await routes.HANDLERS[request.handler](call)))
+            reply = Reply(await routes.HANDLERS[request.handler](call))
+            if is_large(reply.body):
+                return await call.run_blocking(EncodedReply.of, reply)
+            return EncodedReply.of(reply)
         except Error as error:
             return EncodedReply.of(Reply.refusing(error))
 

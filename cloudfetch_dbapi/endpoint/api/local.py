@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import parse_qsl, unquote
 
 import pyarrow as pa
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 _MOST_IDLE = 4  # threads
 _PATTERNS = [
-    (method, re.compile(re.sub(r"{(\w+)(?::int)?}", r"(?P<\1>[^/]+)", path)), handler)
+    (method, re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", path)), handler)
     for method, path, handler in ROUTES
 ]
 
@@ -159,7 +159,7 @@ class _LocalReplies(ReplyBuilder):
     def _download_urls(self, keys: Sequence[str]) -> Sequence[Path]:
         return [self._folder.path(key) for key in keys]
 
-    def _upload_target(self, key: str) -> Json:
+    def _upload_target(self, key: str, size: int) -> Json:
         return {"external_link": self._folder.path(key)}
 
 
@@ -167,11 +167,10 @@ def _closed() -> NotFound:
     return NotFound("the embedded database has been closed", sqlstate=CONNECTION_LOST)
 
 
-def _find_route(method: str, path: str) -> tuple[Handler, dict[str, Any]]:
+def _find_route(method: str, path: str) -> tuple[Handler, dict[str, str]]:
     for wanted, pattern, handler in _PATTERNS:
         if method == wanted and (match := pattern.fullmatch(path)):
-            found = match.groupdict().items()
-            return handler, {k: int(v) if k == "index" else unquote(v) for k, v in found}
+            return handler, {name: unquote(text) for name, text in match.groupdict().items()}
     raise NotFound("there is no such route")
 
 

@@ -17,10 +17,13 @@ from ...wire.column_types import write_column
 from ..request_errors import NotFound
 from ..statements.results import ResultFormat, StatementResult, StatementState
 from ..statements.submission import Json
+from ..stores.folder import FolderStore
 from ..stores.protocol import Store
 
 PREFIX = "/api/2.0/sql"
 LINKS_PER_PAGE = 32
+LARGE_INLINE = 250_000  # bytes; more are encoded off the event loop
+_MANY_ITEMS = 200
 
 # By the class of the SQLSTATE. Any other error is the statement's own.
 _ERROR_CODES = {
@@ -41,10 +44,25 @@ def to_bytes(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-class ReplyBuilder:
-    """A builder of the replies to one client, whose `extended` says if it uses our extensions."""
+def is_large(reply: Json) -> bool:
+    """Tell whether a reply takes more than about a millisecond to serialize."""
+    result = reply.get("result", reply)
+    data = result.get("attachment") or result.get("data_array") or ""
+    items = result.get("external_links") or reply.get("sessions")
+    return len(data) > LARGE_INLINE or (isinstance(items, list) and len(items) > _MANY_ITEMS)
 
-    def __init__(self, store: Store, link_life: float, base_url: str, extended: bool) -> None:
+
+class ReplyBuilder:
+    """A builder of the replies to one client, whose `extended` says if it uses our extensions.
+
+    With a `node`, the links that the endpoint serves itself name that node to a balancer.
+    """
+
+    def __init__(
+        self, store: Store, link_life: float, base_url: str, extended: bool, node: int | None = None
+    ) -> None:
+        has_header = node is not None and isinstance(store, FolderStore)
+        self._routing = {"Cloudfetch-Node": str(node)} if has_header else {}
         self._store, self._link_life = store, link_life
         self._base_url, self.extended = base_url, extended
 
@@ -90,8 +108,9 @@ class ReplyBuilder:
         with result.lock:
             return {"status": _status(result), "row_count": _row_count(result)} | _progress(result)
 
-    def upload_link(self, key: str) -> Json:
-        return self._upload_target(key) | {"expiration": _timestamp(time.time() + self._link_life)}
+    def upload_link(self, key: str, size: int) -> Json:
+        expiration = _timestamp(time.time() + self._link_life)
+        return self._upload_target(key, size) | {"expiration": expiration}
 
     def page(self, result: StatementResult, find_first: Callable[[], int]) -> Json:
         """Return the status, and the links from the chunk that `find_first` picks."""
@@ -113,9 +132,10 @@ class ReplyBuilder:
     def _download_urls(self, keys: Sequence[str]) -> Sequence[object]:
         return [self._absolute(url) for url in self._store.sign(keys, self._link_life)]
 
-    def _upload_target(self, key: str) -> Json:
-        link = self._store.sign_upload([key], self._link_life)[0]
-        return {"external_link": self._absolute(link.url), "http_headers": dict(link.headers)}
+    def _upload_target(self, key: str, size: int) -> Json:
+        link = self._store.sign_upload([key], self._link_life, size)[0]
+        headers = {**link.headers, **self._routing}
+        return {"external_link": self._absolute(link.url), "http_headers": headers}
 
     def _absolute(self, url: str) -> str:
         return self._base_url + url if url.startswith("/") else url
@@ -149,6 +169,8 @@ class ReplyBuilder:
             "external_link": url,
             "expiration": expiration,
         }
+        if self._routing:
+            link["http_headers"] = self._routing
         if self.extended:
             link |= {"decoded_size": chunk.decoded_size, "checksum": chunk.checksum}
             link["codec"] = chunk.codec

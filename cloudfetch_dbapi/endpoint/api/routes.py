@@ -2,39 +2,73 @@
 
 from __future__ import annotations
 
-import hmac
 import math
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from typing import Any
 
 from ...chunks.codec import LZ4
 from ...contract.query import LOAD_FEATURES
-from ..request_errors import NotFound, RequestError, Unauthenticated
+from ..request_errors import NotFound, RequestError
 from ..statements.recoding import recode
 from ..statements.results import ResultFormat, StatementResult, StatementState
-from ..statements.submission import Json, checked_id, field, parse_submission, parse_wait
+from ..statements.sessions import Client, new_id
+from ..statements.submission import (
+    STATEMENT_ID,
+    Json,
+    Submission,
+    checked_id,
+    field,
+    parse_submission,
+    parse_wait,
+)
 from .calls import ApiCall
+from .replies import LARGE_INLINE
+from .reports import check_ready, report
 
 Handler = Callable[[ApiCall], Coroutine[Any, Any, Json]]
 
 _QUICK_REQUEST = 20_000  # bytes; a larger one is parsed off the event loop
 # What a client may ask for only if it is announced, as an earlier release would ignore it.
-_FEATURES = [*LOAD_FEATURES, "packed_parameters", "time_zone"]
+_FEATURES = [*LOAD_FEATURES, "packed_parameters", "time_zone", "leases", "sessions"]
+_CLIENT_NAME = 200  # characters that are kept
 
 
 async def open_session(call: ApiCall) -> Json:
-    catalog, schema = (field(call.body, name, str, "") or None for name in ("catalog", "schema"))
-    confs = {key: str(value) for key, value in field(call.body, "session_confs", dict, {}).items()}
-    session_id = await call.run_blocking(call.tenant.open_session, catalog, schema, confs)
-    engine = call.tenant.engine
+    body, tenant = call.body(), call.tenant
+    catalog, schema = (field(body, name, str, "") or None for name in ("catalog", "schema"))
+    confs = {key: str(value) for key, value in field(body, "session_confs", dict, {}).items()}
+    extension = field(body, "cloudfetch", dict, {})
+    client, request_id = _client(call, extension), _hex_id(extension, "request_id")
+    session_id = await call.run_blocking(
+        tenant.open_session, catalog, schema, confs, client, request_id
+    )
     announcement = {
         "version": 1,
-        "engine": engine.name,
-        "transactions": engine.has_transactions,
-        "codecs": call.tenant.storage.codecs,
+        "engine": tenant.engine.name,
+        "transactions": tenant.engine.has_transactions,
+        "codecs": tenant.storage.codecs,
         "features": _FEATURES,
-    }
+        "lease": tenant.settings.lease,
+    } | ({} if tenant.settings.node is None else {"node": tenant.settings.node})
     return {"session_id": session_id} | ({"cloudfetch": announcement} if call.extended else {})
+
+
+async def renew_lease(call: ApiCall) -> Json:
+    """Keep alive the sessions and results of one client process."""
+    if not STATEMENT_ID.fullmatch(call.id):
+        raise RequestError("a lease's id is 32 lower-case hexadecimal digits")
+    return {"sessions": call.tenant.renew_lease(call.id)}
+
+
+async def list_sessions(call: ApiCall) -> Json:
+    return {"sessions": await call.run_blocking(call.tenant.list_sessions)}
+
+
+async def end_session(call: ApiCall) -> Json:
+    """End another client's session, which is told so at its next request."""
+    call.tenant.end_session(call.id)
+    return {}
 
 
 async def cancel_session(call: ApiCall) -> Json:
@@ -49,12 +83,11 @@ async def close_session(call: ApiCall) -> Json:
 
 async def submit(call: ApiCall) -> Json:
     """Start a statement or a load, and wait a while for something to report."""
-    if len(call.data) < _QUICK_REQUEST and call.body.get("session_id"):
-        submission = parse_submission(call.body)
-        result = call.tenant.submit(submission)
+    body = call.body() if len(call.data) < _QUICK_REQUEST else None
+    if body and body.get("session_id"):
+        submission, result = _start(call, body)
     else:
-        submission = await call.run_blocking(parse_submission, call.body)
-        result = await call.run_blocking(call.tenant.submit, submission)
+        submission, result = await call.run_blocking(lambda: _start(call, call.large_body()))
     if not (submission.wait or submission.extended):
         return {"statement_id": result.id, "status": {"state": StatementState.PENDING.value}}
     if submission.cancel_after_wait and submission.wait:
@@ -88,7 +121,7 @@ async def links(call: ApiCall) -> Json:
 
 async def chunk(call: ApiCall) -> Json:
     """Return one chunk, as a link or inline."""
-    result, index = await call.result(), call.path_params["index"]
+    index, result = call.index, await call.result()
     if result.error:
         raise type(result.error)(*result.error.args, sqlstate=result.error.sqlstate)
     if not (result.has_ended or call.extended):
@@ -102,7 +135,7 @@ async def chunk(call: ApiCall) -> Json:
 
 
 async def cancel(call: ApiCall) -> Json:
-    call.tenant.cancel(call.id, field(call.body, "session_id", str, ""))
+    call.tenant.cancel(call.id, field(call.body(), "session_id", str, ""))
     return {}
 
 
@@ -114,14 +147,17 @@ async def release(call: ApiCall) -> Json:
 
 async def upload_link(call: ApiCall) -> Json:
     """Sign a link to which the client uploads one chunk of a load."""
-    index, size = call.path_params["index"], field(call.body, "byte_count", int, -1)
+    body, tenant = call.body(), call.tenant
+    load_id, index, size = checked_id(call.id), call.index, field(body, "byte_count", int, -1)
+    session_id = field(body, "session_id", str, "") or None
     if size < 0:
         raise RequestError("`byte_count` must be the size of the chunk")
-    storage = call.tenant.storage
-    key = storage.stage(checked_id(call.id), index, size)
-    return await call.run_blocking(
-        lambda: call.replies.upload_link(key) | {"compress": storage.is_crowded()}
-    )
+
+    def sign() -> Json:
+        key = tenant.stage(load_id, index, size, session_id)
+        return call.replies.upload_link(key, size) | {"compress": tenant.storage.is_crowded()}
+
+    return await call.run_blocking(sign)
 
 
 async def discard_load(call: ApiCall) -> Json:
@@ -135,7 +171,7 @@ async def keep(call: ApiCall) -> Json:
     result = await call.result()
     if result.format is not ResultFormat.ARROW_STREAM:
         raise RequestError("only a result in the format ARROW_STREAM can be kept")
-    wait = parse_wait(call.body.get("wait", 0))
+    wait = parse_wait(call.body().get("wait", 0))
     if result.compressed:
         result.encoder.codecs = [LZ4]
     result.drain()
@@ -158,10 +194,10 @@ async def keep(call: ApiCall) -> Json:
 
 async def shared_chunk(call: ApiCall) -> Json:
     """Return a chunk of a kept result to the holder of its grant, who needs no token."""
-    result, index = await call.result(), call.path_params["index"]
-    offered, manifest = call.authorization, result.manifest
-    if not (manifest and hmac.compare_digest(offered, f"Bearer {manifest.grant}".encode())):
-        raise Unauthenticated("the grant is missing, or is not for this result")
+    index, shares = call.index, call.tenant.shares
+    if (result := shares.find(call.id, call.authorization)) is None:
+        with shares.looking_up():
+            result = await call.run_blocking(shares.restore, call.id, call.authorization)
     if index >= len(result.chunks):
         raise NotFound(f"the result has no chunk {index}")
     return await call.run_blocking(call.replies.chunk, result, index)
@@ -173,28 +209,58 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("POST", "/statements/", submit),
     ("GET", "/statements/{id}", status),
     ("GET", "/statements/{id}/result/links", links),
-    ("GET", "/statements/{id}/result/chunks/{index:int}", chunk),
+    ("GET", "/statements/{id}/result/chunks/{index}", chunk),
     ("POST", "/statements/{id}/cancel", cancel),
     ("DELETE", "/statements/{id}", release),
     ("POST", "/sessions", open_session),
     ("POST", "/sessions/", open_session),
     ("POST", "/sessions/{id}/cancel", cancel_session),
     ("DELETE", "/sessions/{id}", close_session),
-    ("POST", "/loads/{id}/chunks/{index:int}", upload_link),
+    ("POST", "/leases/{id}", renew_lease),
+    ("GET", "/sessions", list_sessions),
+    ("POST", "/sessions/{id}/end", end_session),
+    ("POST", "/loads/{id}/chunks/{index}", upload_link),
     ("DELETE", "/loads/{id}", discard_load),
     ("POST", "/statements/{id}/keep", keep),
 ]
 # The one route that takes a result's grant in place of the tenant's token.
-SHARE_ROUTE = ("GET", "/shares/{tenant}/{id}/chunks/{index:int}", shared_chunk)
+SHARE_ROUTE = ("GET", "/shares/{tenant}/{id}/chunks/{index}", shared_chunk)
 # By name, which is how a call names its handler to another process.
-HANDLERS: dict[str, Handler] = {handler.__name__: handler for *_, handler in [*ROUTES, SHARE_ROUTE]}
+HANDLERS: dict[str, Handler] = {
+    handler.__name__: handler
+    for handler in [*(route[-1] for route in ROUTES), shared_chunk, report, check_ready]
+}
+
+
+def _start(call: ApiCall, body: Json) -> tuple[Submission, StatementResult]:
+    """Start the statement of a request. This blocks if it has no session, or is large."""
+    submission, tenant = parse_submission(body), call.tenant
+    extension = field(body, "cloudfetch", dict, {})
+    if tenant.settings.node is not None and extension.get("statement_id") is None:
+        submission = replace(submission, statement_id=new_id(tenant.settings.node))
+    if submission.session_id is None:
+        client, submitted_by = _client(call, extension), field(extension, "submitted_by", str, "")
+        return submission, tenant.submit_alone(submission, client, submitted_by)
+    return submission, tenant.submit(submission)
+
+
+def _client(call: ApiCall, extension: Json) -> Client:
+    name = field(extension, "client", str, "")[:_CLIENT_NAME]
+    return Client(name or None, call.address or None, _hex_id(extension, "lease_id"))
+
+
+def _hex_id(extension: Json, name: str) -> str | None:
+    if (value := field(extension, name, str, "")) and not STATEMENT_ID.fullmatch(value):
+        raise RequestError(f"`{name}` must be 32 lower-case hexadecimal digits")
+    return value or None
 
 
 async def _statement_reply(call: ApiCall, result: StatementResult, wait: float) -> Json:
     replies = call.replies
     await call.wait_until(lambda: replies.is_answerable(result), result, wait)
     with result.lock:  # so that it cannot succeed here, with chunks that are yet to be recoded
-        if not (result.chunks and replies.is_answerable(result)):
+        is_large = result.inline is not None and result.inline.size > LARGE_INLINE
+        if not ((result.chunks or is_large) and replies.is_answerable(result)):
             return replies.statement(result)
     if not call.extended:
         await _recode(call, result)

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
+from functools import partial
 
 import pyarrow as pa
 
@@ -32,12 +33,36 @@ class StatementState(str, Enum):
     CANCELED = "CANCELED"
 
 
+class Activity(Enum):
+    """What a statement is doing, as an operator sees it."""
+
+    QUEUED = "queued"  # for a slot, or behind an earlier statement of its session
+    RUNNING = "running"
+    PAUSED = "paused"  # until its reader catches up
+    STOPPING = "stopping"
+    FINISHED = "finished"
+
+
 class ResultFormat(str, Enum):
     """The format of a result's data, as the API names it."""
 
     JSON_ARRAY = "JSON_ARRAY"
     ARROW_STREAM = "ARROW_STREAM"
     CSV = "CSV"
+
+
+class _StatementToken(CancelToken):
+    """A token whose callbacks get threads of their own, as an event loop may be what sets it."""
+
+    def add_callback(self, callback: Callable[[], object]) -> Callable[[], object]:
+        return super().add_callback(partial(_call_in_background, callback))
+
+
+def _call_in_background(callback: Callable[[], object]) -> None:
+    try:
+        threading.Thread(target=callback, name="cloudfetch-cancel", daemon=True).start()
+    except RuntimeError:  # no new threads once the interpreter is ending
+        callback()
 
 
 class StatementResult:
@@ -69,13 +94,19 @@ class StatementResult:
         self.offsets = [0]  # the first row of each chunk, and the row after the last
         self.stored_bytes = 0
         self.manifest: Manifest | None = None  # once it is kept in the store
-        self.cancel_token = CancelToken()
+        self.cancel_token: CancelToken = _StatementToken()
+        self.cancel_reason: Error | None = None  # unless its own client asked for the cancel
+        self.waiting: Activity | None = Activity.QUEUED  # what holds it up, if anything does
+        self.sql: str | None = None  # only if the operator has asked to see it
+        self.is_leased = False  # it lasts for as long as its session's lease does
+        self.created_at = time.monotonic()
         self.measure_progress: Callable[[], float | None] | None = None  # while it runs
         self.released = False
         self.used_at = time.time()
         self._life = life
         self._linked = 0  # the chunks whose links have been given out
         self._drains = 0  # the reasons not to wait for the reader
+        self._hurries = 0  # those of them that are other statements, which wait for this one
         self._watchers: set[Callable[[], None]] = set()
 
     @classmethod
@@ -94,6 +125,25 @@ class StatementResult:
         return self.state not in (StatementState.PENDING, StatementState.RUNNING)
 
     @property
+    def has_started(self) -> bool:
+        return self.state is not StatementState.PENDING
+
+    @property
+    def is_unwanted(self) -> bool:
+        return self.released or self.cancel_token.is_set
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has yet to end, or has chunks that its client may still be reading."""
+        return not self.has_ended or bool(self.chunks and not (self.released or self.error))
+
+    @property
+    def activity(self) -> Activity:
+        if self.has_ended:
+            return Activity.FINISHED
+        return self.waiting or (Activity.STOPPING if self.is_unwanted else Activity.RUNNING)
+
+    @property
     def is_streaming(self) -> bool:
         """Whether its client may be reading rows while the query still runs."""
         is_readable = bool(self.chunks) and not (self.kept or self.has_effects)
@@ -108,11 +158,12 @@ class StatementResult:
     @property
     def has_expired(self) -> bool:
         """Whether its time is up: a fixed time if it is kept, or else a time since its last use."""
-        if self.kept and not self.has_ended and not self.manifest:
-            return False  # nobody need poll a submitted statement while it runs
-        return time.time() >= (
-            self.manifest.expires_at if self.manifest else self.used_at + self._life
-        )
+        if self.manifest:
+            return time.time() >= self.manifest.expires_at
+        # Nobody need poll a submitted statement while it runs.
+        if self.is_leased or (self.kept and not self.has_ended):
+            return False
+        return time.time() >= self.used_at + self._life
 
     @property
     def is_persisted(self) -> bool:
@@ -186,20 +237,26 @@ class StatementResult:
             self.stored_bytes += chunk.stored_size - self.chunks[index].stored_size
             self.replaced[index], self.chunks[index] = self.chunks[index], chunk
 
-    def end(self, error: Error | None) -> None:
-        """Move to a final state. Call this inside `changing`."""
+    def end(self, error: Error | None, *, has_message: bool = False) -> None:
+        """Move to a final state. Call this inside `changing`.
+
+        A cancel whose error `has_message` for the client is reported as a failure.
+        """
         self.error, self.used_at, self.measure_progress = error, time.time(), None
         if error is None:
             self.state = StatementState.SUCCEEDED
         else:
             # The database's own timeout has the same code, and only a failure carries a message.
             was_asked = error.sqlstate == CANCELLED and (self.cancel_token.is_set or self.released)
+            was_asked = was_asked and not has_message
             self.state = StatementState.CANCELED if was_asked else StatementState.FAILED
             self.inline, self.stored_bytes = None, 0
 
-    def cancel(self) -> None:
+    def cancel(self, reason: Error | None = None) -> None:
         """Ask the statement to stop, even if that aborts its transaction."""
         with self.changing():
+            if not self.cancel_token.is_set:
+                self.cancel_reason = reason
             self.cancel_token.set()
 
     def release(self) -> bool:
@@ -221,24 +278,41 @@ class StatementResult:
 
     @contextmanager
     def unpaced(self) -> Iterator[None]:
-        """Let the query run on for the length of a block, without waiting for its reader."""
-        self.drain()
+        """Let the query run on for the length of a block, without waiting for a reader or a slot.
+
+        Whoever waits for the query may be holding the last slot.
+        """
+        with self.changing():
+            self._drains += 1
+            self._hurries += 1
         try:
             yield
         finally:
             with self.lock:
                 self._drains -= 1
+                self._hurries -= 1
 
-    def wait_for_reader(self, read_ahead: int) -> None:
-        """Block while the query is `read_ahead` bytes or more ahead of its reader."""
-
-        def may_continue() -> bool:
-            if self._drains or self.cancel_token.is_set or self.released:
-                return True
+    def must_pause(self, read_ahead: int) -> bool:
+        """Tell whether the query is `read_ahead` bytes or more ahead of its reader."""
+        with self.lock:
+            if self._drains or self.is_unwanted:
+                return False
             lead = sum(chunk.decoded_size for chunk in self.chunks[self._linked :])
             if self.encoder.awaits_speed and lead >= _UNMEASURED_READ_AHEAD:
-                return False
-            return lead < read_ahead
+                return True
+            return lead >= read_ahead
 
+    def wait_for_reader(self, read_ahead: int) -> None:
+        """Block while the query must pause."""
         with self.lock:
-            self.lock.wait_for(may_continue)
+            self.lock.wait_for(lambda: not self.must_pause(read_ahead))
+
+    def wait_for_slot(self, has_slot: Callable[[], bool]) -> None:
+        """Block until the statement has a slot, is unwanted, or is let run without one."""
+        with self.lock:
+            self.lock.wait_for(lambda: has_slot() or self.is_unwanted or self._hurries)
+
+    def wake(self) -> None:
+        """Have the statement's thread look again at what it waits for."""
+        with self.lock:
+            self.lock.notify_all()

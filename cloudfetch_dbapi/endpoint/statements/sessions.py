@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures import wait as wait_for
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -28,6 +29,21 @@ _STOP_WAIT = 0.1  # seconds
 _REMEMBERED_IDS = 256
 
 
+@dataclass(frozen=True)
+class Client:
+    """Who a session belongs to."""
+
+    name: str | None = None  # as it describes itself
+    address: str | None = None
+    lease_id: str | None = None
+
+
+def new_id(node: int | None) -> str:
+    """Make the id of a session or a statement. On a node, it starts with the node's number."""
+    digits = uuid.uuid4().hex
+    return digits if node is None else f"{node:04x}{digits[4:]}"
+
+
 class ServerSession:
     """A client's session: an engine connection, and a thread that runs its statements in turn.
 
@@ -38,8 +54,9 @@ class ServerSession:
     The tenant calls these methods with its lock held.
     """
 
-    def __init__(self, engine: EngineSession) -> None:
-        self.id = uuid.uuid4().hex
+    def __init__(self, session_id: str, engine: EngineSession, client: Client) -> None:
+        self.id, self.client = session_id, client
+        self.opened_at = time.monotonic()
         self.results: dict[str, StatementResult] = {}
         # Statements that must not start: a late copy of their request would run them again.
         self.retired_ids: deque[str] = deque(maxlen=_REMEMBERED_IDS)
@@ -49,6 +66,7 @@ class ServerSession:
         self._latest: StatementResult | None = None  # of the last job that the thread was given
         self._in_the_way: _Streaming | None = None  # on `engine`, but on an earlier thread
         self._set_aside: list[_Streaming] = []
+        self._closing: Future[None] | None = None
 
     @property
     def is_running(self) -> bool:
@@ -59,19 +77,25 @@ class ServerSession:
         uses = [result.used_at for result in self.results.values()]
         return time.time() - max([self._used_at, *uses])
 
-    def start(self, result: StatementResult, runner: StatementRunner, *, rolls_back: bool) -> None:
+    def touch(self) -> None:
+        self._used_at = time.time()
+
+    def start(self, runner: StatementRunner) -> Future[None]:
         """Queue a statement."""
-        for earlier in self.results.values():
-            if rolls_back and earlier.released and not earlier.has_ended:
+        result = runner.result
+        for earlier in self.results.values() if runner.sql == "ROLLBACK" else ():
+            if earlier.released and not earlier.has_ended:
                 earlier.cancel()  # no transaction is left to spare
         self.results[result.id] = result
 
         def run() -> None:
             with suppress(Error):  # it was cancelled, which the runner reports
+                # The slot comes first, as a result that is drained runs on this statement's turn.
+                runner.wait_for_slot(self.engine)
                 self._free_engine(runner.sql, result.cancel_token)
             runner.run(self.engine)
 
-        self._queue(run, result)
+        return self._queue(run, result)
 
     def register(self, name: str, table: pa.Table | None, cancel: CancelToken) -> Future[None]:
         """Queue a call of the engine's `register`."""
@@ -91,20 +115,22 @@ class ServerSession:
         if self.results.pop(result.id, None):
             self.retired_ids.append(result.id)
 
-    def cancel(self) -> None:
+    def cancel(self, reason: Error | None = None) -> None:
         for result in self.results.values():
-            result.cancel()
+            result.cancel(reason)
 
     def end(self) -> None:
         """Roll back and disconnect, after the statements already started."""
-        self._thread.submit(self._close)
+        self._closing = self._closing or self._thread.submit(self._close)
         self._thread.close()
 
-    def join(self, wait: float) -> None:
+    def join(self, wait: float) -> bool:
+        """Wait for up to `wait` seconds after `end`, and return whether it has disconnected."""
         self._thread.close(wait)
+        return self._closing is not None and self._closing.done()
 
     def _queue(self, job: Callable[[], None], result: StatementResult | None) -> Future[None]:
-        self._used_at = time.time()
+        self.touch()
         latest, self._latest = self._latest, result
         if latest and latest.is_streaming:  # so it is the thread's only job
             self._in_the_way = _Streaming(latest, self._thread)
@@ -170,8 +196,7 @@ class _Streaming:
     @property
     def is_wanted(self) -> bool:
         """Whether there are more rows to come, and a reader for them."""
-        result = self.result
-        return not (result.has_ended or result.released or result.cancel_token.is_set)
+        return not (self.result.has_ended or self.result.is_unwanted)
 
     def set_aside(self, engine: EngineSession) -> None:
         """Take over an engine connection, and close it when the result has ended."""
