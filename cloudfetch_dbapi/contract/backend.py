@@ -43,6 +43,7 @@ class Statement(PartSource, Protocol):
     """One statement on a server. What `PartSource` offers is valid once `run` has returned.
 
     It may have an attribute `percent_done`, which the progress bar shows unless it is None.
+    The bar also shows if an attribute `is_queued` is true, while it waits for its turn to run.
     """
 
     @property

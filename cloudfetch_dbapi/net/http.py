@@ -5,7 +5,7 @@ from __future__ import annotations
 import ssl
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from http.client import HTTPException, HTTPResponse, InvalidURL
@@ -58,11 +58,13 @@ class HttpClient:
         peer: str,
         cancel: CancelToken,
         timeout: float,
+        on_sent: Callable[[], object] | None = None,
     ) -> Iterator[HTTPResponse]:
         """Send one request, with no retry or redirect, and yield the reply with its body unread.
 
         A fault, here or while the body is read, raises `Transient`. `peer` names the other end in
-        messages, and `timeout` is how long it may be silent.
+        messages, and `timeout` is how long it may be silent. `on_sent` is called before the wait
+        for the reply.
         """
         origin = origin_of(url)
         headers = {"User-Agent": USER_AGENT, **headers}
@@ -76,7 +78,7 @@ class HttpClient:
         reusable = False
         try:
             with self._exchanging(origin, peer, cancel) as exchange, timing as transfer:
-                transfer.size = body_size
+                transfer.size, exchange.on_sent = body_size, on_sent
                 pool = self._pool(origin)
                 if pool.proxy and origin.scheme == "http":  # forwarded, not tunnelled
                     target, headers = url, headers | dict(pool.proxy_headers)

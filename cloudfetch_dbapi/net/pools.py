@@ -1,16 +1,19 @@
 """urllib3's connection pools, with what the driver adds to them.
 
 Another thread can end a request at any stage, sockets that have been idle too long are not used
-again, and urllib3 logs nothing about our requests, because it would log whole presigned links.
+again, a forked child keeps no socket open, and urllib3 logs nothing about our requests, because it
+would log whole presigned links.
 """
 
 from __future__ import annotations
 
 import logging
+import os
 import socket
 import ssl
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -45,6 +48,7 @@ class Exchange:
 
     cancel: CancelToken
     stale_before: float = 0  # a socket that was last used before this time is not used again
+    on_sent: Callable[[], object] | None = None  # called once the whole request has left
     sent: bool = False  # whether any byte of the request may have left
     sent_whole: bool = False
     _watched: ExitStack = field(default_factory=ExitStack)
@@ -66,6 +70,7 @@ class Exchange:
 
 # urllib3 has no way to pass an argument of one request on to the connection.
 _exchange: ContextVar[Exchange] = ContextVar("exchange")
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 for _name in ("connection", "connectionpool", "response"):
     logging.getLogger(f"urllib3.{_name}").addFilter(lambda record: _exchange.get(None) is None)
@@ -84,6 +89,8 @@ class PooledConnection(HTTPConnection):
     def connect(self) -> None:
         with ExitStack() as self._while_connecting:
             super().connect()
+        sock: Any = self.sock
+        _sockets.add(sock.socket if isinstance(sock, SSLTransport) else sock)
 
     def request(self, method: str, url: str, body: Any = None, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
@@ -99,6 +106,8 @@ class PooledConnection(HTTPConnection):
             if self._unsent:
                 super().send(b"".join(self._unsent))
             exchange.sent_whole = True
+            if exchange.on_sent:
+                exchange.on_sent()
         except OSError as error:
             # A store may refuse an upload without reading it. Its reply then says why.
             if raised_by_signal_handler(error) or not wait_for_read(sock, timeout=0):
@@ -179,3 +188,18 @@ def _pooled(kind: type[HTTPConnection | HTTPSConnection]) -> Any:
     if kind is HTTPConnection:
         return PooledConnection
     return type(kind.__name__, (PooledConnection, kind), {})
+
+
+def _drop_sockets_after_fork() -> None:
+    """Let go of the parent's sockets, or a heartbeat would seem to go on after the parent's death.
+
+    Each descriptor becomes that of a dead socket, since the object that owns it will close it.
+    """
+    if descriptors := [sock.fileno() for sock in _sockets if sock.fileno() >= 0]:
+        with suppress(OSError), socket.socket() as dead:
+            for descriptor in descriptors:
+                os.dup2(dead.fileno(), descriptor, inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_sockets_after_fork)

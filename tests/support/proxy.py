@@ -43,6 +43,10 @@ class Request:
         return "/api/2.0/" not in self.url
 
     @property
+    def is_heartbeat(self):
+        return self.method == "GET" and "/api/2.0/sql/leases/" in self.url
+
+    @property
     def chunk(self):
         """The index of the chunk that is being downloaded, if one is."""
         match = re.search(r"/(\d+)\.chunk\?", self.url)
@@ -75,6 +79,9 @@ class FaultProxy(ThreadingHTTPServer):
     """`rule(request)` returns a Reply, or None to forward the request unchanged.
 
     `early_rule(request)` may return a Reply before the body is read. The connection then closes.
+
+    Heartbeats come at times of their own, so they are kept apart from the rest. Only
+    `heartbeat_rule` sees them, only `heartbeats` lists them, and `connections` leaves out theirs.
     """
 
     request_queue_size = 256
@@ -84,7 +91,9 @@ class FaultProxy(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.rule = lambda request: None
         self.early_rule = lambda request: None
-        self.requests = []
+        self.heartbeat_rule = lambda request: None
+        self.requests, self.heartbeats = [], []
+        self.held = set()  # the clients' sockets whose heartbeats are passing through now
         self.connections = 0
 
     def __enter__(self):
@@ -98,6 +107,11 @@ class FaultProxy(ThreadingHTTPServer):
     def gets(self, chunk=None):
         found = [r for r in self.requests if r.chunk is not None]
         return [r for r in found if chunk in (None, r.chunk)]
+
+    def cut_heartbeats(self):
+        for client in list(self.held):
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
 
     def once(self, applies, fault, times=1):
         """Make the rule answer the first requests to which it applies with `fault(request)`."""
@@ -119,6 +133,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         request = Request(self.command, self.path, dict(self.headers), b"")
+        if request.is_heartbeat:
+            self._pass_heartbeat(request)
+            return
         if reply := self.server.early_rule(request):
             self.server.requests.append(request)
             self._send(reply)
@@ -139,6 +156,27 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             threading.Thread(target=_pump, args=(upstream, self.connection), daemon=True).start()
             _pump(self.connection, upstream)
+        self.close_connection = True
+
+    def _pass_heartbeat(self, request):
+        self.server.connections -= 1
+        self.server.heartbeats.append(request)
+        if reply := self.server.heartbeat_rule(request):
+            self._send(reply)
+        else:
+            parts = urlsplit(request.url)
+            assert parts.hostname in ("127.0.0.1", "localhost")
+            headers = request.headers | {"Connection": "close"}
+            lines = [f"GET {parts.path} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
+            with socket.create_connection((parts.hostname, parts.port)) as upstream:
+                upstream.sendall("\r\n".join(lines).encode())
+                pump = threading.Thread(target=_pump, args=(upstream, self.connection), daemon=True)
+                pump.start()
+                self.server.held.add(self.connection)
+                _pump(self.connection, upstream)
+                self.server.held.discard(self.connection)
+                with suppress(OSError):
+                    upstream.shutdown(socket.SHUT_RDWR)
         self.close_connection = True
 
     def _send(self, reply):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from http.client import HTTPResponse
+from typing import Any, NoReturn, TypeVar
 
 from ..._util.cancel import CancelToken
 from ..._util.log import control_logger, login_logger
@@ -29,8 +31,10 @@ from ...net.retry import Retries, Transient, is_transient, parse_retry_after
 from ...net.routes import Origin
 from ...options import DEFAULT_PORT, Options
 from .auth import make_login
+from .nodes import ANY_NODE, NODE_HEADER, node_of
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _EXTENSIONS = "Cloudfetch-Extensions"
 _FAREWELL_TIMEOUT = 1.0
@@ -76,6 +80,7 @@ class ApiClient:
         if options.http_path and not options.has_retry_timeout:
             self._policy = replace(http.policy, announced_timeout=_ANNOUNCED_TIMEOUT)
         self._login = make_login(options, f"{scheme}://{self.origin}", http)
+        self.node: int | None = None  # the one behind a balancer that requests are meant for
         self._headers = {
             "Content-Type": "application/json",
             "User-Agent": "cloudfetch",
@@ -88,6 +93,28 @@ class ApiClient:
     def drop_extensions(self) -> None:
         """Stop asking for our extensions, as the server does not have them."""
         del self._headers[_EXTENSIONS]
+        self.route_to(None)
+
+    def route_anywhere(self) -> None:
+        """Let a balancer send the requests from now on to any of its nodes."""
+        self.node, self._headers = None, self._headers | {NODE_HEADER: ANY_NODE}
+
+    def route_to(self, node: int | None) -> None:
+        """Name a node in the requests from now on, or with None stop naming any."""
+        headers = {name: value for name, value in self._headers.items() if name != NODE_HEADER}
+        self.node, self._headers = node, headers | ({NODE_HEADER: str(node)} if node else {})
+
+    def for_id(self, id_: str) -> ApiClient:
+        """Return a client for the node that has a session or a statement, if there are nodes."""
+        if self.node is None or (node := node_of(id_)) is None:
+            return self
+        client = copy.copy(self)
+        client.route_to(node)
+        return client
+
+    def token(self) -> str | None:
+        """Return the token that the next request will carry."""
+        return self._token(CancelToken())
 
     def call(
         self,
@@ -100,12 +127,14 @@ class ApiClient:
         reachable: bool = True,
         repeat_after: tuple[type[Transient], ...] = (Transient,),
         writes: bool = False,
+        on_lost_reply: Callable[[], object] | None = None,
     ) -> Json:
         """Make a call that the server may hold for `wait` seconds.
 
         Once it may have arrived, it is sent again only after the faults in `repeat_after`.
         Unless the server has been `reachable` before, failing to connect is an error at once.
         If it `writes` and may have arrived, every failure has the SQLSTATE `OUTCOME_UNKNOWN`.
+        `on_lost_reply` is called for each try that may have arrived, and got no answer.
         """
         data, cancel = _encode(body), cancel or CancelToken()
         retries = Retries(self._policy, cancel, CONNECTION_LOST)
@@ -121,7 +150,12 @@ class ApiClient:
                     raise
                 except Transient as fault:
                     _log_fault(method, path, fault, time.monotonic() - began)
-                    may_have_arrived |= fault.delivered and not isinstance(fault, Postponed)
+                    if isinstance(fault, Postponed):
+                        reachable |= fault.sqlstate is not None  # it may be about to restart
+                    elif fault.delivered:
+                        may_have_arrived = True
+                        if on_lost_reply:
+                            on_lost_reply()
                     _check_repeatable(fault, reachable, repeat_after)
                     _pause(retries, fault)
         except Error as error:
@@ -142,12 +176,57 @@ class ApiClient:
             return error
         return None
 
+    def delete(self, path: str) -> bool:
+        """Make one brief try at a DELETE, and return whether the server has dealt with it."""
+        try:
+            self._send("DELETE", path, None, CancelToken(), _FAREWELL_TIMEOUT)
+        except Transient:
+            return False
+        except Error as error:
+            return error.sqlstate != NOT_AUTHORIZED
+        return True
+
+    def hold(
+        self,
+        path: str,
+        cancel: CancelToken,
+        timeout: float,
+        on_sent: Callable[[], object],
+        on_data: Callable[[], object],
+    ) -> None:
+        """Send one GET whose reply trickles in, and read it all. A fault raises `Transient`."""
+
+        def attempt(headers: Mapping[str, str]) -> None:
+            with self._http.request(
+                "GET",
+                self._base + path,
+                headers,
+                peer="endpoint",
+                cancel=cancel,
+                timeout=timeout,
+                on_sent=on_sent,
+            ) as response:
+                while response.status == 200 and response.read1(2**16):
+                    on_data()
+                text = response.read()
+            if response.status != 200:
+                self._raise_refusal(response, text, headers)
+
+        self._with_login(attempt, cancel)
+
     def _send(
         self, method: str, path: str, data: bytes | None, cancel: CancelToken, timeout: float
     ) -> Json:
-        def attempt(token: str | None) -> Json:
-            headers = self._headers | ({"Authorization": f"Bearer {token}"} if token else {})
+        def attempt(headers: Mapping[str, str]) -> Json:
             return self._exchange(method, self._base + path, headers, data, cancel, timeout)
+
+        return self._with_login(attempt, cancel)
+
+    def _with_login(self, send: Callable[[Mapping[str, str]], T], cancel: CancelToken) -> T:
+        """Call `send` with the request's headers, and once more if a new token may help."""
+
+        def attempt(token: str | None) -> T:
+            return send(self._headers | ({"Authorization": f"Bearer {token}"} if token else {}))
 
         token = self._token(cancel)
         try:
@@ -180,8 +259,13 @@ class ApiClient:
             method, url, headers, data, peer="endpoint", cancel=cancel, timeout=timeout
         ) as response:
             text = response.read()
-        if response.status == 200 and (reply := _decode(text)) is not None:
-            return reply
+        if response.status != 200 or (reply := _decode(text)) is None:
+            self._raise_refusal(response, text, headers)
+        return reply
+
+    def _raise_refusal(
+        self, response: HTTPResponse, text: bytes, headers: Mapping[str, str]
+    ) -> NoReturn:
         status, reply = response.status, _without_token(_decode(text) or {}, headers)
         error = self._refusal(status, reply, response.getheader("Retry-After"))
         # Only our endpoint adds `sql_state`, and it takes every form of request that we send.

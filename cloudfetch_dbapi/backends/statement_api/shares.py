@@ -12,6 +12,7 @@ from ...contract.parts import InlinePart, Link, LinkPart, PartSource, SinglePart
 from ...net.http import HttpClient
 from ...options import Options
 from .client import ApiClient
+from .nodes import node_of
 from .replies import read_link
 
 
@@ -44,6 +45,7 @@ class GrantedShare:
 
     def open(self, options: Options, http: HttpClient) -> PartSource:
         api, chunk = ApiClient(replace(options, token=self.grant), http), self.chunk
+        api.route_to(node_of(self.path.split("/")[-3]))  # it ends with ID/chunks/INDEX
 
         def renew() -> Link:
             return read_link(api.call("GET", self.path)["external_links"][0])
