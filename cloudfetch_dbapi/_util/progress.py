@@ -129,6 +129,8 @@ class ProgressBar:
             fraction = (rows or 0) / total if total else percent and percent / 100
             if self._closed:
                 words = words or ["stopped"]
+            elif getattr(self._source, "is_queued", False):
+                words.append("queued")
             elif percent is not None:
                 words.append(f"running, {percent:.0f}%")
             elif rows is None:

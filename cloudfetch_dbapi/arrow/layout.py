@@ -44,6 +44,22 @@ def walk(kind: pa.DataType) -> Iterator[pa.DataType]:
         yield from walk(kind.field(index).type)
 
 
+def nesting(kind: pa.DataType) -> int:
+    """Return the levels of lists, structs and the like in a type. A map has two."""
+    depth, level = -1, [kind]
+    while level:
+        level = [_stored(kind) for kind in level]
+        level = [kind.field(index).type for kind in level for index in range(kind.num_fields)]
+        depth += 1
+    return depth
+
+
+def _stored(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _stored(kind.storage_type)
+    return _stored(kind.value_type) if isinstance(kind, pa.DictionaryType) else kind
+
+
 def raw(array: pa.Array, width: int, *, buffer: int = 1, extra: int = 0) -> bytes:
     """Return the bytes of a fixed-width buffer that belong to the array's rows.
 
@@ -173,6 +189,7 @@ def validate_fully(batch: pa.RecordBatch) -> None:
     try:
         batch.validate(full=True)
     except pa.ArrowInvalid:
+        batch.validate()  # exporting an array that lacks a buffer would crash
         # pyarrow also refuses values such as the time 24:00, which are no sign of damage.
         reinterpret(batch, _without_range).validate(full=True)
 

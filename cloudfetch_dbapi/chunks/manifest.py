@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import json
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -12,9 +14,12 @@ import pyarrow as pa
 
 from ..errors import NotSupportedError, OperationalError
 from .codec import LZ4
+from .untrusted import read_schema
 
 FORMAT_VERSION = 1
 STAGED_PREFIX = "staged-"
+
+_CHUNK_NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,17 @@ class StoredChunk:
     decoded_size: int
     checksum: str
     codec: str = LZ4  # it is in no manifest, as a kept result is always in LZ4
+
+    def checked(self) -> StoredChunk:
+        """Return it, or raise `ValueError` if a field that came from JSON has the wrong form."""
+        counts = self.row_count, self.stored_size, self.decoded_size
+        if not all(type(count) is int and 0 <= count < 2**63 for count in counts):
+            raise ValueError("a chunk's rows and sizes must be whole numbers below 2**63")
+        if not all(type(text) is str and text.isascii() for text in (self.checksum, self.codec)):
+            raise ValueError("a chunk's checksum must be ASCII text")
+        if not (type(self.name) is str and _CHUNK_NAME.fullmatch(self.name)):
+            raise ValueError("a chunk's name must be that of a file in the result's folder")
+        return self
 
     def to_entry(self) -> dict[str, Any]:
         """Return it as a manifest lists it. Release 0.1.0 refuses an entry with any other key."""
@@ -58,8 +74,8 @@ class Manifest:
         """Read a manifest of this format version or an earlier one."""
         try:
             return cls._from_document(json.loads(data))
-        except (ValueError, KeyError, TypeError, OSError) as error:
-            raise OperationalError(f"the result's manifest is damaged: {error!r}") from None
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+            raise OperationalError(f"the result's manifest is damaged: {error!r:.200}") from None
 
     @classmethod
     def _from_document(cls, document: dict[str, Any]) -> Manifest:
@@ -68,9 +84,13 @@ class Manifest:
                 f"the result's manifest has format version {version}, and this endpoint reads "
                 f"up to version {FORMAT_VERSION}: upgrade it"
             )
-        chunks = [StoredChunk(**chunk) for chunk in document["chunks"]]
-        schema = schema_from_text(document["schema"])
-        return cls(schema, chunks, document["expires_at"], document["grant"])
+        entries, expires_at, grant = document["chunks"], document["expires_at"], document["grant"]
+        if not isinstance(entries, list) or math.isnan(expires_at):
+            raise ValueError("its chunks or its expiry time have the wrong form")
+        if not (isinstance(grant, str) and grant.isascii() and grant):
+            raise ValueError("its grant has the wrong form")
+        chunks = [StoredChunk(**entry).checked() for entry in entries]
+        return cls(read_schema(document["schema"]), chunks, expires_at, grant)
 
 
 def staged_name(index: int) -> str:

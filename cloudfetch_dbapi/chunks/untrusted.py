@@ -28,13 +28,6 @@ _TIMESTAMP, _TIME_ZONE, _UNION, _UNION_CODES = 10, 1, 14, 1
 _LEAST_TABLE_SIZE = 8
 
 
-class TooDeep(ValueError):
-    """A type is nested more deeply than `MAX_NESTING`."""
-
-    def __init__(self) -> None:
-        super().__init__(f"a column is nested more deeply than the limit of {MAX_NESTING} levels")
-
-
 def read_schema(text: str) -> pa.Schema:
     """Read a schema that `schema_to_text` wrote, or raise `ValueError`."""
     data = base64.b64decode(text)
@@ -106,7 +99,7 @@ def _message_sizes(message: _Table) -> Iterator[int]:
 
 def _field_sizes(field: _Table, depth: int) -> Iterator[int]:
     if depth > MAX_NESTING:
-        raise TooDeep
+        raise ValueError(f"a column is nested more deeply than the limit of {MAX_NESTING} levels")
     yield len(field.text(_FIELD_NAME))
     if (kind := field.byte(_FIELD_KIND)) == _TIMESTAMP:
         yield len(field.table(_FIELD_TYPE).text(_TIME_ZONE))

@@ -9,11 +9,13 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from ..arrow.layout import nesting
 from ..arrow.sql_types import holds_json, sql_type
+from ..chunks.untrusted import MAX_NESTING
 from ..errors import DataError, ProgrammingError
 from . import tables
 from .sources import Source
-from .values.casts import LossyConversion, check_intervals, converting, exact
+from .values.casts import LossyConversion, check_intervals, converting, exact, too_deep
 from .values.targets import prepare
 from .values.widening import declarable, plain, wider
 
@@ -67,6 +69,8 @@ class FittedSource:
 
     def _current_schema(self) -> pa.Schema:
         for column in self._columns:
+            if nesting(column.field.type) > MAX_NESTING:
+                raise too_deep(column.field.name)
             if self._refuses_variant_text and column.is_variant_text:
                 raise DataError(
                     f"column {column.field.name!r} cannot be loaded: this server would store its "

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..contract.query import Parameters
 from ..errors import Error, ProgrammingError
-from .parameters import decode_parameters, encode_parameters, read_timestamp
+from .parameters import decode_parameters, encode_parameters, is_name, read_timestamp
 
 _FEWEST_VALUES = 100
 
@@ -77,7 +77,7 @@ def unpack(packed: dict[str, Any]) -> list[Parameters]:
         values = list(map(next, map(groups.__getitem__, order)))
         if len(values) < len(order) or not 0 < width <= len(values) or len(values) % width:
             raise ValueError("the values do not fill the sets")
-        if names is not None and not (_are_names(names) and len(set(names)) == width):
+        if names is not None and not (_are_names(names) and len(set(names)) == len(names) == width):
             raise ValueError("the names do not match the values")
         rows = [values[start : start + width] for start in range(0, len(values), width)]
         return [dict(zip(names, row, strict=True)) for row in rows] if names else list(rows)
@@ -86,7 +86,7 @@ def unpack(packed: dict[str, Any]) -> list[Parameters]:
 
 
 def _are_names(names: object) -> bool:
-    return isinstance(names, list) and all(type(name) is str and name for name in names)
+    return isinstance(names, list) and all(map(is_name, names))
 
 
 def _group(kind: type, values: list[Any]) -> dict[str, Any]:
@@ -116,4 +116,6 @@ def _values(group: dict[str, Any]) -> list[Any]:
         raise ValueError(f"a value is not of its group's type, {name}")
     if kind is str:
         "".join(values).encode()  # raises for a lone surrogate
+    if kind is int and not -(2**63) <= min(values) <= max(values) < 2**63:
+        raise ValueError("an integer has more than 64 bits")
     return list(map(read, values)) if read else values

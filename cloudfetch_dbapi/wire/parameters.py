@@ -22,14 +22,16 @@ from uuid import UUID
 import pyarrow as pa
 
 from ..arrow.sql_types import MAX_DECIMAL_DIGITS, decimal_shape
+from ..chunks.untrusted import MAX_NESTING
 from ..contract.query import Parameters
 from ..errors import DataError, ProgrammingError
 from .psycopg_values import JsonbText, JsonText, psycopg_text
 
 MAX_INTEGER_DIGITS = 4300  # Python's own limit on turning an int into text
 
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MICROSECOND = timedelta(microseconds=1)
-_BAD_VALUE = (ValueError, ArithmeticError, RecursionError)
+_BAD_VALUE = (ValueError, ArithmeticError)
 
 # An encoded value: its type name and its text. A container has a list of nodes in place of text.
 _Node = tuple[str, Any]
@@ -63,11 +65,16 @@ def decode_parameters(items: object) -> Parameters:
     names = [item.get("name") for item in items]
     if names.count(None) == len(names):
         return [_value(ordinal, item) for ordinal, item in enumerate(_in_order(items), 1)]
-    if not all(isinstance(name, str) and name for name in names):
+    if not all(map(is_name, names)):
         raise ProgrammingError("either every parameter has a name, or none has")
     if len(set(names)) < len(names):
         raise ProgrammingError("two parameters have the same name")
     return {name: _value(name, item) for name, item in zip(names, items, strict=True)}
+
+
+def is_name(name: object) -> bool:
+    """Tell whether a value from the wire can be a parameter's name."""
+    return type(name) is str and bool(name) and not _SURROGATE.search(name)
 
 
 def _is_sequence(parameters: object) -> bool:
@@ -88,6 +95,9 @@ def _item(key: str, label: str | int, value: object) -> dict[str, Any]:
             text = json.dumps(text, separators=(",", ":"))
     except _Unsupported as error:
         raise ProgrammingError(f"parameter {label!r} has the unsupported type {error}") from None
+    except RecursionError:
+        reason = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
+        raise DataError(f"parameter {label!r} cannot be sent: {reason}") from None
     except _BAD_VALUE as error:
         raise DataError(f"parameter {label!r} cannot be sent: {error}") from None
     if text is None:
@@ -257,12 +267,25 @@ def _value(label: str | int, item: dict[str, Any]) -> object:
         raise ProgrammingError(f"the type and the value of parameter {label!r} must be strings")
     is_nested = text is not None and kind.strip().upper() in _CONTAINERS
     try:
-        return _decode(kind, json.loads(str(text)) if is_nested else text)
+        return _decode(kind, _nodes(str(text)) if is_nested else text)
+    except RecursionError:
+        message = f"parameter {label!r} is nested more deeply than the limit of {MAX_NESTING} levels"
+        raise DataError(message) from None
     except _Unsupported as error:
         raise ProgrammingError(f"parameter {label!r} has the unsupported type {error}") from None
     except (*_BAD_VALUE, TypeError, AttributeError) as error:
         reason = "" if isinstance(error, ArithmeticError) else f": {str(error)[:200]}"
-        raise DataError(f"parameter {label!r} is not a valid {kind}{reason}") from None
+        raise DataError(f"parameter {label!r} is not a valid {kind:.100}{reason}") from None
+
+
+def _nodes(text: str) -> object:
+    """Parse a container's nodes, or raise `RecursionError` if they are nested too deeply."""
+    nodes = json.loads(text)
+    level = [nodes] if type(nodes) is list else []
+    for _ in range(2 * MAX_NESTING):  # a container is a list of nodes, and a node is a list
+        if not (level := [item for items in level for item in items if type(item) is list]):
+            return nodes
+    raise RecursionError
 
 
 def _decode(kind: str, text: Any) -> object:

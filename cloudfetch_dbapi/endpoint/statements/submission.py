@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import uuid
 from collections.abc import Sequence
@@ -11,8 +12,10 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ...chunks.codec import CODECS, LZ4, NONE
-from ...chunks.manifest import StoredChunk, schema_from_text, staged_name
-from ...contract.query import LOAD_MODES, LoadTarget, Query, check_limits
+from ...chunks.manifest import StoredChunk, staged_name
+from ...chunks.untrusted import read_schema
+from ...contract.query import LOAD_MODES, MAX_PARAMETERS, LoadTarget, Query, check_limits
+from ...errors import LIMIT_EXCEEDED
 from ...wire.packed import packed_size, unpack
 from ...wire.parameters import decode_parameters
 from ..request_errors import RequestError
@@ -23,8 +26,10 @@ T = TypeVar("T")
 
 STATEMENT_ID = re.compile(r"[0-9a-f]{32}")
 LONGEST_WAIT = 50
-MAX_LOAD_CHUNKS = 1_000_000
+MAX_LOAD_CHUNKS = 250_000
+MAX_JSON_VALUES = 2_000_000  # in a request; parsed, each takes about 100 bytes
 
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _FORMATS = {  # by disposition
     "INLINE": [ResultFormat.JSON_ARRAY],
     "EXTERNAL_LINKS": list(ResultFormat),
@@ -65,6 +70,32 @@ class Submission:
     cancel_after_wait: bool
 
 
+def parse_body(data: bytes | bytearray) -> Json:
+    """Parse the body of any request, which is a JSON object or empty."""
+    if len(data) > MAX_JSON_VALUES and _has_too_many_values(data):
+        message = f"the request is over the limit of {MAX_JSON_VALUES:,} JSON values"
+        raise RequestError(message, sqlstate=LIMIT_EXCEEDED)
+    try:
+        body = json.loads(data.decode("utf-8-sig") or "{}")
+    except ValueError as error:
+        raise RequestError(f"the request is not valid JSON: {error}") from None
+    except RecursionError:
+        raise RequestError("the request is not valid JSON: it is nested too deeply") from None
+    if not isinstance(body, dict):
+        raise RequestError("the request must be a JSON object")
+    return body
+
+
+def _has_too_many_values(data: bytes | bytearray) -> bool:
+    def count(text: bytes | bytearray) -> int:
+        return text.count(b",") + text.count(b"[") + text.count(b"{")
+
+    if count(data) <= MAX_JSON_VALUES:
+        return False
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return count(re.sub(rb'"[^"]*"', b"", unescaped, count=2 * MAX_JSON_VALUES)) > MAX_JSON_VALUES
+
+
 def parse_submission(body: Json) -> Submission:
     """Validate the body of `POST /statements`."""
     extension = field(body, "cloudfetch", dict, {})
@@ -101,7 +132,16 @@ def field(body: Json, name: str, kind: type[T], default: T) -> T:
         return default
     if not isinstance(value, kind):
         raise RequestError(f"`{name}` must be a JSON {kind.__name__}, not {type(value).__name__}")
+    if isinstance(value, str):
+        checked_text(value, name)
     return value
+
+
+def checked_text(text: str, name: str) -> str:
+    """Return a name or a setting from a request, if engines and logs can take it as text."""
+    if _NOT_TEXT.search(text):
+        raise RequestError(f"`{name}` must be valid Unicode with no NUL")
+    return text
 
 
 def _statement_id(extension: Json) -> str:
@@ -162,6 +202,9 @@ def _query(body: Json, extension: Json) -> Query:
     if not sets or not all(isinstance(items, list) for items in sets):
         raise RequestError("`parameter_sets` must hold one list of parameters or more")
     packed = field(extension, "packed_parameters", dict, {})
+    if len(sets) > MAX_PARAMETERS:
+        message = f"the statement has over the limit of {MAX_PARAMETERS:,} parameter sets"
+        raise RequestError(message, sqlstate=LIMIT_EXCEEDED)
     check_limits(body.get("statement"), packed_size(packed) if packed else sum(map(len, sets)))
     return Query(
         body["statement"],
@@ -172,28 +215,21 @@ def _query(body: Json, extension: Json) -> Query:
 
 
 def _load(item: Json, autocommit: bool) -> LoadRequest:
+    if len(entries := field(item, "chunks", list, [])) > MAX_LOAD_CHUNKS:
+        message = f"the load has {len(entries):,} chunks, over the limit of {MAX_LOAD_CHUNKS:,}"
+        raise RequestError(message, sqlstate=LIMIT_EXCEEDED)
     try:
-        # The names are ours to give: a client's could point at another tenant's files.
-        chunks = [
-            StoredChunk(
-                staged_name(index),
-                int(chunk["row_count"]),
-                int(chunk["stored_size"]),
-                int(chunk["decoded_size"]),
-                str(chunk["checksum"]),
-            )
-            for index, chunk in enumerate(item["chunks"])
-        ]
-        target = LoadTarget(
-            [str(part) for part in item["table"]],
-            item["mode"],
-            autocommit,
-            key=[str(name) for name in field(item, "key", list, [])],
-            add_columns=field(item, "add_columns", bool, False),
-        )
-        schema = schema_from_text(item["arrow_schema"])
-    except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
-        raise RequestError(f"`load` is malformed: {error!r}") from None
+        chunks = [_staged(index, entry) for index, entry in enumerate(item["chunks"])]
+        schema = read_schema(item["arrow_schema"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise RequestError(f"`load` is malformed: {error!r:.300}") from None
+    target = LoadTarget(
+        _names(item, "table"),
+        field(item, "mode", str, ""),
+        autocommit,
+        key=_names(item, "key"),
+        add_columns=field(item, "add_columns", bool, False),
+    )
     if target.mode not in LOAD_MODES or not 1 <= len(target.table) <= 3:
         raise RequestError(
             f"`load` needs a table of 1 to 3 names and a mode of {', '.join(LOAD_MODES)}"
@@ -201,6 +237,19 @@ def _load(item: Json, autocommit: bool) -> LoadRequest:
     if bool(target.key) != (target.mode == "merge") or not set(target.key) <= set(schema.names):
         raise RequestError("a merge, and no other `load`, needs a `key` of the data's columns")
     return LoadRequest(target, schema, chunks)
+
+
+def _staged(index: int, entry: Json) -> StoredChunk:
+    # The name is ours to give: a client's could point at another tenant's files.
+    counts = entry["row_count"], entry["stored_size"], entry["decoded_size"]
+    return StoredChunk(staged_name(index), *counts, entry["checksum"]).checked()
+
+
+def _names(body: Json, name: str) -> list[str]:
+    names = field(body, name, list, [])
+    if not all(isinstance(each, str) for each in names):
+        raise RequestError(f"`{name}` must be a list of strings")
+    return [checked_text(each, name) for each in names]
 
 
 def _choice(body: Json, name: str, *allowed: str) -> str:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...arrow import layout
+from ...chunks.untrusted import MAX_NESTING
 from ...errors import DataError
 
 
@@ -25,8 +26,16 @@ def converting(column: str) -> Iterator[None]:
     """Report a failed conversion as a `DataError` that names the column."""
     try:
         yield
-    except (pa.ArrowException, ValueError, TypeError, ArithmeticError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(column) from None
+    except (pa.ArrowException, ValueError, TypeError, ArithmeticError) as error:
         raise DataError(f"column {column!r} cannot be loaded: {error}", sqlstate="22000") from None
+
+
+def too_deep(column: str) -> DataError:
+    """Make the error for a column that no chunk can hold."""
+    reason = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
+    return DataError(f"column {column!r} cannot be loaded: {reason}", sqlstate="22000")
 
 
 def is_text(kind: pa.DataType) -> bool:
