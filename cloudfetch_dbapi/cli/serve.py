@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import logging
 import os
-import signal
 import socket
-import time
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import partial
 from typing import TYPE_CHECKING
 
 from urllib3.util import parse_url
@@ -18,7 +17,6 @@ from .._util import units
 from .._util.paths import local_path
 from ..endpoint.engines.registry import DEFAULT_ENGINE, ENGINES
 from ..endpoint.settings import Settings
-from ..endpoint.stores import folder_of
 from ..endpoint.stores.lake_urls import allowed_folder
 from ..errors import InterfaceError
 from ..options import DEFAULT_PORT, is_loopback
@@ -199,19 +197,21 @@ def serve_config(arguments: argparse.Namespace) -> ServeConfig:
         store_options=dict(arguments.store_option),
         tls_key_file=arguments.tls_key or arguments.tls_cert,  # one file may hold both
         read_ahead=arguments.read_ahead,
+        operator_token=arguments.operator_token,
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Open the tenants and the store, and serve them until a signal arrives."""
+    from ..endpoint import logs
     from ..endpoint.http.server import ListenAddress
-    from ..endpoint.service import EndpointService
-    from ..endpoint.tenancy.config import open_tenants
+    from ..endpoint.running import serve
 
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    # Every statement logs a line, and the format needs none of these.
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    logging.getLogger("cloudfetch").setLevel(logging.INFO)
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
+    if arguments.engine in ENGINES:
+        given["read_ahead"] = arguments.read_ahead or ENGINES[arguments.engine].read_ahead
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    logs.configure(settings)
     if arguments.tls_key and not arguments.tls_cert:
         raise InterfaceError("--tls-key needs --tls-cert")
     if os.environ.get("CLOUDFETCH_TOKEN") == "" and not (arguments.token or arguments.tenants):
@@ -220,37 +220,24 @@ def run(arguments: argparse.Namespace) -> None:
     _warn_of_repeats("--conf", arguments.conf)
     _warn_of_repeats("--store-option", arguments.store_option)
     address = ListenAddress(arguments.host, arguments.port, arguments.tls_cert, arguments.tls_key)
-    specs = open_tenants(serve_config(arguments))
-    given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
-    given["read_ahead"] = arguments.read_ahead or ENGINES[arguments.engine].read_ahead
-    settings = Settings(**{name: value for name, value in given.items() if value is not None})
-
-    signals: list[int] = []  # no Event: a handler must take no lock, and a wait can miss it
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: signals.append(received))
-    # With a folder as the store, the options are for lakes.
-    store_options = {} if folder_of(arguments.store) else dict(arguments.store_option)
-    endpoint = EndpointService(specs, settings, address, arguments.store, store_options)
-    try:
-        _print_addresses(address, endpoint.port, arguments.engine, any(s.token for s in specs))
-        while not signals:
-            time.sleep(0.05)
-    finally:
-        endpoint.close()
+    has_token = bool(arguments.token or arguments.tenants)
+    announce = partial(_print_addresses, address, settings.public_url, arguments.engine, has_token)
+    serve(serve_config(arguments), settings, address, announce)
 
 
 def _print_addresses(
-    address: ListenAddress, port: int | None, engine: str, has_token: bool
+    address: ListenAddress, public_url: str | None, engine: str, has_token: bool, port: int
 ) -> None:
     """Print where the endpoint listens, and the URL that `connect` takes."""
+    listening = f"{'https' if address.tls_cert else 'http'}://{address.host}:{port}"
     is_wildcard = address.host in ("0.0.0.0", "::")
-    host = socket.gethostname() if is_wildcard else address.host
+    host, has_tls = socket.gethostname() if is_wildcard else address.host, bool(address.tls_cert)
+    if public_url:
+        public = parse_url(public_url)
+        host, has_tls = str(public.host).strip("[]"), public.scheme == "https"
+        port = public.port or (443 if has_tls else 80)
     url = f"{FLAVOURS[engine].scheme}://{f'[{host}]' if ':' in host else host}:{port}"
-    # A client uses TLS unless the host is loopback.
-    if bool(address.tls_cert) == is_loopback(host):
-        url += f"?tls={'true' if address.tls_cert else 'false'}"
-    print(
-        f"Serving on {'https' if address.tls_cert else 'http'}://{address.host}:{port}\n"
-        f"Clients connect to {url}{' with their token' if has_token else ''}",
-        flush=True,
-    )
+    if has_tls == is_loopback(host):  # a client uses TLS unless the host is loopback
+        url += f"?tls={'true' if has_tls else 'false'}"
+    login = " with their token" if has_token else ""
+    print(f"Serving on {listening}\nClients connect to {url}{login}", flush=True)

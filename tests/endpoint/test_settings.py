@@ -11,7 +11,7 @@ from cloudfetch_dbapi.endpoint.engines.duckdb import DuckDBEngine
 from cloudfetch_dbapi.endpoint.http.server import ListenAddress
 from cloudfetch_dbapi.endpoint.service import EndpointService
 from cloudfetch_dbapi.endpoint.settings import Settings
-from cloudfetch_dbapi.endpoint.tenancy.config import open_tenants
+from cloudfetch_dbapi.endpoint.tenancy.plan import open_tenants
 from tests.support import cli
 
 TENANT = "[a]\ntoken = SECRET\n"

@@ -6,18 +6,13 @@ import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...errors import Error, InterfaceError
-from ..engines.protocol import EngineConfig
-from ..engines.registry import open_engine
-from ..settings import Limits
+from ...errors import InterfaceError
 from ..stores import folder_of
 from ..stores.lake_urls import is_lake
 from . import lakes
-from .tenant import TenantSpec
 from .tenants_file import read_tenants
 
 logger = logging.getLogger("cloudfetch.endpoint")
@@ -48,6 +43,13 @@ class TenantConfig:
         """The allowed folders that are not lakes."""
         return [folder for folder in self.allow_folder if not is_lake(folder)]
 
+    @property
+    def database_file(self) -> Path | None:
+        """The DuckDB file, which other tenants may name too, or None for a database in memory."""
+        if not self.database or self.database.startswith(":memory:"):
+            return None
+        return Path(os.path.expanduser(self.database)).resolve()  # DuckDB expands ~ too
+
 
 @dataclass(frozen=True, repr=False)
 class ServeConfig:
@@ -62,23 +64,26 @@ class ServeConfig:
     store_options: Mapping[str, str]
     tls_key_file: str | None
     read_ahead: int | None
+    operator_token: str | None
+
+    @property
+    def spill_parent(self) -> str:
+        """The folder in which each DuckDB database makes its spill folder."""
+        return self.engine_setting("temp_directory") or tempfile.gettempdir()
+
+    def engine_setting(self, name: str) -> str | None:
+        return {key.lower(): value for key, value in self.engine_settings.items()}.get(name)
 
 
-def open_tenants(config: ServeConfig) -> list[TenantSpec]:
-    """Read and check the tenants, and then open an engine for each."""
+def checked_tenants(config: ServeConfig) -> list[TenantConfig]:
+    """Read the tenants, and check that they are kept apart."""
     tenants = [_without_blank_folders(tenant) for tenant in _configured_tenants(config)]
     _check_isolation(tenants, config)
     folders = [folder for tenant in tenants for folder in tenant.allow_folder]
     lakes.check(folders, config.store_url, config.store_options)
     for tenant in tenants:
         _warn_of_surprises(tenant, config)
-    with ExitStack() as opened:
-        specs = []
-        for tenant in tenants:
-            specs.append(_open_tenant(tenant, tenants, config))
-            opened.callback(specs[-1].engine.close)
-        opened.pop_all()
-    return specs
+    return tenants
 
 
 def _configured_tenants(config: ServeConfig) -> list[TenantConfig]:
@@ -93,39 +98,6 @@ def _configured_tenants(config: ServeConfig) -> list[TenantConfig]:
     return [replace(defaults, name=name, **values) for name, values in sections.items()]
 
 
-def _open_tenant(
-    tenant: TenantConfig, tenants: Sequence[TenantConfig], config: ServeConfig
-) -> TenantSpec:
-    own_lakes = lakes.with_options(tenant.allow_folder, config.store_options)
-    engine_config = EngineConfig(
-        database=tenant.database,
-        read_only=tenant.read_only,
-        allowed_folders=[*tenant.local_folders, *own_lakes],
-        lakes=own_lakes,
-        others_folders=[path for t in tenants if t is not tenant for path in t.local_folders],
-        settings=config.engine_settings,
-        init_sql=tenant.init_sql,
-        master=config.master,
-        source=tenant.source,
-        scan_connections=tenant.scan_connections,
-        has_tenants_file=bool(config.tenants_file),
-        has_store=config.store_url is not None,
-        has_read_ahead=bool(config.read_ahead),
-    )
-    try:
-        engine = open_engine(config.engine, engine_config)
-    except Error as error:
-        if config.tenants_file:
-            error.args = (f"tenant {tenant.name}: {error}",)
-        raise
-    return TenantSpec(tenant.name, engine, tenant.token, _limits(tenant))
-
-
-def _limits(tenant: TenantConfig) -> Limits:
-    given = {field.name: getattr(tenant, field.name, None) for field in fields(Limits)}
-    return Limits(**{name: value for name, value in given.items() if value is not None})
-
-
 def _without_blank_folders(tenant: TenantConfig) -> TenantConfig:
     """Drop blank folders, as from an unset variable: they would mean the working folder."""
     folders = [folder for folder in tenant.allow_folder if folder.strip()]
@@ -134,18 +106,15 @@ def _without_blank_folders(tenant: TenantConfig) -> TenantConfig:
     return replace(tenant, allow_folder=folders)
 
 
-def _database_file(tenant: TenantConfig) -> Path | None:
-    # DuckDB expands ~ in this path.
-    return Path(os.path.expanduser(tenant.database)).resolve() if tenant.database else None
-
-
 def _check_isolation(tenants: Sequence[TenantConfig], config: ServeConfig) -> None:
     """Refuse a configuration in which a tenant could reach another's data, or the endpoint's."""
-    databases = [_database_file(tenant) for tenant in tenants if tenant.database]
     if len({tenant.token for tenant in tenants}) < len(tenants):
         raise InterfaceError("two tenants have the same token")
-    if len(set(databases)) < len(databases):
-        raise InterfaceError("two tenants have the same database")
+    if config.operator_token:
+        if not all(tenant.token for tenant in tenants):
+            raise InterfaceError("--operator-token needs --token or --tenants")
+        if any(tenant.token == config.operator_token for tenant in tenants):
+            raise InterfaceError("--operator-token must differ from every tenant's token")
     shared = {
         "the store": folder_of(config.store_url),
         "the tenants file": config.tenants_file,
@@ -155,11 +124,9 @@ def _check_isolation(tenants: Sequence[TenantConfig], config: ServeConfig) -> No
         if tenant.init_sql:  # it may hold keys
             shared[f"the init SQL in {tenant.init_sql}"] = os.path.expanduser(tenant.init_sql)
     if len(tenants) > 1:
-        settings = {name.lower(): value for name, value in config.engine_settings.items()}
-        parent = settings.get("temp_directory") or tempfile.gettempdir()
-        shared["other tenants' spill files"] = Path(parent, "cloudfetch-spill-")
+        shared["other tenants' spill files"] = Path(config.spill_parent, "cloudfetch-spill-")
     for tenant in tenants:
-        others = {f"{t.name}'s database": _database_file(t) for t in tenants if t is not tenant}
+        others = {f"{t.name}'s database": t.database_file for t in tenants if t is not tenant}
         for folder in tenant.local_folders:
             for what, path in (shared | others).items():
                 if path and _overlap(Path(folder).resolve(), Path(path).resolve()):
@@ -173,7 +140,11 @@ def _warn_of_surprises(tenant: TenantConfig, config: ServeConfig) -> None:
         warnings.append("its database is blank, so its tables are in memory and will not be kept")
     if config.defaults.read_only and not tenant.read_only:
         warnings.append("it can write, as its read_only = false wins over --read-only")
-    database = _database_file(tenant)
+    if not config.tenants_file and (tenant.max_memory or tenant.max_threads):
+        warnings.append(
+            "--max-memory and --max-threads only guide DuckDB; with --tenants they are enforced"
+        )
+    database = tenant.database_file
     for folder in tenant.local_folders:
         path = Path(folder).resolve()
         if not path.is_dir():
