@@ -21,12 +21,12 @@ from ..._util.workers import Workers
 from .. import logs
 from ..api.calls import Reply
 from ..api.hosts import ApiRequest, EncodedReply, InProcessHost
-from ..request_errors import Unauthenticated
+from ..request_errors import Unauthenticated, Unavailable
 from ..settings import Settings
 from ..stores.protocol import Store
 from ..tenancy.group import GroupConfig, Member, TenantGroup
 from .channel import Answerer
-from .process import FROZEN_AFTER, PARENTS_SIGNALS, Status
+from .process import CANNOT_CONNECT_NOW, FROZEN_AFTER, PARENTS_SIGNALS, Status
 
 _ORPHAN_TIMEOUT = 3  # seconds in which to close the engine, once the parent has died
 
@@ -69,6 +69,12 @@ class _Child:
         name, request = message
         if (found := self._hosts.get(name)) is None:
             return EncodedReply.of(Reply.refusing(Unauthenticated("the tenant has been removed")))
+        if request.handler == "open_session" and self._group and self._group.stuck_for():
+            # The session would end with this process, so the client had better wait for the next.
+            message = "the tenant is about to restart, as a statement will not stop"
+            return EncodedReply.of(
+                Reply.refusing(Unavailable(message, sqlstate=CANNOT_CONNECT_NOW))
+            )
         return await found[1].call(request)
 
     async def _obey(self, message: tuple[Any, ...]) -> object:

@@ -10,19 +10,18 @@ from ...errors import OUT_OF_RESOURCES, Error
 from ...sql import Flavour
 from ..api.calls import Reply
 from ..api.hosts import ApiRequest, EncodedReply, ProcessReport
-from ..request_errors import Busy
+from ..request_errors import Busy, Unavailable
 from .channel import Caller, ChannelClosed
 from .losses import Entry, Ids, Ledger, loss_error
-from .process import ChildProcess
+from .process import CANNOT_CONNECT_NOW, ChildProcess
 
 _RESTART_WAIT = 10.0  # seconds for which a call waits for a new child
 _MOST_UNANSWERED = 10_000  # calls
 _MOST_UNSENT = 64_000_000  # bytes
-_CANNOT_CONNECT_NOW = "57P03"
 # These neither wait for a restart nor count as a use of the tenant's cores.
 _BACKGROUND_CALLS = {"report", "check_ready", "renew_lease", "list_sessions"}
 _SESSION_CALLS = {"cancel_session", "close_session", "end_session"}
-_NEED_NO_SESSION = {"shared_chunk", *_BACKGROUND_CALLS}
+_SAFE_TO_REPEAT = {"open_session", "shared_chunk", *_BACKGROUND_CALLS}
 
 
 class Children(Protocol):
@@ -97,7 +96,7 @@ class ChildHost:
     async def _cut_off(self, request: ApiRequest, ids: Ids, process: ChildProcess) -> EncodedReply:
         """Answer a call that was under way when its child died."""
         cause = await asyncio.wrap_future(process.cause)
-        if request.handler in _NEED_NO_SESSION:
+        if request.handler in _SAFE_TO_REPEAT:
             return _unavailable(f"the tenant's process {cause}")
         # A cancel is told of its session, from which the driver learns that a write was undone.
         polled = None if ids.session else self._ledger.find(ids.path)
@@ -117,9 +116,4 @@ def _check_backlog(channel: Caller) -> None:
 
 def _unavailable(message: str) -> EncodedReply:
     """Make the reply that has a client send its call again."""
-    body = {
-        "error_code": "TEMPORARILY_UNAVAILABLE",
-        "message": message,
-        "sql_state": _CANNOT_CONNECT_NOW,
-    }
-    return EncodedReply.of(Reply(body, 503, "1"))
+    return EncodedReply.of(Reply.refusing(Unavailable(message, sqlstate=CANNOT_CONNECT_NOW)))

@@ -23,6 +23,7 @@ import psutil
 from .. import logs
 from .channel import Caller
 
+CANNOT_CONNECT_NOW = "57P03"  # the SQLSTATE of a call that is refused during a restart
 FROZEN_AFTER = 15  # seconds without an answer
 # A terminal or systemd may send these to every process. Only the parent acts on them.
 PARENTS_SIGNALS = [n for n in signal.Signals if n.name in ("SIGINT", "SIGTERM", "SIGHUP")]
