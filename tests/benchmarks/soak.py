@@ -32,6 +32,8 @@ CLIENTS_A_PROCESS = 4
 KILLS_A_CYCLE = 6
 FAULT_SHARE = 0.03
 OUTAGE_SECONDS = 2
+# What each client would otherwise import for itself.
+LAZY_IMPORTS = ["pandas", "cloudfetch_dbapi.backends.statement_api", "cloudfetch_dbapi.load.load"]
 
 
 class FailingStore:
@@ -66,11 +68,12 @@ class Clients:
 
     def __init__(self):
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([timers.__module__])
+        self._context.set_forkserver_preload([__spec__.name, *LAZY_IMPORTS])
         self._names = itertools.count()
         self._ordinary = []  # each with its tenant and its number of clients
         self._alive = []
         self.kills = 0
+        self._start(os.getpid).join()  # so that the imports are done before the clock starts
 
     def start(self, plan, count):
         self._plan = plan
@@ -161,13 +164,13 @@ def all_freed(endpoint, bucket_folder, seconds):
     while time.time() < began + seconds:
         metrics = scrape(endpoint.port, OPERATOR)
         left = {name: metrics.get(name) for name in names if metrics.get(name) != 0}
-        chunks = sum(name.endswith(".chunk") for it in os.walk(bucket_folder) for name in it[1])
+        objects = sum("xl.meta" in names for _, _, names in os.walk(bucket_folder))
         status = get(endpoint.port, "/ready")[1]
-        if not left and not chunks and "ready" in status:
+        if not left and not objects and "ready" in status:
             print(f"All was freed {time.time() - began:.0f} s after the last client ended")
             return
         time.sleep(1)
-    yield f"{seconds:.0f} s after the last client, there are {chunks} chunks and {left}; {status}"
+    yield f"{seconds:.0f} s after the end, there are {objects} objects and {left}; {status}"
 
 
 def serve(folder, store_flags, lease):
@@ -196,13 +199,13 @@ def soak(arguments, resources):
     bucket.options["endpoint"] = proxy.url
     lease = min(60, max(10, arguments.seconds // 10))
     endpoint = resources.enter_context(serve(folder, bucket.flags, lease))
+    clients = Clients()
+    resources.callback(clients.close)
     plan = Plan(endpoint.port, journals, time.time(), arguments.seconds, arguments.pause)
     for tenant in TENANTS:
         with plan.connect(tenant, autocommit=True) as connection:
             connection.execute("CREATE TABLE ledger (client BIGINT, number BIGINT, part BIGINT)")
 
-    clients = Clients()
-    resources.callback(clients.close)
     clients.start(plan, arguments.clients)
     folders = {"the store": bucket_folder, "the databases and temporary files": folder}
     samples = run(plan, clients, store, endpoint, folders)
@@ -221,7 +224,7 @@ def soak(arguments, resources):
         *checks.reads(notes),
         *checks.errors(notes),
         *checks.commits(notes, folder),
-        *checks.flatness(samples),
+        *checks.flatness(samples, arguments.seconds),
         *checks.latency(notes),
         *checks.clean_log(log),
     ]

@@ -13,6 +13,7 @@ from .soak_clients import NOISY, PARTS, QUIET, TENANTS
 EXPECTED_ERRORS = {NOISY: ("58", "08", "53", "57"), **dict.fromkeys(QUIET, ("58",))}
 # A figure is flat if its last fifth is within a quarter of its second, and this much more.
 NOISE = {"MB of memory": 30, "descriptors": 20, "MB of disk": 30}
+SHORTEST_FOR_GROWTH = 300  # seconds, so that each fifth has a flood
 
 
 def read_journals(folder):
@@ -77,7 +78,7 @@ def harm(notes, metrics, log, kills, store_faults):
     done = {
         "client processes killed": kills,
         "leases lapsed": int(sum(metrics[f"leases_lapsed_total {name}"] for name in QUIET)),
-        "segfaults": sum("SIGSEGV" in line for line in log.splitlines()),
+        "segfaults": sum("tenant_down" in line and "SIGSEGV" in line for line in log.splitlines()),
         "runaway queries": len(notes["runaway"]),
         "faults of the store": store_faults.total(),
     }
@@ -87,12 +88,14 @@ def harm(notes, metrics, log, kills, store_faults):
     yield from (f"{name} restarted" for name in QUIET if restarts[name])
 
 
-def flatness(samples):
+def flatness(samples, seconds):
+    if seconds < SHORTEST_FOR_GROWTH:
+        print(f"Growth is not judged: a run under {SHORTEST_FOR_GROWTH} s is mostly warming up")
     for (owner, unit), values in samples.items():
         size = len(values) / 5
         fifths = [median(values[int(n * size) : int((n + 1) * size)]) for n in range(5)]
         print(f"{unit} of {owner}, in each fifth: {[round(value) for value in fifths]}")
-        if fifths[-1] > 1.25 * fifths[1] + NOISE[unit]:
+        if seconds >= SHORTEST_FOR_GROWTH and fifths[-1] > 1.25 * fifths[1] + NOISE[unit]:
             yield f"the {unit} of {owner} grew"
 
 

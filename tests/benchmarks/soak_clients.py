@@ -159,7 +159,7 @@ def time_small_queries(plan, tenant):
 
 def vandals(plan):
     """Flood the noisy tenant with runaway queries and with requests, and crash it in each flood."""
-    floods = [*[run_away] * RUNAWAYS, *[hammer] * 4]
+    floods = [*[run_away] * RUNAWAYS, *[hammer] * 4, commit_on]
     on_threads([(crash, plan), *((in_floods, plan, job) for job in floods)])
 
 
@@ -179,6 +179,15 @@ def run_away(plan, connection):
 def hammer(plan, connection):
     while plan.flood_left():
         connection.execute("SELECT 1").fetchall()
+
+
+def commit_on(plan, connection):
+    """Commit with no pause, so that the crash comes right after a commit or in the midst of one."""
+    name, pick = -time.time_ns(), random.Random(1)
+    connection.autocommit = False
+    for number in itertools.takewhile(lambda _: plan.flood_left(), itertools.count()):
+        write(plan, NOISY, connection, [name, number], pick, lambda: None)
+        connection.rollback()
 
 
 def crash(plan):
