@@ -124,6 +124,13 @@ class EngineSession(Protocol):
     def percent_done(self) -> float | None:
         """The engine's estimate for the running statement. Any thread may ask; it never blocks."""
 
+    @property
+    def has_state(self) -> bool:
+        """Whether a new session with the same options could differ from this idle one.
+
+        When in doubt it is true. Any thread may ask; it never blocks.
+        """
+
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         """Run a statement; a write is complete on return. With no target, yield only batches."""
 
@@ -174,8 +181,17 @@ class Engine(Protocol):
         It waits for no statement, and returns within a few seconds.
         """
 
+    def may_wait_for_lock(self, sql: str) -> bool:
+        """Return whether a statement could wait for another session. It never blocks."""
+
     def close(self) -> None:
         """Release the database."""
+
+
+def given_limits(config: EngineConfig) -> list[str]:
+    """Return the flags of the limits on memory, threads and spill that have a value."""
+    limits = {"memory": config.max_memory, "threads": config.max_threads, "spill": config.max_spill}
+    return [f"--max-{name}" for name, value in limits.items() if value is not None]
 
 
 def time_zone_of(settings: Mapping[str, str]) -> str | None:

@@ -18,4 +18,7 @@ def open_engine(config: EngineConfig) -> Engine:
         lakes=config.lakes,
         init_sql=config.init_sql,
         others_folders=config.others_folders,
+        max_memory=config.max_memory,
+        max_threads=config.max_threads,
+        max_spill=config.max_spill,
     )

@@ -12,7 +12,7 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from ....arrow.sql_types import typed_field
-from ....errors import NotSupportedError
+from ....errors import LIMIT_EXCEEDED, NotSupportedError, OperationalError
 from ....sql import DUCKDB
 
 _AS_TEXT = {
@@ -24,6 +24,7 @@ _AS_TEXT = {
 _NESTED = ("list", "array", "map", "struct", "tuple", "union")
 _UNBOUNDED = ("varchar", "blob", "geometry", "list", "map", *_AS_TEXT)
 _MAX_MICROSECONDS = (2**63 - 1) // 1000
+_MAX_NESTING = 62  # Arrow reads 64 levels, which include the row and the innermost value
 
 
 def _children(kind: DuckDBPyType) -> list[tuple[str, Any]]:
@@ -31,6 +32,18 @@ def _children(kind: DuckDBPyType) -> list[tuple[str, Any]]:
         return []
     # An array also lists its size, and a union its tag.
     return kind.children[{"array": slice(1), "union": slice(1, None)}.get(kind.id, slice(None))]
+
+
+def require_shallow(name: str, kind: DuckDBPyType, depth: int = 0) -> None:
+    """Refuse a column that is nested more deeply than Arrow allows."""
+    if depth > _MAX_NESTING:
+        raise OperationalError(
+            f"column {name!r} is nested more deeply than the limit of {_MAX_NESTING} levels, "
+            "where a MAP counts as two; cast it to JSON or VARCHAR",
+            sqlstate=LIMIT_EXCEEDED,
+        )
+    for _, child in _children(kind):
+        require_shallow(name, child, depth + (2 if kind.id == "map" else 1))
 
 
 def width(kind: DuckDBPyType) -> int | None:

@@ -1,37 +1,28 @@
-"""One DuckDB database: its configuration, its sessions and its spill folder."""
+"""The DuckDB engine, which opens its database again after a fatal error."""
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
-import shutil
-import tempfile
 import threading
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ....errors import CONNECTION_LOST, InterfaceError, NotSupportedError, OperationalError
-from ..protocol import time_zone_of
-from . import sandbox
-from .snapshots import Snapshots
+from ....errors import CONNECTION_LOST, Error, NotSupportedError, OperationalError
+from ..probes import CHECK_TIME, Probe
+from ..protocol import EngineConfig, time_zone_of
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
+    from .database import Database
     from .session import DuckDBSession
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
-_DEFAULTS = {
-    "autoinstall_known_extensions": "false",
-    "default_transaction_invalidation_policy": "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE",
-}
-_ICU_SETTINGS = ("timezone", "calendar")  # DuckDB knows these only once it has started
+T = TypeVar("T")
 
-_Fixed = Mapping[str, tuple[str | None, str]]
+_REOPEN_TIME = 20.0  # seconds that a new session waits for the database to be reopened
 
 
 class DuckDBEngine:
@@ -47,51 +38,21 @@ class DuckDBEngine:
 
     def __init__(
         self,
-        database: str = ":memory:",
+        database: str | None = None,
         *,
         allowed_folders: Sequence[str] | None,
-        read_only: bool = False,
-        settings: Mapping[str, str] | None = None,
-        lakes: Mapping[str, Mapping[str, str]] | None = None,
-        init_sql: str | None = None,
-        others_folders: Sequence[str] = (),
+        **options: Any,
     ) -> None:
         _require_duckdb_2()
-        from .commits import Commits
-        from .set_aside import SetAsideResults
+        from .database import Database
 
-        self._sandboxed = allowed_folders is not None
+        self._config = EngineConfig(database, allowed_folders=allowed_folders, **options)
+        self._database = Database(self._config)
+        self._is_file = bool(database) and os.path.isfile(os.path.expanduser(str(database)))
         self._lock = threading.Lock()
-        self._snapshots = Snapshots()
-        self._sessions: weakref.WeakSet[DuckDBSession] = weakref.WeakSet()
-        fixed = _fixed_settings(self._sandboxed, read_only, bool(lakes))
-        settings = _usable(settings or {}, fixed, is_served=self._sandboxed)
-        spill = _private_folder(settings.pop("temp_directory", None) or None)
-        self._remove_spill = weakref.finalize(self, _remove_folder, spill, os.getpid())
-        self._attached: list[str] = []  # by the operator
-        with ExitStack() as undo:
-            undo.callback(self._remove_spill)
-            from .failures import translated
-
-            with translated():
-                settings = {**settings, "temp_directory": spill}
-                root = _open(database, read_only, settings, self._sandboxed)
-                undo.callback(root.close)
-                if lakes:
-                    _add_lakes(root, lakes, self._snapshots)
-                if init_sql:
-                    from .init_sql import run
-
-                    # SQL can read and write the spill folder, so it must not move either.
-                    unchangeable = [*fixed, "temp_directory"]
-                    self._attached = run(root, init_sql, unchangeable, self._snapshots.new())
-                    _refuse_exposed(self._attached, allowed_folders or (), others_folders)
-                if allowed_folders is not None:
-                    sandbox.lock_down(root, allowed_folders)
-            undo.pop_all()
-        self._root: DuckDBPyConnection | None = root
-        self._commits = Commits()
-        self._set_aside = SetAsideResults(self._commits)
+        self._is_closed = False
+        self._checking = Probe("DuckDB has not answered")
+        self._reopening = Probe("the database has failed, and is still being reopened")
 
     def connect(
         self,
@@ -102,39 +63,66 @@ class DuckDBEngine:
     ) -> DuckDBSession:
         from .failures import translated
 
-        with translated(), ExitStack() as undo:
-            session = self._new_session()
-            undo.callback(session.close)
-            session.configure(catalog, schema, time_zone_of(settings))
-            undo.pop_all()
-        return session
+        def open_session(database: Database) -> DuckDBSession:
+            with database.health.watching(), translated(), ExitStack() as undo:
+                session = database.new_session(read_only)
+                undo.callback(session.close)
+                session.configure(catalog, schema, time_zone_of(settings))
+                undo.pop_all()
+            return session
+
+        return self._with_database(open_session, _REOPEN_TIME)
 
     def check(self) -> None:
-        self.connect(None, None, {}).close()
+        self._with_database(lambda database: self._checking.run(database.check), CHECK_TIME)
+
+    def may_wait_for_lock(self, sql: str) -> bool:
+        return self._database.has_foreign_databases or "checkpoint" in sql.lower()
 
     def close(self) -> None:
         with self._lock:
-            root, self._root = self._root, None
-        if root is None:
-            return
-        self._snapshots.is_closing = True
-        for session in list(self._sessions):
-            session.close()
-        root.close()
-        self._remove_spill()
+            self._is_closed = True
+        self._database.close()
 
-    def _new_session(self) -> DuckDBSession:
-        from .session import DuckDBSession, Shared
+    def _with_database(self, action: Callable[[Database], T], reopen_time: float) -> T:
+        """Do something with the database. If that has failed, or does now, reopen it first."""
+        database = self._database
+        if not database.health.failure:
+            try:
+                return action(database)
+            except Error:
+                if not database.health.failure:
+                    raise
+        self._reopening.run(self._reopen, reopen_time)
+        return action(self._database)
 
-        shared = Shared(
-            self._sandboxed, bool(self._attached), self._commits, self._set_aside, self._new_session
-        )
-        with self._lock:
-            if self._root is None:
-                raise OperationalError("the database is closed", sqlstate=CONNECTION_LOST)
-            session = DuckDBSession(self._root.cursor(), shared, self._snapshots.new())
-            self._sessions.add(session)
-        return session
+    def _reopen(self) -> None:
+        from .database import Database
+
+        failed = self._database
+        if not (cause := failed.health.failure):
+            return  # another thread has just done it
+        if self._is_closed:
+            raise OperationalError("the database is closed", sqlstate=CONNECTION_LOST)
+        failed.close()
+        gc.collect()  # DuckDB hands out the failed database for as long as anything refers to it
+        try:
+            if self._is_file and not os.path.isfile(os.path.expanduser(str(self._config.database))):
+                raise OperationalError("its file is gone")  # DuckDB would make an empty one
+            with ExitStack() as undo:
+                database = Database(self._config)
+                undo.callback(database.close)
+                database.check()
+                with self._lock:
+                    if self._is_closed:
+                        raise OperationalError("it has been closed")
+                    self._database = database
+                undo.pop_all()
+        except Error as error:
+            message = f"the database has failed ({cause}), and cannot be reopened yet: {error}"
+            raise OperationalError(message, sqlstate="57P03") from None
+        emptied = ", and is empty, as it was in memory" if database.is_in_memory else ""
+        logger.warning("the database has been reopened after a fatal error%s", emptied)
 
 
 def _require_duckdb_2() -> None:
@@ -152,86 +140,3 @@ def _require_duckdb_2() -> None:
         "or connect to an endpoint that `cloudfetch serve` runs elsewhere",
         sqlstate="0A000",
     )
-
-
-def _fixed_settings(sandboxed: bool, read_only: bool, has_lakes: bool) -> _Fixed:
-    """Return the settings that the engine fixes itself, each with its value and the reason."""
-    from .guards import PINNED_SETTINGS
-
-    groups: list[tuple[Mapping[str, str | None], str]] = [
-        (PINNED_SETTINGS, "exact results, and hiding Python's variables, depend on its value")
-    ]
-    if sandboxed:
-        reason = "served SQL runs in a sandbox, and reaches only the folders of --allow-folder"
-        groups.append(({**sandbox.AT_START, **sandbox.LOCKED_DOWN}, reason))
-    if read_only:  # DuckDB would let this setting win over its `read_only` argument
-        groups.append(({"access_mode": "read_only"}, "the database is opened as read-only"))
-    if has_lakes:
-        groups.append((sandbox.WITH_LAKES, "it could give the old rows of a replaced object"))
-    return {name: (value, reason) for values, reason in groups for name, value in values.items()}
-
-
-def _usable(settings: Mapping[str, str], fixed: _Fixed, *, is_served: bool) -> dict[str, str]:
-    """Return the operator's settings in lower case, without those that the engine fixes itself."""
-    usable = {name.lower(): value for name, value in settings.items()}
-    for name, (value, reason) in fixed.items():
-        if name in usable and usable.pop(name).lower() != value:
-            if not is_served:  # a program may never show the log
-                raise InterfaceError(f"the setting {name} cannot be changed: {reason}")
-            logger.warning("the setting %s is ignored: %s", name, reason)
-    return usable
-
-
-def _open(
-    database: str, read_only: bool, settings: Mapping[str, str], sandboxed: bool
-) -> DuckDBPyConnection:
-    import duckdb
-
-    from .guards import PINNED_SETTINGS
-
-    at_start = sandbox.AT_START if sandboxed else {}
-    config: dict[str, Any] = {**_DEFAULTS, **settings, **at_start, **PINNED_SETTINGS}
-    late = {name: config.pop(name) for name in settings if name in _ICU_SETTINGS}
-    root = duckdb.connect(database, read_only=read_only, config=config)
-    try:
-        for name, value in late.items():
-            root.execute(f"SET GLOBAL {name} = ?", [value])
-    except BaseException:
-        root.close()
-        raise
-    return root
-
-
-def _add_lakes(
-    root: DuckDBPyConnection, lakes: Mapping[str, Mapping[str, str]], snapshots: Snapshots
-) -> None:
-    try:
-        from .lake_files import LakeFileSystem
-    except ImportError as error:
-        raise InterfaceError(f"a lake needs the `cloud` extra (obstore, fsspec): {error}") from None
-    root.register_filesystem(LakeFileSystem(lakes, snapshots))
-    for name, value in sandbox.WITH_LAKES.items():
-        root.execute(f"SET GLOBAL {name} = {value}")
-
-
-def _refuse_exposed(attached: Sequence[str], own: Sequence[str], others: Sequence[str]) -> None:
-    """Refuse an attached file in another tenant's folder, unless this tenant shares that folder."""
-    shared = {Path(folder).resolve() for folder in own}
-    for file in (Path(path).resolve() for path in attached if os.path.isfile(path)):
-        for folder in (Path(path).resolve() for path in others):
-            if file.is_relative_to(folder) and folder not in shared:
-                raise InterfaceError(
-                    f"another tenant's allowed folder {folder} would let its SQL reach {file}"
-                )
-
-
-def _private_folder(parent: str | None) -> str:
-    try:
-        return tempfile.mkdtemp(prefix="cloudfetch-spill-", dir=parent)
-    except OSError as error:
-        raise OperationalError(f"cannot make a spill folder: {error}", sqlstate="58030") from None
-
-
-def _remove_folder(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child leaves its parent's files alone
-        shutil.rmtree(path, ignore_errors=True)

@@ -76,6 +76,14 @@ _TOO_WIDE = (
     "read fewer rows at a time"
 )
 
+_SPILL_IS_FULL = re.compile(
+    r"Out of Memory Error: failed to offload .*/(.+) used\)\.\s+.*'max_temp_directory_size'"
+)
+_TOO_MUCH_SPILL = (
+    "the work does not fit in memory, and its spill files have reached their limit of {}, which "
+    "is set by --max-spill or by DuckDB's max_temp_directory_size"
+)
+
 
 @contextmanager
 def translated() -> Iterator[None]:
@@ -86,6 +94,10 @@ def translated() -> Iterator[None]:
         message = str(error) or type(error).__name__
         if "SET arrow_large_buffer_size" in message:  # advice that the engine would refuse
             raise errors.OperationalError(_TOO_WIDE, sqlstate=errors.LIMIT_EXCEEDED) from None
+        if full := _SPILL_IS_FULL.match(message):
+            raise errors.OperationalError(
+                _TOO_MUCH_SPILL.format(full[1]), sqlstate="53200"
+            ) from None
         if ours := _OUR_ERROR.search(message):
             raise _lake_error(*ours.groups()) from None
         raise errors.from_sqlstate(message, _sqlstate(error, message)) from None

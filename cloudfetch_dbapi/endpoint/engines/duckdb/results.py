@@ -31,6 +31,8 @@ class RelationReader:
         self.has_run = relation.type == "MATERIALIZED_RELATION"
         self.has_ended = False
         types = relation.types
+        for name, kind in zip(names, types, strict=True):
+            columns.require_shallow(name, kind)
         relation, self._tested = _exact(relation, types)
         self._reader = relation.to_arrow_reader(_batch_rows(types))
         try:

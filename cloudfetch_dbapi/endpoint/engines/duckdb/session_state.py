@@ -55,6 +55,12 @@ class SessionState:
         """Whether the settings may differ from those that the session was opened with."""
         return self._settings is not None
 
+    @property
+    def is_pristine(self) -> bool:
+        """Whether the connection is known to hold nothing but the options that it started with."""
+        held = self._hidden, self._stale, self._has_objects, self._variables, self._registered
+        return not (any(held) or self.has_own_settings)
+
     def note(self, statement: duckdb.Statement, *, succeeded: bool) -> None:
         """Record what a statement may have changed."""
         kind, sql = statement.type.name, statement.query

@@ -51,9 +51,14 @@ class TransactionRecord:
         return replace(self)
 
 
+def has_foreign_databases(connection: duckdb.DuckDBPyConnection) -> bool:
+    """Return whether a database that is not DuckDB's is attached."""
+    return bool(connection.execute(_FOREIGN_DATABASES).fetchall())
+
+
 def require_own_databases(connection: duckdb.DuckDBPyConnection) -> None:
     """Raise `MustDrain` if a paused query might hold locks, or no snapshot, in another system."""
-    if connection.execute(_FOREIGN_DATABASES).fetchall():
+    if has_foreign_databases(connection):
         raise MustDrain("a database that is not DuckDB's is attached")
 
 

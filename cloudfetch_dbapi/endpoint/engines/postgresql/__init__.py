@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+
 from ....errors import InterfaceError
-from ..protocol import Engine, EngineConfig
+from ..protocol import Engine, EngineConfig, given_limits
+
+logger = logging.getLogger("cloudfetch.endpoint")
 
 _DEFAULT_SCAN_CONNECTIONS = 4
 
@@ -13,6 +17,8 @@ def open_engine(config: EngineConfig) -> Engine:
     _refuse_unsupported(config)
     if not (config.source or "").strip():
         raise InterfaceError("PostgreSQL needs a source, such as postgresql://user@host/database")
+    for flag in given_limits(config):
+        logger.warning("%s does not limit PostgreSQL itself, which has settings for that", flag)
     try:
         from .engine import PostgreSQLEngine
     except ImportError as error:

@@ -14,6 +14,7 @@ from psycopg.sql import SQL, Identifier, Literal
 
 from ....errors import CONNECTION_LOST, Error, NotSupportedError, OperationalError, ProgrammingError
 from ....sql import POSTGRESQL
+from ..probes import Probe
 from ..protocol import MustDrain, time_zone_of
 from .failures import translated
 from .parallel_scan import Scanner
@@ -41,6 +42,7 @@ class PostgreSQLEngine:
         self._source, self._settings = Source(source), settings
         self._scanner = Scanner(self._source, scan_connections)
         self._set_aside = SetAsideResults(self._source)
+        self._probe = Probe("PostgreSQL has not answered")
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[PostgreSQLSession] | None = weakref.WeakSet()
 
@@ -60,7 +62,10 @@ class PostgreSQLEngine:
             logger.warning("%s", error)
 
     def check(self) -> None:
-        self._source.connect().close()
+        self._probe.run(self._ask)
+
+    def may_wait_for_lock(self, sql: str) -> bool:
+        return True
 
     def connect(
         self,
@@ -102,6 +107,11 @@ class PostgreSQLEngine:
         for session in sessions:
             with suppress(Error):  # its connection is lost already
                 session.close()
+
+    def _ask(self) -> None:
+        # A pool accepts a connection even if its server is down, so only a query tells.
+        with closing(self._source.connect()) as connection, translated(connection):
+            first_row(connection, "SELECT 1")
 
     def _configure(
         self, connection: Connection, catalog: str | None, schema: str | None, zone: str | None

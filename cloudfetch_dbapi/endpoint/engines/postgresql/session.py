@@ -68,6 +68,10 @@ class PostgreSQLSession:
     def in_transaction(self) -> bool:
         return self._transaction.is_open and not (self._query and self._query.is_alone)
 
+    @property
+    def has_state(self) -> bool:
+        return not self._record.has_only_read
+
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         if not query.parameter_sets:
             return Done(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from ....errors import InterfaceError
-from ..protocol import Engine, EngineConfig
+from ..protocol import Engine, EngineConfig, given_limits
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
@@ -46,5 +46,7 @@ def _warn_of_ignored(config: EngineConfig, master: str) -> None:
     for name in config.settings:
         if "." not in name:
             logger.warning("--conf %s is no setting of Spark, whose names have dots", name)
+    for flag in given_limits(config):
+        logger.warning("%s does not limit Spark itself; give Spark's settings with --conf", flag)
     if config.has_read_ahead:
         logger.warning("--read-ahead is ignored: Spark's tasks never wait for a reader")

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from pyspark.sql import DataFrame, Row, SparkSession, functions
 
-from ....errors import InterfaceError
+from ....errors import InterfaceError, OperationalError
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
@@ -52,6 +52,9 @@ class Cluster(Protocol):
 
     def connect(self) -> SparkConnection: ...
 
+    def check(self) -> None:
+        """Raise unless Spark's driver answers. This starts no job, which could wait for others."""
+
     def close(self) -> None: ...
 
 
@@ -66,6 +69,11 @@ class Application:
 
     def connect(self) -> SparkConnection:
         return _JobGroup(self._root.newSession())
+
+    def check(self) -> None:
+        context: Any = self._root.sparkContext._jsc  # pyspark has no public way to ask
+        if context is None or context.sc().isStopped():
+            raise OperationalError("Spark has stopped; restart the endpoint", sqlstate="58000")
 
     def close(self) -> None:
         self._root.stop()
@@ -111,6 +119,10 @@ class ConnectServer:
 
     def connect(self) -> SparkConnection:
         return _RemoteSession(self._address, self._settings)
+
+    def check(self) -> None:
+        with closing(self.connect()) as connection:
+            connection.spark.conf.get(_TABLE_CACHE)
 
     def close(self) -> None:
         """Nothing: the server is not ours, and each session closes its own channel."""

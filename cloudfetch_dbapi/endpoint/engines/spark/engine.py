@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pyspark import cloudpickle
 
 from ....errors import NotSupportedError
+from ..probes import Probe
 from ..protocol import time_zone_of
 from .clusters import Application, Cluster, ConnectServer
 from .failures import translated
@@ -32,6 +33,7 @@ class SparkEngine:
         cloudpickle.register_pickle_by_value(sys.modules["cloudfetch_dbapi"])
         # It would log the SQL of each statement that fails.
         logging.getLogger("SQLQueryContextLogger").disabled = True
+        self._probe = Probe("Spark has not answered")
         kind = ConnectServer if master.startswith("sc://") else Application
         with translated():
             self._cluster: Cluster = kind(master, {**_DEFAULTS, **settings})
@@ -51,7 +53,14 @@ class SparkEngine:
             return SparkEngineSession(self._cluster.connect(), catalog, schema, zone)
 
     def check(self) -> None:
-        self.connect(None, None, {}).close()
+        self._probe.run(self._ask)
+
+    def may_wait_for_lock(self, sql: str) -> bool:
+        return False
 
     def close(self) -> None:
         self._cluster.close()
+
+    def _ask(self) -> None:
+        with translated():
+            self._cluster.check()

@@ -27,6 +27,7 @@ class SparkEngineSession:
 
     in_transaction = False
     percent_done = None
+    has_state = True  # its settings and temporary views are not tracked
 
     def __init__(
         self, connection: SparkConnection, catalog: str | None, schema: str | None, zone: str | None
