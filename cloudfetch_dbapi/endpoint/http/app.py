@@ -79,7 +79,9 @@ class _Answering:
             reply = await self._respond(scope, receive, send)
         except Error as error:
             reply = refusal(error)
-        except (ClientDisconnect, asyncio.CancelledError):  # the second, as the server stops
+        except ClientDisconnect:
+            return
+        except asyncio.CancelledError:  # the server is stopping, or the host has closed
             scope[CONNECTION].abort()
             return
         if reply:
@@ -90,7 +92,7 @@ class _Api:
     """The calls of the API, on their way from a request to a host."""
 
     def __init__(self, directory: Directory, logins: Logins, settings: Settings) -> None:
-        self._directory, self._logins, self._public_url = directory, logins, settings.public_url
+        self._directory, self._logins, self._settings = directory, logins, settings
         self._budgets: defaultdict[str, BodyBudget] = defaultdict(BodyBudget)
         self._grant_checks: defaultdict[str, asyncio.Semaphore] = defaultdict(
             partial(asyncio.Semaphore, limits.GRANT_CHECKS)
@@ -108,7 +110,7 @@ class _Api:
         has_ended = (size or 0) <= small and await read_into(body, receive, small)
         check_size(len(body), limit)
         if host is None:
-            return await call_all(self._directory, request)
+            return await call_all(self._directory, request, self._settings.node)
         if has_ended:
             return await host.call(request)
         async with self._budgets[host.name].holding(size or limit):
@@ -145,7 +147,7 @@ class _Api:
             scope["path_params"],
             query_params(scope),
             body,
-            self._public_url or base_url(scope),
+            self._settings.public_url or base_url(scope),
             b"cloudfetch-extensions" in scope[HEADERS],
             grant,
             client_address(scope),

@@ -113,7 +113,7 @@ class Connection(HttpToolsProtocol):
 
     async def send_file(self, file: BinaryIO, start: int, size: int) -> None:
         """Have the kernel send a file's bytes, which saves copying them. This is not for TLS."""
-        sent, self._is_sending_file = 0, True
+        cycle, sent, self._is_sending_file = self.cycle, 0, True
         try:
             if not self.transport.is_closing():
                 with suppress(OSError):  # the client has gone
@@ -121,7 +121,7 @@ class Connection(HttpToolsProtocol):
         finally:
             self._is_sending_file = False
         if sent == size:
-            self.cycle.expected_content_length -= sent
+            cycle.expected_content_length -= sent
         else:
             self.abort()
 
@@ -173,7 +173,8 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._forget()
         super().connection_lost(exc)
-        self._outlet = None
+        # These refer back to the connection, so their buffers would wait for the collector.
+        vars(self).update(_outlet=None, cycle=None, scope=None, parser=None)
 
     def data_received(self, data: bytes) -> None:
         self._unparsed += len(data)

@@ -66,7 +66,9 @@ class _Files:
                 await self._download(scope, send)
         except _Refusal as refusal:
             await refusal.response(scope, receive, send)
-        except (OSError, ClientDisconnect, asyncio.CancelledError):  # the last, as the server stops
+        except ClientDisconnect:
+            pass
+        except (OSError, asyncio.CancelledError):  # a file cannot be read, or the server stops
             scope[CONNECTION].abort()
 
     def _check_link(self, method: str, scope: Scope) -> str:
@@ -117,7 +119,7 @@ class _Files:
             await send({"type": "http.response.body", "body": piece, "more_body": left > 0})
 
     async def _upload(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = self._check_link("PUT", scope) or str(scope[BODY_SIZE] or 0)
+        size = self._check_link("PUT", scope)
         if str(scope[BODY_SIZE]) != size:
             text = f"Content-Length must be {size}, the size that the link was signed for"
             raise _Refusal(400, "InvalidContentLength", text)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import time
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from ..api.hosts import ApiRequest, EncodedReply, TenantHost
 from ..request_errors import NotFound
@@ -60,7 +60,9 @@ class Heartbeats:
             over.cancel()
         return None
 
-    async def _wait_for_beat(self, scope: Scope, over: asyncio.Future[object]) -> TenantHost | None:
+    async def _wait_for_beat(
+        self, scope: Scope, over: asyncio.Future[Message]
+    ) -> TenantHost | None:
         """Wait until a renewal is due, and return the token's host. None ends the heartbeat."""
         while True:
             await asyncio.wait([over], timeout=self._interval)

@@ -8,7 +8,8 @@ import json
 from ...errors import OUT_OF_RESOURCES
 from ..api.calls import Reply
 from ..api.hosts import ApiRequest, Directory, EncodedReply, TenantHost
-from ..request_errors import NotFound, RequestError
+from ..request_errors import NotFound, RequestError, Unavailable
+from ..statements.submission import Json
 
 # The handlers that act on an id, and what they say when no tenant has it.
 _BY_ID = {"end_session": "there is no such session", "cancel": "there is no such statement"}
@@ -31,7 +32,7 @@ def not_allowed() -> RequestError:
     )
 
 
-async def call_all(directory: Directory, request: ApiRequest) -> EncodedReply:
+async def call_all(directory: Directory, request: ApiRequest, node: int | None) -> EncodedReply:
     """Make a call on every tenant, and join the answers."""
     hosts = directory.hosts
     replies = await asyncio.gather(*(_ask(host, request) for host in hosts))
@@ -41,15 +42,22 @@ async def call_all(directory: Directory, request: ApiRequest) -> EncodedReply:
     if refusals := [reply for reply in answers if reply.status not in (200, 404)]:
         return refusals[0]
     if request.handler not in _BY_ID:
-        sessions = [item for reply in successes for item in json.loads(reply.body)["sessions"]]
-        missing = {"unavailable": silent} if silent else {}
-        return EncodedReply.of(Reply({"sessions": sessions} | missing))
+        return _joined(successes, silent, node)
     if successes:
         return successes[0]
     if silent:
         text = f"no tenant that answered has that id, and these did not answer: {', '.join(silent)}"
-        raise RequestError(text, sqlstate=OUT_OF_RESOURCES)
+        raise Unavailable(text, sqlstate=OUT_OF_RESOURCES)
     raise NotFound(_BY_ID[request.handler])
+
+
+def _joined(listings: list[EncodedReply], silent: list[str], node: int | None) -> EncodedReply:
+    body: Json = {"sessions": [it for one in listings for it in json.loads(one.body)["sessions"]]}
+    if silent:
+        body["unavailable"] = silent
+    if node:
+        body["node"] = node
+    return EncodedReply.of(Reply(body))
 
 
 async def _ask(host: TenantHost, request: ApiRequest) -> EncodedReply | None:
