@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 from ...errors import LIMIT_EXCEEDED, Error, sqlstate_of
 from ..request_errors import Busy, RequestError, TooLarge, Unavailable
 from ..statements.results import StatementResult
-from ..statements.submission import Json
+from ..statements.submission import Json, parse_body
 from ..tenancy.tenant import Tenant
 from .replies import ReplyBuilder
 
@@ -42,12 +41,7 @@ class ApiCall(ABC):
         if len(self.data) > SMALL_BODY:
             message = f"this request is over its limit of {SMALL_BODY:,} bytes"
             raise TooLarge(message, sqlstate=LIMIT_EXCEEDED)
-        return _parse(self.data)
-
-    def large_body(self) -> Json:
-        """Parse a body of any size. This blocks."""
-        # The parser holds the GIL, which other threads can take only while it calls Python code.
-        return _parse(self.data, lambda members: members)
+        return parse_body(self.data)
 
     @property
     def id(self) -> str:
@@ -81,16 +75,6 @@ class ApiCall(ABC):
         self, ready: Callable[[], bool], result: StatementResult, seconds: float
     ) -> None:
         """Wait until `ready()`, the result's release or a timeout."""
-
-
-def _parse(data: bytes | bytearray, hook: Callable[[Json], Json] | None = None) -> Json:
-    try:
-        body = json.loads(data or b"{}", object_hook=hook)
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"the request is not valid JSON: {error}") from None
-    if not isinstance(body, dict):
-        raise RequestError("the request must be a JSON object")
-    return body
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,9 @@ from ..statements.submission import (
     Json,
     Submission,
     checked_id,
+    checked_text,
     field,
+    parse_body,
     parse_submission,
     parse_wait,
 )
@@ -37,7 +39,10 @@ _CLIENT_NAME = 200  # characters that are kept
 async def open_session(call: ApiCall) -> Json:
     body, tenant = call.body(), call.tenant
     catalog, schema = (field(body, name, str, "") or None for name in ("catalog", "schema"))
-    confs = {key: str(value) for key, value in field(body, "session_confs", dict, {}).items()}
+    confs = {
+        checked_text(key, "session_confs"): checked_text(str(value), "session_confs")
+        for key, value in field(body, "session_confs", dict, {}).items()
+    }
     extension = field(body, "cloudfetch", dict, {})
     client, request_id = _client(call, extension), _hex_id(extension, "request_id")
     session_id = await call.run_blocking(
@@ -50,7 +55,7 @@ async def open_session(call: ApiCall) -> Json:
         "codecs": tenant.storage.codecs,
         "features": _FEATURES,
         "lease": tenant.settings.lease,
-    } | ({} if tenant.settings.node is None else {"node": tenant.settings.node})
+    } | _node(call)
     return {"session_id": session_id} | ({"cloudfetch": announcement} if call.extended else {})
 
 
@@ -62,7 +67,7 @@ async def renew_lease(call: ApiCall) -> Json:
 
 
 async def list_sessions(call: ApiCall) -> Json:
-    return {"sessions": await call.run_blocking(call.tenant.list_sessions)}
+    return {"sessions": await call.run_blocking(call.tenant.list_sessions)} | _node(call)
 
 
 async def end_session(call: ApiCall) -> Json:
@@ -87,7 +92,7 @@ async def submit(call: ApiCall) -> Json:
     if body and body.get("session_id"):
         submission, result = _start(call, body)
     else:
-        submission, result = await call.run_blocking(lambda: _start(call, call.large_body()))
+        submission, result = await call.run_blocking(lambda: _start(call, parse_body(call.data)))
     if not (submission.wait or submission.extended):
         return {"statement_id": result.id, "status": {"state": StatementState.PENDING.value}}
     if submission.cancel_after_wait and submission.wait:
@@ -242,6 +247,10 @@ def _start(call: ApiCall, body: Json) -> tuple[Submission, StatementResult]:
         client, submitted_by = _client(call, extension), field(extension, "submitted_by", str, "")
         return submission, tenant.submit_alone(submission, client, submitted_by)
     return submission, tenant.submit(submission)
+
+
+def _node(call: ApiCall) -> Json:
+    return {} if (node := call.tenant.settings.node) is None else {"node": node}
 
 
 def _client(call: ApiCall, extension: Json) -> Client:

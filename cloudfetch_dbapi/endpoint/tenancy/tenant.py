@@ -272,7 +272,7 @@ class Tenant:
                     loss = NotFound(str(result.error), sqlstate=result.error.sqlstate)
                     self._results.note_loss(result.id, loss)
                     self._sessions.end(stuck.session, Ending.STUCK)
-        self._queue.break_deadlock(self._clock.now, lambda sql: self.engine.may_wait_for_lock(sql))
+        self._queue.break_deadlock(self._clock.now, self.engine.may_wait_for_lock)
 
     def sweep(self) -> None:
         """End idle sessions, and delete expired results. This blocks."""
