@@ -26,7 +26,7 @@ def timed(connection, sql, repeats=1):
     times = []
     for _ in range(repeats):
         began = time.perf_counter()
-        rows = connection.execute(sql).fetch_arrow_table().num_rows
+        rows = connection.execute(sql).fetchall_arrow().num_rows
         times.append(time.perf_counter() - began)
     return Run(median(times), seen=rows)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import faulthandler
+import logging
 import os
 import signal
 import socket
@@ -27,6 +28,8 @@ from ..stores.protocol import Store
 from ..tenancy.group import GroupConfig, Member, TenantGroup
 from .channel import Answerer
 from .process import CANNOT_CONNECT_NOW, FROZEN_AFTER, PARENTS_SIGNALS, Status
+
+logger = logging.getLogger("cloudfetch.endpoint")
 
 _ORPHAN_TIMEOUT = 3  # seconds in which to close the engine, once the parent has died
 
@@ -127,8 +130,9 @@ class _Child:
         try:
             if self._group:
                 self._group.close()
-        finally:
-            _exit()
+        except Exception:
+            logger.exception("the engine did not close cleanly")
+        _exit()
 
 
 def _prepare_process() -> None:

@@ -202,23 +202,24 @@ class ChildGroup:
             await process.connect()
             self._share_cores_anew()
             jobs = [
-                self._open(process),
+                self._serve(process),
                 self._stop_on_request(process),
                 watch_memory(process, lambda: self.config.max_memory),
-                watch_status(process, self._is_used, self._on_demand),
             ]
-            tasks = [asyncio.ensure_future(job) for job in jobs]
+            tasks = [asyncio.ensure_future(_guarded(job, process)) for job in jobs]
             await process.commands.closed.wait()
         finally:
             self._serving = None
             for task in tasks:
                 task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
             cause = await process.reap()
             self._process, self._earlier_cpu = None, self._earlier_cpu + process.cpu_seconds
             self._on_demand()
         return cause
 
-    async def _open(self, process: ChildProcess) -> None:
+    async def _serve(self, process: ChildProcess) -> None:
+        """Open a child and watch it. An open has no deadline, as a recovery can take long."""
         call, config = process.commands.call, self.config
         try:
             await call(("open", config, self._store, self._settings))
@@ -239,6 +240,7 @@ class ChildGroup:
         logger.info(Event("tenant_up", tenant=config.name, pid=process.pid))
         if not self._opened.done():
             self._opened.set_result(None)
+        await watch_status(process, self._is_used, self._on_demand)
 
     async def _stop_on_request(self, process: ChildProcess) -> None:
         await self._stopping.wait()
@@ -255,3 +257,12 @@ class ChildGroup:
     def _share_cores_anew(self) -> None:
         self._cores = None
         self._on_demand()
+
+
+async def _guarded(job: Coroutine[Any, Any, None], process: ChildProcess) -> None:
+    """Run a job that looks after a child. If it fails, the child must not go on unwatched."""
+    try:
+        await job
+    except Exception:
+        logger.exception("the supervisor met a fault in the endpoint")
+        process.kill("was stopped by a fault in the endpoint")

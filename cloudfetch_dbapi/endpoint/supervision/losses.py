@@ -19,8 +19,8 @@ _LARGEST_PARSED = 1_000_000  # bytes of a request; a larger one counts as a writ
 _QUICKLY_PARSED = 5_000
 # The parent parses no body on the usual path. A quote in a JSON string is escaped, so these can
 # match only a member.
-_SESSION_ID = re.compile(rb'"session_id"\s*:\s*"([0-9a-f]{32})"')
-_STATEMENT_ID = re.compile(rb'"statement_id"\s*:\s*"([0-9a-f]{32})"')
+_SESSION_ID = re.compile(rb'"session_id"\s{0,9}:\s{0,9}"([0-9a-f]{32})"')
+_STATEMENT_ID = re.compile(rb'"statement_id"\s{0,9}:\s{0,9}"([0-9a-f]{32})"')
 _UNFINISHED = re.compile(rb'"state":"(RUNNING|PENDING)"')
 _REPLY_HEAD = 200  # bytes that hold a reply's id and state
 

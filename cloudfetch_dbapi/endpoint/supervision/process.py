@@ -132,14 +132,19 @@ def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[socket.socket, soc
 
 def _spawn(sockets: list[socket.socket]) -> subprocess.Popen[bytes]:
     """Start a fresh interpreter, and tell it on its standard input which sockets are its own."""
-    options: dict[str, Any] = {}
-    if sys.platform != "win32":
+    env = {key: value for key, value in os.environ.items() if not _SECRET_VARIABLE.fullmatch(key)}
+    options: dict[str, Any]
+    if sys.platform == "win32":
+        # There, a virtual environment's python.exe only launches another process.
+        env["__PYVENV_LAUNCHER__"] = sys.executable
+        options = {"executable": getattr(sys, "_base_executable", sys.executable)}
+    else:
         # In a session of its own, it is also a group of its own to Linux's scheduler.
         options = {"pass_fds": [sock.fileno() for sock in sockets], "start_new_session": True}
     with _signals_blocked():
         popen = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, *_import_path()],
-            env={k: v for k, v in os.environ.items() if not _SECRET_VARIABLE.fullmatch(k)},
+            env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
