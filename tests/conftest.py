@@ -67,8 +67,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def log_level_restored():
-    """`cloudfetch serve` turns on the log of its process, which later tests would see."""
+def log_left_alone(monkeypatch):
+    """`cloudfetch serve` takes over the log of its process, which later tests would see."""
+    monkeypatch.setattr("cloudfetch_dbapi.endpoint.logs.configure", lambda settings: None)
     logger = logging.getLogger("cloudfetch")
     level = logger.level
     yield

@@ -7,6 +7,7 @@ import logging
 import os
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING
@@ -129,11 +130,12 @@ def _add_operations(group: argparse._ArgumentGroup) -> None:
 
 
 def _public_url(text: str) -> str:
-    url = parse_url(_not_blank(text))
-    has_more = url.auth or url.query is not None or url.fragment is not None
-    if url.scheme not in ("http", "https") or not url.host or has_more:
-        raise ValueError("expected an address such as https://sql.example.com, with no login or ?")
-    return url.url.rstrip("/")
+    with suppress(ValueError):  # its message would quote a password
+        url = parse_url(text)
+        has_more = url.auth or url.query is not None or url.fragment is not None
+        if url.scheme in ("http", "https") and url.host and not has_more:
+            return url.url.rstrip("/")
+    raise ValueError("expected an address such as https://sql.example.com, with no login or ?")
 
 
 def _node(text: str) -> int:

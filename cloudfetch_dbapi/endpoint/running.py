@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from .._util.workers import Workers
 from ..errors import Error
+from . import logs
 from .http.descriptors import raise_descriptor_limit
 from .http.server import ListenAddress
 from .service import EndpointService, Service
@@ -105,5 +106,5 @@ def _stop(service: Service) -> None:
         return closed.result()
     # DuckDB would wait for the statement as Python ends. Its log of commits makes this safe.
     logger.warning("the engine has not stopped, so the endpoint exits without it")
-    logging.shutdown()
+    logs.flush()
     os._exit(0)

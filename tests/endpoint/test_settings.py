@@ -199,6 +199,15 @@ def test_no_setting_makes_a_read_only_tenant_writable(start, caplog):
             for flag in ("--database", "--init-sql", "--tenants", "--tls-cert", "--tls-key")
         ],
         ("--token", "SECRET\n", "no client could send it"),
+        ("--operator-token", " ", "blank"),
+        *[
+            ("--public-url", url, "expected an address")
+            for url in ("sql.example.com", "ftp://h", "https://u:SECRET@h", "https://h/?a=SECRET")
+        ],
+        ("--public-url", "https://u:SECRET@h:port", "expected an address"),
+        ("--node", "65536", "from 1 to 65535"),
+        ("--log-format", "xml", "text or json"),
+        ("--drain-time", "-1", "expected a time"),
         ("--link-life", "nan", "expected a time"),
         ("--read-ahead", "inf", "expected a size"),
     ],

@@ -45,6 +45,7 @@ def test_a_draining_stop_lets_a_read_and_a_transaction_finish(serve, tmp_path):
         with pytest.raises(cf.OperationalError, match="503"):
             cf.connect(endpoint.url, retry_timeout=0.2)
         assert first + cursor.fetchall() == [(i,) for i in range(ROWS)]
+        cursor.close()
         writer.execute("INSERT INTO t VALUES (2)")
         writer.commit()
         assert endpoint.popen.wait(60) == 0  # though all three are still connected
