@@ -44,3 +44,19 @@ def test_a_disarmed_block_runs_to_its_end(interrupter, interrupts):
         interrupter.disarm()
         cancel.set()
         assert not interrupts.acquire(timeout=20 * INTERVAL)
+
+
+def test_whoever_cancels_does_not_wait_for_a_slow_interrupt():
+    started, may_end, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def interrupt():
+        started.set()
+        may_end.wait(30)
+        ended.set()
+
+    with Interrupter(interrupt, INTERVAL).interruptible(cancel := CancelToken()):
+        cancel.set()
+        assert started.wait(30)
+        cancel.set()
+        assert not ended.is_set()
+        may_end.set()

@@ -86,6 +86,8 @@ class Rights:
         verb = words[0]
         if verb not in _CONTROLS and not _READERS_VERBS.fullmatch(verb):
             raise _refusal(f"run {'CHECKPOINT' if verb == 'force' else verb.upper()}")
+        if words[:2] == ["alter", "database"]:
+            raise _refusal("run ALTER DATABASE")
         if verb in ("set", "reset", "pragma"):
             _require_own_setting(statement, words)
         if verb in _CONTROLS and "write" in words and self.in_read_only_transactions:

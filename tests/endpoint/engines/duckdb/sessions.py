@@ -16,8 +16,8 @@ FAILS_LATE = "SELECT if(i < 5000000, i::VARCHAR, 'x')::INT FROM range(6000000) t
 
 
 class Session:
-    def __init__(self, engine, catalog=None, schema=None, **settings):
-        self.inner = engine.connect(catalog, schema, settings)
+    def __init__(self, engine, catalog=None, schema=None, read_only=False, **settings):
+        self.inner = engine.connect(catalog, schema, settings, read_only)
 
     def start(self, sql, *sets, autocommit=True):
         self.cancel = CancelToken()

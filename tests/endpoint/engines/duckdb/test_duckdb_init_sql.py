@@ -14,9 +14,9 @@ def start(open_engine, tmp_path, monkeypatch):
     """Opens a sandboxed engine with this text, or these bytes, as its file."""
     monkeypatch.chdir(tmp_path)
 
-    def start(sql, *args, **options):
+    def start(sql, *args, folders=(), **options):
         Path("init.sql").write_bytes(sql if isinstance(sql, bytes) else sql.encode())
-        return open_engine(*args, allowed_folders=[], init_sql="init.sql", **options)
+        return open_engine(*args, allowed_folders=folders, init_sql="init.sql", **options)
 
     return start
 
@@ -156,7 +156,7 @@ def test_a_password_that_clients_could_list_is_refused(start):
 
 def test_databases_stay_as_they_were_attached(start):
     start("ATTACH 'r.duckdb'; CREATE TABLE r.t AS SELECT 1 i").close()
-    engine = start("ATTACH 'r.duckdb' (READ_ONLY); ATTACH 'w.duckdb'")
+    engine = start("ATTACH 'r.duckdb' (READ_ONLY); ATTACH 'w.duckdb'", folders=["open"])
     run = Session(engine)
     assert run("CREATE TABLE w.t AS FROM r.t") == Done(1)
     run("CHECKPOINT w")
