@@ -269,7 +269,9 @@ def _value(label: str | int, item: dict[str, Any]) -> object:
     try:
         return _decode(kind, _nodes(str(text)) if is_nested else text)
     except RecursionError:
-        message = f"parameter {label!r} is nested more deeply than the limit of {MAX_NESTING} levels"
+        message = (
+            f"parameter {label!r} is nested more deeply than the limit of {MAX_NESTING} levels"
+        )
         raise DataError(message) from None
     except _Unsupported as error:
         raise ProgrammingError(f"parameter {label!r} has the unsupported type {error}") from None

@@ -237,14 +237,14 @@ def test_a_stalled_upload_can_be_stopped(remote, proxy, store, how):
 
 
 @pytest.mark.slow
-def test_a_chunk_that_lands_after_the_clean_up_is_swept(proxy, tmp_path):
-    with serve("--store", tmp_path, "--result-life", "2s") as server:
+def test_a_chunk_that_lands_after_the_clean_up_is_refused(proxy, tmp_path):
+    with serve("--store", tmp_path) as server:
         with cloudfetch_dbapi.connect(server.url, proxy=proxy.url) as connection:
             proxy.once(is_put, lambda request: connection.cancel() or STALL)
             with pytest.raises(OperationalError):
                 connection.load("t", DATA, "create")
-        assert next(filter(is_put, proxy.requests)).forward().status == 200
-        eventually(lambda: not staged(tmp_path))
+        assert next(filter(is_put, proxy.requests)).forward().status == 400
+        assert not staged(tmp_path)
 
 
 def test_progress_goes_to_stderr(remote, capsys):
@@ -267,7 +267,8 @@ def test_s3(bucket):
         eventually(staged_keys)
         raise ZeroDivisionError
 
-    with serve(*bucket.flags) as server:
+    # A chunk may land after the clean-up, and then goes at the next sweep.
+    with serve(*bucket.flags, "--result-life", "20s") as server:
         with cloudfetch_dbapi.connect(server.url, memory_limit="2MB") as connection:
             assert connection.load("t", DATA, "create") == ROWS
             with pytest.raises(ZeroDivisionError):

@@ -65,6 +65,7 @@ class TenantStorage:
         self._set_others({})  # left by an earlier endpoint, or written by a second one
         self._sweeper = Sweeper(store, tenant, settings.result_life)
         self._uploads: dict[str, _Upload] = {}
+        self._ended_uploads: dict[str, float] = {}  # when their last links expire
         self._keeping, self._staging = threading.Lock(), threading.Lock()
 
     @property
@@ -190,7 +191,8 @@ class TenantStorage:
 
     def unstage(self, load_id: str) -> None:
         """Delete a load's uploaded chunks."""
-        self._uploads.pop(load_id, None)
+        if upload := self._uploads.pop(load_id, None):
+            self._ended_uploads[load_id] = upload.used_at + self._settings.link_life
         self._sweeper.delete(load_id, STAGED_PREFIX)
 
     def restore(self, statement_id: str) -> StatementResult | None:
@@ -224,13 +226,17 @@ class TenantStorage:
         folders = self._sweeper.sweep(lambda id_: id_ in live or id_ in self._uploads)
         if folders is None:
             return
-        others = {}
+        others, ended = {}, self._ended_uploads.copy()
         for id_, items in folders.items():
             if own := self._uploads.get(id_):
                 own.found = _size(items)
+            elif id_ in ended and all(f"/{STAGED_PREFIX}" in item.key for item in items):
+                self._sweeper.delete(id_, STAGED_PREFIX)  # a bucket takes chunks while links last
             elif id_ not in live:
                 others[id_] = _size(items)
         self._set_others(others)
+        for id_ in [id_ for id_, expires_at in ended.items() if expires_at < time.time()]:
+            self._ended_uploads.pop(id_, None)
 
     def _set_others(self, others: dict[str, int]) -> None:
         self._others, self._other_bytes = others, sum(others.values())

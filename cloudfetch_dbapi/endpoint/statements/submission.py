@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ...arrow.layout import walk
 from ...chunks.codec import CODECS, LZ4, NONE
 from ...chunks.manifest import StoredChunk, staged_name
 from ...chunks.untrusted import read_schema
@@ -220,7 +221,7 @@ def _load(item: Json, autocommit: bool) -> LoadRequest:
         raise RequestError(message, sqlstate=LIMIT_EXCEEDED)
     try:
         chunks = [_staged(index, entry) for index, entry in enumerate(item["chunks"])]
-        schema = read_schema(item["arrow_schema"])
+        schema = _check_scales(read_schema(item["arrow_schema"]))
     except (KeyError, TypeError, ValueError) as error:
         raise RequestError(f"`load` is malformed: {error!r:.300}") from None
     target = LoadTarget(
@@ -237,6 +238,14 @@ def _load(item: Json, autocommit: bool) -> LoadRequest:
     if bool(target.key) != (target.mode == "merge") or not set(target.key) <= set(schema.names):
         raise RequestError("a merge, and no other `load`, needs a `key` of the data's columns")
     return LoadRequest(target, schema, chunks)
+
+
+def _check_scales(schema: pa.Schema) -> pa.Schema:
+    """Return a schema if its decimals are SQL's. Arrow takes any scale, and DuckDB trusts it."""
+    for kind in (inner for outer in schema.types for inner in walk(outer)):
+        if pa.types.is_decimal(kind) and not 0 <= kind.scale <= kind.precision:
+            raise ValueError(f"SQL has no type {kind}")
+    return schema
 
 
 def _staged(index: int, entry: Json) -> StoredChunk:
