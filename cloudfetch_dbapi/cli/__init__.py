@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import check, copy, demo, extract, load, query, serve, submit
+from . import check, copy, demo, extract, load, query, serve, sessions, submit
 from .terminal import Reported, explain, report
 
-_COMMANDS = [query, submit, load, extract, copy, check, serve, demo]
+_COMMANDS = [query, submit, load, extract, copy, check, serve, sessions, demo]
 _EXAMPLES = """\
 examples:
   cloudfetch query --url cloudfetch:///sales.duckdb 'SELECT * FROM orders' -o orders.parquet

@@ -1,0 +1,106 @@
+"""Which connections have a heartbeat, how they share it, and what it does after a fault."""
+
+import asyncio
+import json
+import threading
+import time
+
+import pytest
+
+import cloudfetch_dbapi as cf
+from cloudfetch_dbapi import aio
+from cloudfetch_dbapi.backends.statement_api import heartbeat
+from tests.support import eventually, servers
+from tests.support.listing import sessions
+from tests.support.proxy import RESET, Reply
+
+
+@pytest.fixture(scope="module")
+def url():
+    with servers.serve_in_process(lease=1.2) as url:
+        yield url
+
+
+def threads():
+    return {thread for thread in threading.enumerate() if thread.name == "cloudfetch-heartbeat"}
+
+
+def is_connect(request):
+    return request.url.endswith("/sessions")
+
+
+def test_connections_share_one_until_the_last_closes(url, proxy):
+    async def use_a_third():
+        async with await aio.connect(url, proxy=proxy.url) as third:
+            await third.execute("SELECT 1")
+
+    before = threads()
+    first = cf.connect(url, proxy=proxy.url)
+    with cf.connect(url, proxy=proxy.url) as second:
+        first.close()
+        asyncio.run(use_a_third())
+        assert second.execute("SELECT 1").fetchall() == [(1,)]
+        eventually(lambda: len(proxy.held) == len(threads() - before) == 1)
+    eventually(lambda: not proxy.held and threads() <= before)
+    with cf.connect(url, proxy=proxy.url):
+        eventually(lambda: proxy.held)
+    leases = [json.loads(r.body)["cloudfetch"]["lease_id"] for r in proxy.requests if is_connect(r)]
+    # The old lease may have a session whose close was lost, so it is not used again.
+    assert leases[0] == leases[1] == leases[2] != leases[3]
+    assert {request.url.rpartition("/")[2] for request in proxy.heartbeats} == set(leases)
+
+
+def test_there_is_none_when_embedded_or_not_announced(url, proxy):
+    def hide(reply):
+        reply["cloudfetch"]["features"].remove("leases")
+
+    proxy.once(is_connect, lambda request: request.forward().edit_json(hide))
+    before = threads()
+    with cf.connect(), cf.connect(url, proxy=proxy.url):
+        assert threads() <= before
+    assert not proxy.heartbeats
+
+
+def test_a_warehouse_is_sent_nothing_about_leases(url, proxy):
+    cf.connect(url, proxy=proxy.url, http_path="/sql/1.0/warehouses/abc").close()
+    assert json.loads(proxy.requests[0].body) == {"warehouse_id": "abc"}
+    assert "Cloudfetch-Node" not in proxy.requests[0].headers
+    assert not proxy.heartbeats
+
+
+def test_a_connect_that_is_sent_again_opens_one_session(url, proxy):
+    before = set(sessions(url))
+    proxy.once(is_connect, lambda request: request.forward() and RESET, times=2)
+    with cf.connect(url, proxy=proxy.url) as connection:
+        assert set(sessions(url)) - before == {connection.session_id}
+
+
+def test_a_request_is_replaced_before_the_endpoint_would_end_it(url, proxy, monkeypatch):
+    monkeypatch.setattr(heartbeat, "_REQUEST_LIFE", 0.05)
+    before = threads()
+    with cf.connect(url, proxy=proxy.url):
+        eventually(lambda: len(proxy.heartbeats) >= 3)
+        monkeypatch.undo()
+        eventually(lambda: len(proxy.held) == len(threads() - before) == 1)
+
+
+def test_a_refused_token_is_replaced(url, proxy):
+    tokens = iter([servers.TOKEN, "the-second-token"])
+    proxy.heartbeat_rule = lambda request: Reply(401) if len(proxy.heartbeats) == 1 else RESET
+    address = url.replace(f"token:{servers.TOKEN}@", "")
+    with cf.connect(address, proxy=proxy.url, token=lambda: next(tokens, servers.TOKEN)):
+        eventually(lambda: len(proxy.heartbeats) > 1)
+    assert proxy.heartbeats[1].headers["Authorization"] == "Bearer the-second-token"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [RESET, Reply(200), Reply(404), Reply(503)])
+def test_a_lasting_fault_brings_no_storm(url, proxy, fault):
+    proxy.heartbeat_rule = lambda request: fault
+    began = time.monotonic()
+    with cf.connect(url, proxy=proxy.url, autocommit=True) as connection:
+        eventually(lambda: connection.execute("SELECT 1") and len(proxy.heartbeats) >= 8)
+        # In each twelfth of the lease, one try after a pause and one for a statement, at most.
+        assert len(proxy.heartbeats) <= 3 + 2 * (time.monotonic() - began) / 0.1
+        proxy.heartbeat_rule = lambda request: None
+        eventually(lambda: proxy.held)
