@@ -201,8 +201,7 @@ async def shared_chunk(call: ApiCall) -> Json:
     """Return a chunk of a kept result to the holder of its grant, who needs no token."""
     index, shares = call.index, call.tenant.shares
     if (result := shares.find(call.id, call.authorization)) is None:
-        with shares.looking_up():
-            result = await call.run_blocking(shares.restore, call.id, call.authorization)
+        result = await call.run_blocking(shares.restore, call.id, call.authorization)
     if index >= len(result.chunks):
         raise NotFound(f"the result has no chunk {index}")
     return await call.run_blocking(call.replies.chunk, result, index)

@@ -24,10 +24,11 @@ class _Lease:
 class Leases:
     """The leases of a tenant's sessions. The tenant calls these methods with its lock held."""
 
-    def __init__(self, length: float, clock: Clock) -> None:
+    def __init__(self, length: float) -> None:
         self.term = length * _TERM
         self.lapse_count = 0
-        self._clock = clock
+        self.clock = Clock(longest_step=min(2, length / 4))
+        self.follows_server = False  # if so, the HTTP server's process is what ticks the clock
         self._leases: dict[str | None, _Lease] = {}
 
     def add(self, session: ServerSession) -> None:
@@ -45,7 +46,7 @@ class Leases:
         """Start a lease's term again, even if it has lapsed. Return the number of its sessions."""
         if (lease := self._leases.get(lease_id)) is None:
             return 0
-        lease.renewed_at, lease.has_lapsed = self._clock.now, False
+        lease.renewed_at, lease.has_lapsed = self.clock.now, False
         return len(lease.sessions)
 
     def protects(self, session: ServerSession) -> bool:
@@ -57,7 +58,7 @@ class Leases:
         """Mark the leases whose term has just run out, and return their sessions."""
         sessions: list[ServerSession] = []
         for lease in self._leases.values():
-            if not lease.has_lapsed and self._clock.now - lease.renewed_at > self.term:
+            if not lease.has_lapsed and self.clock.now - lease.renewed_at > self.term:
                 lease.has_lapsed = True
                 self.lapse_count += 1
                 sessions += lease.sessions

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import hmac
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from ...errors import OUT_OF_RESOURCES
-from ..request_errors import Busy, Unauthenticated
+from ..request_errors import Unauthenticated
 from ..statements.results import StatementResult
 from .recent import Recent
 from .result_table import ResultTable
 
-MOST_LOOKUPS = 8  # in the store at once
 _REMEMBERED_RESULTS = 32
 _GRANT = re.compile(rb"Bearer [\w-]{1,200}")
 
@@ -22,13 +17,13 @@ _GRANT = re.compile(rb"Bearer [\w-]{1,200}")
 class Shares:
     """The kept results of a tenant, as those who have no token may ask for them.
 
-    Only a few requests at a time may look in the store, and a manifest is read only once.
+    A manifest is read from the store once, and not for each request. The HTTP server limits how
+    many such requests run at a time.
     """
 
     def __init__(self, results: ResultTable) -> None:
         self._results = results
         self._restored: Recent[StatementResult] = Recent(_REMEMBERED_RESULTS)
-        self._lookups = threading.Semaphore(MOST_LOOKUPS)
 
     def find(self, statement_id: str, authorization: bytes) -> StatementResult | None:
         """Return a result that is in memory, or None. This never blocks."""
@@ -37,19 +32,8 @@ class Shares:
         result = self._results.find(statement_id) or self._restored.get(statement_id)
         return None if result is None or result.has_expired else _granted(result, authorization)
 
-    @contextmanager
-    def looking_up(self) -> Iterator[None]:
-        """Count a call of `restore`, from before it takes a thread. Raise if there are too many."""
-        if not self._lookups.acquire(blocking=False):
-            message = f"the tenant is at its limit of {MOST_LOOKUPS} searches for shared results"
-            raise Busy(message, sqlstate=OUT_OF_RESOURCES)
-        try:
-            yield
-        finally:
-            self._lookups.release()
-
     def restore(self, statement_id: str, authorization: bytes) -> StatementResult:
-        """Read a result from the store."""
+        """Read a result from the store. This blocks."""
         result = self._results.restore(statement_id)
         self._restored.add(statement_id, result)
         return _granted(result, authorization)

@@ -65,8 +65,8 @@ class Tenant:
         self.engine, self.settings = spec.engine, settings
         self.account = Account(spec.name, settings)
         self._lock = threading.RLock()
-        self._clock = Clock(longest_step=min(2, settings.lease / 4))
-        self._leases = Leases(settings.lease, self._clock)
+        self._clock = Clock(longest_step=2)
+        self._leases = Leases(settings.lease)
         self._deadlines = Deadlines(self._clock)
         self._queue = RunQueue(spec.limits.max_running)
         self._results = results = ResultTable(spec.name, store, settings)
@@ -112,12 +112,24 @@ class Tenant:
         with self._lock:
             if session_id in self._results.by_id:
                 raise RequestError("this is a statement's id: pass it as cancel(statement_id=...)")
-            self._sessions.get(session_id).cancel()
+            if session := self._sessions.by_id.get(session_id):
+                session.cancel()  # any client may ask, so this renews no lease
+            else:
+                self._sessions.client_of(session_id)  # raises unless it is suspended
 
     def renew_lease(self, lease_id: str) -> int:
         """Keep a client's sessions and results alive. Return the number of its sessions."""
         with self._lock:
             return self._leases.renew(lease_id)
+
+    def note_server_alive(self) -> None:
+        """Record that the HTTP server, which is in another process, could pass on renewals.
+
+        From the first such call, leases age only for as long as the calls keep coming.
+        """
+        with self._lock:
+            self._leases.follows_server = True
+            self._leases.clock.tick()
 
     def register(
         self, session_id: str, name: str, table: pa.Table | None, cancel: CancelToken
@@ -175,8 +187,9 @@ class Tenant:
         with self._lock:
             if result := self._results.find(statement_id):
                 result.used_at = time.time()
-                if result.is_leased and not result.kept:  # anybody may ask for a kept one
-                    self._leases.renew(self._results.owners[result.id].client.lease_id)
+                owner = self._results.owners.get(result.id)
+                if owner and result.is_leased and not result.kept:  # anybody may read a kept one
+                    self._leases.renew(owner.client.lease_id)
             return result
 
     def restore(self, statement_id: str) -> StatementResult:
@@ -264,6 +277,8 @@ class Tenant:
         """Enforce leases and the limits on time. Call this at least once a second."""
         with self._lock:
             self._clock.tick()
+            if not self._leases.follows_server:
+                self._leases.clock.tick()
             self._sessions.free_lapsed()
             for stuck in self._deadlines.enforce(self._limits.max_statement_time):
                 if stuck.session.id in self._sessions.by_id:

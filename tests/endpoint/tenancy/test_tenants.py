@@ -104,21 +104,21 @@ def test_a_tenant_cannot_reach_anothers_statement_or_session(endpoint, north, so
 
 
 def test_running_statements_are_limited_for_each_tenant(endpoint, north, south):
-    def is_refused():
+    def is_queued():
         try:
             other.cursor().execute("SELECT 1")
         except cf.OperationalError as error:
-            return "limit of 1 running" in str(error)
+            return "after its timeout" in str(error)
         return False
 
-    with ThreadPoolExecutor() as pool, login(endpoint, "south-secret", retry_timeout=0.9) as other:
+    with ThreadPoolExecutor() as pool, login(endpoint, "south-secret", timeout=0.3) as other:
         running = pool.submit(south.cursor().execute, ENDLESS)
         try:
-            eventually(is_refused)
+            eventually(is_queued)
             assert north.cursor().execute("SELECT 1").fetchall() == [(1,)]
         finally:
             eventually(lambda: south.cancel() or running.done())
-        assert not is_refused()
+        eventually(lambda: not is_queued())
 
 
 def test_stored_bytes_are_limited_for_each_tenant(north, south):

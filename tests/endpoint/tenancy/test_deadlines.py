@@ -1,0 +1,127 @@
+"""The limit on a statement's time, and the deadlines for statements that do not stop."""
+
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+import cloudfetch_dbapi as cf
+from cloudfetch_dbapi.endpoint.engines.duckdb.session import DuckDBSession
+from cloudfetch_dbapi.endpoint.settings import Limits
+from tests.support import eventually
+from tests.support.big import ENDLESS
+
+
+@pytest.fixture
+def deaf(start, monkeypatch):
+    """Makes statements that start with two spaces ignore their cancel, until this event is set."""
+    execute, over = DuckDBSession.execute, threading.Event()
+
+    def ignore_cancel(session, query, target, cancel):
+        if query.sql.startswith("  "):
+            with cancel.calling(over.wait):  # as slow to take the cancel as to act on it
+                over.wait()
+        return execute(session, query, target, cancel)
+
+    monkeypatch.setattr(DuckDBSession, "execute", ignore_cancel)
+    yield over
+    over.set()
+
+
+def test_a_statement_over_the_time_limit_fails_and_names_it(start):
+    endpoint = start(max_statement_time=0.05, lease=2)
+    with cf.connect(endpoint.url, autocommit=True) as connection:
+        submitted = connection.submit(ENDLESS)
+        with pytest.raises(cf.OperationalError, match=r"limit of 0.05 s \(max_stat") as caught:
+            connection.cursor().execute(ENDLESS)
+        assert caught.value.sqlstate == "57014"
+        assert "limit of 0.05 s" in endpoint.outcome(submitted)["error"]["message"]
+        endpoint.tenant.set_limits(Limits())
+        assert connection.cursor().execute("SELECT 1").fetchall() == [(1,)]
+
+
+def test_time_paused_or_queued_does_not_count(start):
+    endpoint = start(max_running=1)
+    paused = endpoint.start(endpoint.open(), "FROM range(1000000000000)", "paused")
+    running = endpoint.start(endpoint.open(), ENDLESS, "running")
+    queued = endpoint.start(endpoint.open(), "SELECT 1", "queued")
+
+    def times():
+        unfinished = endpoint.tenant._deadlines.unfinished
+        return {each.runner.result.id: each.runner.running_time for each in unfinished}
+
+    before = times()
+    time.sleep(0.02)
+    after = times()
+    assert (after[paused], after[queued]) == (before[paused], 0)
+    assert after[running] > before[running]
+
+
+@pytest.mark.parametrize(
+    ("sql", "autocommit", "sqlstate"),
+    [
+        ("  SELECT 1", True, "57014"),
+        ("  CREATE TABLE t (i INT)", False, "57014"),
+        ("  CREATE TABLE t (i INT)", True, "08007"),
+        ("  CREATE TABLE t (i INT); COMMIT", False, "08007"),
+    ],
+)
+def test_a_statement_that_does_not_stop_is_abandoned(start, deaf, sql, autocommit, sqlstate):
+    endpoint = start(max_running=1)
+    session = endpoint.open()
+    stuck = endpoint.start(session, sql, "running", autocommit=autocommit)
+    endpoint.cancel(stuck)
+    endpoint.pass_time(3)
+    with pytest.raises(endpoint.Refused, match=f"{sqlstate}.*did not stop within 3 s"):
+        endpoint.outcome(stuck)
+    with pytest.raises(endpoint.Refused, match="08006.*did not stop"):
+        endpoint.run(session, "SELECT 1")
+    assert endpoint.run(endpoint.open(), "SELECT 1") == [1]
+    assert endpoint.tenant.stuck_for() >= 3
+    deaf.set()
+    eventually(lambda: endpoint.tenant.stuck_for() == 0)
+    assert sum(endpoint.tenant.account.totals()["outcomes"].values()) == 2
+
+
+def test_a_slow_commit_is_never_abandoned_and_a_statement_behind_it_can_be_cancelled(start, deaf):
+    endpoint = start()
+    session = endpoint.open()
+    commit = endpoint.start(session, "  COMMIT", "running")
+    behind = endpoint.start(session, "SELECT 1")
+    endpoint.call("POST", f"/sessions/{session}/cancel")
+    endpoint.pass_time(1000)
+    assert endpoint.outcome(behind) == {"state": "CANCELED"}
+    assert (endpoint.activity(commit), endpoint.tenant.stuck_for()) == ("stopping", 0)
+    deaf.set()
+    endpoint.outcome(commit)
+    assert endpoint.run(session, "SELECT 1") == [1]
+
+
+def test_closing_has_one_deadline_for_all_sessions(start, deaf):
+    endpoint = start()
+    statements = [endpoint.start(endpoint.open(), "  COMMIT", "running") for _ in range(20)]
+    endpoint.tenant.close(time.monotonic() + 0.1)  # 10 s for each would exceed the test's timeout
+    assert endpoint.tenant.counts()["running"] == len(statements)
+
+
+EMBEDDED = """
+import cloudfetch_dbapi as cf
+with cf.connect("cloudfetch://", autocommit=True, timeout=0.5) as connection:
+    for sql in ["SELECT ?::JSON::VARIANT", "SELECT ?"]:
+        try:
+            connection.cursor().execute(sql, ["[" * 1500 + "]" * 1500])
+        except cf.OperationalError as error:
+            print(error.sqlstate, error)
+"""
+
+
+@pytest.mark.slow
+def test_an_embedded_query_that_ignores_interrupts_holds_up_neither_its_timeout_nor_the_exit():
+    command = [sys.executable, "-c", EMBEDDED]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    first, second = done.stdout.splitlines()
+    assert first.startswith("57014 the statement was cancelled after its timeout")
+    assert second.startswith("08006 the session has ended, as one of its statements did not stop")
