@@ -254,7 +254,9 @@ def _node(call: ApiCall) -> Json:
 
 def _client(call: ApiCall, extension: Json) -> Client:
     name = field(extension, "client", str, "")[:_CLIENT_NAME]
-    return Client(name or None, call.address or None, _hex_id(extension, "lease_id"))
+    # A gateway may drop the header. The client is then told of no lease, and renews none.
+    lease_id = _hex_id(extension, "lease_id") if call.extended else None
+    return Client(name or None, call.address or None, lease_id)
 
 
 def _hex_id(extension: Json, name: str) -> str | None:

@@ -13,6 +13,8 @@ from cloudfetch_dbapi.endpoint.settings import Limits
 from tests.support import eventually
 from tests.support.big import ENDLESS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def deaf(start, monkeypatch):
@@ -117,7 +119,6 @@ with cf.connect("cloudfetch://", autocommit=True, timeout=0.5) as connection:
 """
 
 
-@pytest.mark.slow
 def test_an_embedded_query_that_ignores_interrupts_holds_up_neither_its_timeout_nor_the_exit():
     command = [sys.executable, "-c", EMBEDDED]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)

@@ -9,6 +9,8 @@ from cloudfetch_dbapi.endpoint.api import routes
 from tests.support import eventually
 from tests.support.big import BIG, ENDLESS
 
+pytestmark = pytest.mark.slow
+
 REQUEST = "a" * 32
 
 
