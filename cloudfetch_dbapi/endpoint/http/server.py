@@ -127,7 +127,8 @@ class HttpServer:
         loop = asyncio.get_running_loop()
         try:
             await loop.connect_accepted_socket(lambda: connection, sock, ssl=self._tls)
-        except OSError:  # the handshake failed
+        except OSError as error:  # the handshake failed
+            error.__traceback__ = None  # a cycle, which holds the connection's TLS buffer
             connection.abort()
 
 

@@ -1,5 +1,8 @@
 """Connections: their timeouts, their number, their certificate, and the server's stop."""
 
+import asyncio.sslproto
+import errno
+import gc
 import resource
 import select
 import socket
@@ -103,6 +106,41 @@ def test_a_stalled_or_broken_handshake_is_closed(start, tls):
     for sock in [door.connect(data) for data in (b"", b"\x16\x03\x01\x02\x00\x01", SESSIONS)]:
         assert b"HTTP" not in read_to_end(sock)
     assert b"\ncloudfetch_connections 1.0" in metrics(secure(door, context))
+
+
+@pytest.mark.slow
+def test_a_closed_connections_buffers_do_not_wait_for_the_collector(start, tls):
+    address, issue = tls
+    context = issue()
+    door = start(address=address)
+
+    def buffers():
+        return sum(type(it) is asyncio.sslproto.SSLProtocol for it in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = buffers()
+        for _ in range(10):
+            read_to_end(door.connect(b"not a handshake"))
+            with secure(door, context) as sock:
+                assert ask(sock, request("POST", "/nowhere", body=bytes(100_000))).status == 404
+        eventually(lambda: buffers() <= before + 2)  # the accepting task holds the latest
+    finally:
+        gc.enable()
+
+
+def test_a_lack_of_descriptors_is_logged_once_and_outlasted(door, monkeypatch, caplog):
+    accept, failures = socket.socket.accept, [OSError(errno.EMFILE, "Too many open files")] * 5
+
+    def failing(listener):
+        if failures:
+            raise failures.pop()
+        return accept(listener)
+
+    monkeypatch.setattr(socket.socket, "accept", failing)
+    assert door.ask("GET", "/health").status == 200
+    assert (failures, caplog.text.count("Too many open files")) == ([], 1)
 
 
 def metrics(sock):
