@@ -12,8 +12,9 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from ....arrow.sql_types import typed_field
-from ....errors import LIMIT_EXCEEDED, NotSupportedError, OperationalError
+from ....errors import NotSupportedError
 from ....sql import DUCKDB
+from ..nesting import require_depth
 
 _AS_TEXT = {
     "bignum": "VARCHAR",
@@ -24,7 +25,6 @@ _AS_TEXT = {
 _NESTED = ("list", "array", "map", "struct", "tuple", "union")
 _UNBOUNDED = ("varchar", "blob", "geometry", "list", "map", *_AS_TEXT)
 _MAX_MICROSECONDS = (2**63 - 1) // 1000
-_MAX_NESTING = 62  # Arrow reads 64 levels, which include the row and the innermost value
 
 
 def _children(kind: DuckDBPyType) -> list[tuple[str, Any]]:
@@ -36,12 +36,7 @@ def _children(kind: DuckDBPyType) -> list[tuple[str, Any]]:
 
 def require_shallow(name: str, kind: DuckDBPyType, depth: int = 0) -> None:
     """Refuse a column that is nested more deeply than Arrow allows."""
-    if depth > _MAX_NESTING:
-        raise OperationalError(
-            f"column {name!r} is nested more deeply than the limit of {_MAX_NESTING} levels, "
-            "where a MAP counts as two; cast it to JSON or VARCHAR",
-            sqlstate=LIMIT_EXCEEDED,
-        )
+    require_depth(name, depth)
     for _, child in _children(kind):
         require_shallow(name, child, depth + (2 if kind.id == "map" else 1))
 

@@ -8,6 +8,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 from ....arrow.sql_types import typed_field
 from ....errors import NotSupportedError
 from ....sql import SPARK
+from ..nesting import require_depth
 
 # By the name of the type's class, as older releases of pyspark lack some.
 _ARROW = {
@@ -34,6 +35,19 @@ _EXPORTS = {
     "YearMonthIntervalType": "make_interval(0, CAST(CAST({} AS INTERVAL MONTH) AS INT))",
     **dict.fromkeys(["GeometryType", "GeographyType"], "st_asbinary({})"),
 }
+
+
+def require_shallow(name: str, kind: DataType, depth: int = 0) -> None:
+    """Refuse a column that is nested more deeply than Arrow allows."""
+    require_depth(name, depth)
+    if isinstance(kind, ArrayType):
+        require_shallow(name, kind.elementType, depth + 1)
+    elif isinstance(kind, MapType):
+        require_shallow(name, kind.keyType, depth + 2)
+        require_shallow(name, kind.valueType, depth + 2)
+    elif isinstance(kind, StructType):
+        for member in kind:
+            require_shallow(name, member.dataType, depth + 1)
 
 
 def field(name: str, kind: DataType, zone: str) -> pa.Field:

@@ -18,6 +18,8 @@ _REPORT = from_arrow_schema(tasks.REPORT)
 
 def schema_of(frame: DataFrame) -> pa.Schema:
     """Return the Arrow schema of a frame's result."""
+    for each in frame.schema:
+        columns.require_shallow(each.name, each.dataType)
     zone = frame.sparkSession.conf.get("spark.sql.session.timeZone")
     return pa.schema(columns.field(each.name, each.dataType, zone) for each in frame.schema)
 

@@ -6,12 +6,17 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import sqlalchemy as sa
 
 from cloudfetch_dbapi import ProgrammingError
 from cloudfetch_dbapi._util.cancel import CancelToken
 from cloudfetch_dbapi.contract.query import LoadTarget
 from cloudfetch_dbapi.endpoint.engines.duckdb import DuckDBEngine
 from cloudfetch_dbapi.endpoint.engines.protocol import StagedChunks
+from cloudfetch_dbapi.endpoint.http.server import ListenAddress
+from cloudfetch_dbapi.endpoint.service import EndpointService
+from cloudfetch_dbapi.endpoint.settings import Settings
+from cloudfetch_dbapi.endpoint.tenancy.tenant import TenantSpec
 from tests.endpoint.engines.duckdb.sessions import ENDLESS, FAILS_LATE, Session
 
 SETUP = """CREATE TABLE t AS SELECT 1 a, 2 b; CREATE SEQUENCE s; CREATE SCHEMA other;
@@ -209,3 +214,24 @@ def test_with_no_allowed_folder_no_file_is_written(open_engine):
     assert run.sqlstate(sql, [str(folder / "a.csv")[::-1]], match="--allow-folder") == "42501"
     run("ATTACH ':memory:' AS m; CREATE TABLE t AS SELECT 1; COPY FROM DATABASE memory TO m")
     assert run("FROM m.t") == [(1,)]
+
+
+@pytest.mark.slow
+def test_sqlalchemy_reflects_and_reads_as_a_read_only_tenant(tmp_path):
+    with opened(tmp_path) as engine:
+        tenant = TenantSpec("reports", engine, "secret", read_only=True)
+        with closing(EndpointService([tenant], Settings(), ListenAddress())) as endpoint:
+            client = sa.create_engine(f"cloudfetch://token:secret@127.0.0.1:{endpoint.port}")
+            metadata = sa.MetaData()
+            metadata.reflect(client)
+            inspector = sa.inspect(client)
+            assert inspector.get_view_names() == ["counter"]
+            assert inspector.get_sequence_names() == ["s"]
+            with client.connect() as connection:
+                unread = connection.exec_driver_sql(ENDLESS)
+                assert connection.execute(metadata.tables["t"].select()).all() == [(1, 2)]
+                assert unread.fetchone() == (0,)
+                unread.close()
+                with pytest.raises(sa.exc.ProgrammingError, match="read-only"):
+                    connection.execute(metadata.tables["t"].delete())
+            client.dispose()
