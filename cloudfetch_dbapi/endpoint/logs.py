@@ -32,6 +32,7 @@ _LONGEST_RELAYED_LINE = 1_000_000  # bytes, which is more than any line of ours
 _MOST_WAITING = 4_000_000  # bytes of lines that may wait for the log's reader
 _BATCH_SECONDS = 0.02  # waking the writer for every line would slow small queries
 _FLUSH_TIMEOUT = 1.0
+_EXTRA_FIELDS: tuple[str, ...] = ("tenant", "session")  # taken from a logger's `extra`
 _ANNOUNCEMENT = b"cloudfetch log mark "
 _BARE_VALUE = re.compile(r"[!#-<>-\[\]-~]+")  # printable ASCII, but no space, quote, = or backslash
 # A token, a link's signature, or an exception's message as asyncio quotes it.
@@ -201,7 +202,7 @@ class _Formatter(logging.Formatter):
         self._context = context
 
     def _context_of(self, record: logging.LogRecord) -> dict[str, object]:
-        extra = {key: vars(record)[key] for key in ("tenant", "session") if key in vars(record)}
+        extra = {key: vars(record)[key] for key in _EXTRA_FIELDS if key in vars(record)}
         return {**self._context, **extra}
 
 

@@ -33,7 +33,14 @@ KILLS_A_CYCLE = 6
 FAULT_SHARE = 0.03
 OUTAGE_SECONDS = 2
 # What each client would otherwise import for itself.
-LAZY_IMPORTS = ["pandas", "cloudfetch_dbapi.backends.statement_api", "cloudfetch_dbapi.load.load"]
+SHARED_IMPORTS = [
+    checks.__name__,
+    scrape.__module__,
+    "cloudfetch_dbapi.backends.statement_api",
+    "cloudfetch_dbapi.load.load",
+    "pandas",
+    "psutil",
+]
 
 
 class FailingStore:
@@ -68,7 +75,7 @@ class Clients:
 
     def __init__(self):
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([__spec__.name, *LAZY_IMPORTS])
+        self._context.set_forkserver_preload(SHARED_IMPORTS)
         self._names = itertools.count()
         self._ordinary = []  # each with its tenant and its number of clients
         self._alive = []
@@ -243,7 +250,7 @@ def main():
     print(f"{arguments.clients} clients of four tenants, for {arguments.seconds} s", flush=True)
     with ExitStack() as resources:
         faults = soak(arguments, resources)
-    print(*(f"FAILED: {fault}" for fault in faults), sep="\n")
+    print("\n".join(f"FAILED: {fault}" for fault in faults) or "Every check passed")
     sys.exit(bool(faults))
 
 

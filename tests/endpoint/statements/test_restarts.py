@@ -51,9 +51,10 @@ def test_sigterm_stops_cleanly_and_leaves_only_kept_results(tmp_path):
         assert endpoint.popen.wait(60) == 0
         log = endpoint.log.splitlines()[2:]
     assert [path.name for path in (tmp_path / "store/default").iterdir()] == [kept.statement_id]
-    states = [re.search(r"statement=\S+ state=(\w+)", line)[1] for line in log]
+    statements = [line for line in log if " event=session_" not in line]
+    states = [re.search(r"statement=\S+ state=(\w+)", line)[1] for line in statements]
     assert states == ["SUCCEEDED"] * 4 + ["CANCELED"]
-    assert running.statement_id in log[-1]
+    assert running.statement_id in statements[-1]
     assert "private" not in "".join(log)
     with cf.connect(f"cloudfetch:///{tmp_path}/a.duckdb") as connection:
         assert connection.cursor().execute("FROM t").fetchall() == [("private",)]
