@@ -96,6 +96,8 @@ class _Child:
     def _status(self) -> Status:
         if (group := self._group) is None:
             return Status()
+        for tenant in group.tenants.values():
+            tenant.note_server_alive()  # no lease can be renewed while the parent stalls
         return Status(group.is_busy, self._is_draining, group.running, group.stuck_for())
 
     def _blocking(self, job: Callable[..., None], *arguments: object) -> Awaitable[None]:

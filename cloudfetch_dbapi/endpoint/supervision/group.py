@@ -240,7 +240,7 @@ class ChildGroup:
         logger.info(Event("tenant_up", tenant=config.name, pid=process.pid))
         if not self._opened.done():
             self._opened.set_result(None)
-        await watch_status(process, self._is_used, self._on_demand)
+        await watch_status(process, self._settings.lease, self._is_used, self._on_demand)
 
     async def _stop_on_request(self, process: ChildProcess) -> None:
         await self._stopping.wait()

@@ -32,9 +32,12 @@ async def watch_memory(process: ChildProcess, limit: Callable[[], int | None]) -
 
 
 async def watch_status(
-    process: ChildProcess, is_used: Callable[[], bool], on_status: Callable[[], None]
+    process: ChildProcess, lease: float, is_used: Callable[[], bool], on_status: Callable[[], None]
 ) -> None:
-    """Ask a child for its status until cancelled, and kill it if it or a statement hangs."""
+    """Ask a child for its status until cancelled, and kill it if it or a statement hangs.
+
+    The child's leases age only while it is asked several times in each.
+    """
     with suppress(ChannelClosed):
         while await refresh_status(process):
             on_status()
@@ -44,7 +47,7 @@ async def watch_status(
                     "cancel or timeout"
                 )
             is_active = is_used() or process.status.running or process.status.is_draining
-            await asyncio.sleep(_BUSY_PAUSE if is_active else _IDLE_PAUSE)
+            await asyncio.sleep(min(_BUSY_PAUSE if is_active else _IDLE_PAUSE, lease / 8))
         process.kill(f"was stopped, as it had not answered for {FROZEN_AFTER} s")
 
 
