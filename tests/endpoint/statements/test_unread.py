@@ -230,7 +230,8 @@ class TestState:
         ],
     )
     def test_what_cannot_move_means_draining(self, connection, waits, setup, check, reason):
-        connection.execute(setup)
+        if (first := connection.execute(setup)).description:
+            first.fetchall()  # or the next statement might have to wait for this result too
         cursor = look(connection, LARGE)
         assert value(connection, check) == 5
         (logged,) = waits()

@@ -93,8 +93,10 @@ def refuse_detaching(statement: duckdb.Statement) -> None:
 
 def may_write_files(statement: duckdb.Statement) -> bool:
     """Return whether a statement is worth searching for `destinations`. This is quick."""
+    if statement.type.name in ("COPY", "EXPORT", "ATTACH", "EXPLAIN", "PREPARE", "MULTI"):
+        return True
     sql = statement.query.lower()
-    return "copy" in sql or "export" in sql or "attach" in sql
+    return "copy" in sql and "with" in sql  # a WITH clause can hold a COPY
 
 
 def destinations(words: list[str], *, with_attach: bool = True) -> Iterator[int]:

@@ -19,7 +19,6 @@ from .binding import Bound
 
 _PREFIX = "cloudfetch-spill-"
 _NAMES_FOLDER = re.compile(f"{_PREFIX}|'temp_directory'", re.IGNORECASE)
-_MAY_NAME_FILES = ("COPY", "EXPORT", "ATTACH", "EXECUTE")
 
 
 def new_folder(parent: str | None) -> ScratchFolder:
@@ -34,7 +33,7 @@ def refuse_writes(
     connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement, rows: Sequence[Bound]
 ) -> None:
     """Refuse a statement that would write in a spill folder, with any of these parameters."""
-    if statement.type.name not in _MAY_NAME_FILES and not guards.may_write_files(statement):
+    if statement.type.name != "EXECUTE" and not guards.may_write_files(statement):
         return
     if any(map(_NAMES_FOLDER.search, _possible_paths(connection, statement, rows))):
         raise ProgrammingError(
