@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.sql import DUCKDB
-from tests.support import servers
+from tests.support import eventually, servers
 from tests.support.proxy import RESET, Reply
 
 INSERT = "INSERT INTO t VALUES (1)"
@@ -291,15 +291,16 @@ def test_sqlalchemy_reports_the_doubt_and_drops_the_connection(linked_endpoint, 
 
 def test_sqlalchemy_keeps_its_connection_when_the_endpoint_is_busy():
     with servers.serve("--max-running", "1") as endpoint, closing(cf.connect(endpoint.url)) as busy:
-        engine = sa.create_engine(endpoint.url, connect_args={"retry_timeout": 3})
+        engine = sa.create_engine(endpoint.url, connect_args={"timeout": 3})
         with engine.connect() as connection:
             connection.exec_driver_sql("CREATE TEMP TABLE t (i INT)")
-            endless = busy.cursor().execute("FROM range(1000000000000)")
-            with pytest.raises(sa.exc.OperationalError, match="limit of 1 running") as caught:
+            endless = busy.submit("SELECT sum(hash(i)) FROM range(1000000000000000) t(i)")
+            eventually(lambda: busy.status(endless).percent_done is not None)
+            with pytest.raises(sa.exc.OperationalError, match="after its timeout") as caught:
                 connection.exec_driver_sql(INSERT)
-            assert caught.value.orig.sqlstate == "53000"
+            assert caught.value.orig.sqlstate == "57014"
             assert not caught.value.connection_invalidated
-            endless.close()
+            busy.cancel(statement_id=endless)
             assert connection.exec_driver_sql("FROM t").all() == []
         engine.dispose()
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import cloudfetch_dbapi as cf
+from cloudfetch_dbapi.backends.statement_api.leases import Lease
 from cloudfetch_dbapi.chunks import codec
 from cloudfetch_dbapi.endpoint.settings import Settings
 from cloudfetch_dbapi.endpoint.statements.delivery import ResultWriter
@@ -166,7 +167,8 @@ def test_the_link_of_a_released_result_finds_nothing(endpoint, cursor):
     assert "Traceback" not in endpoint.log
 
 
-def test_links_results_and_idle_sessions_expire(tmp_path):
+def test_links_results_and_idle_sessions_with_no_lease_expire(tmp_path, monkeypatch):
+    monkeypatch.setattr(Lease, "join", lambda lease, options: None)
     flags = ["--link-life", "1s", "--result-life", "2s", "--session-idle", "2s"]
     with servers.serve("--store", tmp_path, *flags) as endpoint:
         idle = cf.connect(endpoint.url)
