@@ -10,6 +10,7 @@ from __future__ import annotations
 import base64
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -79,8 +80,12 @@ def _check_schema(stream: memoryview) -> None:
     size = _number("<I", stream, start - 4)
     if size > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is over the limit of {MAX_SCHEMA_BYTES:,} bytes")
-    data = stream[start : start + size]
-    message = _Table(data, 0)
+    _check_schema_message(bytes(stream[start : start + size]))
+
+
+@lru_cache(maxsize=2)  # every chunk of a load repeats its schema
+def _check_schema_message(data: bytes) -> None:
+    message = _Table(memoryview(data), 0)
     if message.byte(_MESSAGE_KIND) != _SCHEMA:
         raise ValueError("the first message is not a schema")
     room = 2 * len(data) + 2**20  # some writers store a repeated name once

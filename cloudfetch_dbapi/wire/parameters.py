@@ -30,6 +30,7 @@ from .psycopg_values import JsonbText, JsonText, psycopg_text
 MAX_INTEGER_DIGITS = 4300  # Python's own limit on turning an int into text
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_TOO_DEEP = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
 _MICROSECOND = timedelta(microseconds=1)
 _BAD_VALUE = (ValueError, ArithmeticError)
 
@@ -96,8 +97,7 @@ def _item(key: str, label: str | int, value: object) -> dict[str, Any]:
     except _Unsupported as error:
         raise ProgrammingError(f"parameter {label!r} has the unsupported type {error}") from None
     except RecursionError:
-        reason = f"it is nested more deeply than the limit of {MAX_NESTING} levels"
-        raise DataError(f"parameter {label!r} cannot be sent: {reason}") from None
+        raise DataError(f"parameter {label!r} cannot be sent: {_TOO_DEEP}") from None
     except _BAD_VALUE as error:
         raise DataError(f"parameter {label!r} cannot be sent: {error}") from None
     if text is None:
@@ -269,10 +269,7 @@ def _value(label: str | int, item: dict[str, Any]) -> object:
     try:
         return _decode(kind, _nodes(str(text)) if is_nested else text)
     except RecursionError:
-        message = (
-            f"parameter {label!r} is nested more deeply than the limit of {MAX_NESTING} levels"
-        )
-        raise DataError(message) from None
+        raise DataError(f"parameter {label!r} is not a valid {kind:.100}: {_TOO_DEEP}") from None
     except _Unsupported as error:
         raise ProgrammingError(f"parameter {label!r} has the unsupported type {error}") from None
     except (*_BAD_VALUE, TypeError, AttributeError) as error:

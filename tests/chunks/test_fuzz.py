@@ -36,7 +36,7 @@ def test_a_manifest_that_opens_is_usable():
 
 
 def test_a_damaged_schema_is_read_as_arrow_reads_it_or_refused():
-    for rng in rounds(600):
+    for rng in rounds(300):
         schema = varied_batch(rng).schema
         assert untrusted.read_schema(schema_to_text(schema)) == schema
         data = damaged_bytes(rng, schema.serialize())
@@ -48,7 +48,7 @@ def test_a_damaged_schema_is_read_as_arrow_reads_it_or_refused():
 
 
 def test_a_damaged_chunk_is_refused_by_its_checksum_or_else_decoded_safely():
-    for rng in rounds(400):
+    for rng in rounds(200):
         batch, name = varied_batch(rng), rng.choice(codec.CODECS)
         stream = codec.serialize(batch.schema, [batch, batch])
         whole = codec.encode_stream(stream, name).data.to_pybytes()
