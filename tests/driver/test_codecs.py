@@ -69,7 +69,7 @@ def test_a_named_codec_is_used_both_ways_and_logged(endpoint, store, proxy, capl
         assert cursor.fetchall_arrow()["i"] == TABLE["i"]
         assert set(uploaded(proxy)) == set(stored(store, cursor)) == {codec}
         assert f"statement {cursor.statement_id}: codec {codec} from row 0;" in caplog.text
-        line = rf"{cursor.statement_id} state=SUCCEEDED .* codecs={codec}:{cursor.stats.chunks}\n"
+        line = rf"{cursor.statement_id} state=SUCCEEDED .* codecs={codec}:{cursor.stats.chunks} "
         eventually(lambda: re.search(line, endpoint.log))
 
 
