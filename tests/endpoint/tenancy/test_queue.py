@@ -1,5 +1,7 @@
 """The limit on running statements, and the queue of those over it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import cloudfetch_dbapi as cf
@@ -10,6 +12,7 @@ from cloudfetch_dbapi.endpoint.statements.slots import Locks, RunQueue, Ticket, 
 from cloudfetch_dbapi.endpoint.tenancy import tenant
 from tests.support import eventually
 from tests.support.big import ENDLESS
+from tests.support.databricks import standard_only
 
 ROWS = 400_000
 PAUSING = f"FROM range({ROWS})"
@@ -62,6 +65,16 @@ def test_a_statement_over_the_limit_waits_but_a_commit_does_not(start):
     endpoint.tenant.set_limits(Limits(max_running=2))
     assert endpoint.outcome(waiting) == endpoint.outcome(submitted) == {"state": "SUCCEEDED"}
     assert endpoint.activity(running) == "running"
+
+
+def test_a_client_without_the_extensions_waits_its_turn(start, proxy):
+    endpoint, proxy.rule = start(max_running=1), standard_only
+    with cf.connect(endpoint.url, proxy=proxy.url) as connection, ThreadPoolExecutor() as pool:
+        running = endpoint.start(endpoint.open(), ENDLESS, "running")
+        waiting = pool.submit(connection.cursor().execute, "SELECT 1")
+        eventually(lambda: endpoint.tenant.counts()["queued"])
+        endpoint.cancel(running)
+        assert waiting.result().fetchall() == [(1,)]
 
 
 def test_a_paused_query_gives_up_its_slot_and_needs_one_to_go_on(start):

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from cloudfetch_dbapi.endpoint.engines.protocol import EngineConfig
+from cloudfetch_dbapi.endpoint.engines.registry import open_engine
 from cloudfetch_dbapi.endpoint.tenancy import clock
 from tests.support import eventually
 from tests.support.big import ENDLESS
@@ -120,6 +122,21 @@ def test_a_session_with_state_keeps_it_until_its_place_is_needed(start):
         endpoint.run(evicted, "SELECT 1")
     with pytest.raises(endpoint.Refused, match="limit of 4 sessions"):
         endpoint.open()
+
+
+@pytest.mark.servers
+def test_on_postgresql_only_a_session_with_no_state_gives_up_its_connection(start, postgresql):
+    database = postgresql.new_database()
+    endpoint = start(open_engine("postgresql", EngineConfig(source=postgresql.url(database))))
+    plain, changed = (endpoint.open(lease_id=LEASE) for _ in range(2))
+    [process] = endpoint.run(plain, "SELECT pg_backend_pid()")
+    endpoint.run(changed, "SELECT set_config('app.user', 'x', false)")
+    lapse(endpoint)
+    with postgresql.admin(database) as admin:
+        sql = "SELECT 1 FROM pg_stat_activity WHERE pid = %s"
+        eventually(lambda: not admin.execute(sql, [process]).fetchall())
+    assert endpoint.run(plain, "SELECT 1") == [1]
+    assert endpoint.run(changed, "SELECT current_setting('app.user')") == ["x"]
 
 
 def test_a_stall_of_the_endpoint_lapses_nobody(start, monkeypatch):
