@@ -9,7 +9,7 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi import aio
-from cloudfetch_dbapi.backends.statement_api import heartbeat
+from cloudfetch_dbapi.backends.statement_api import heartbeat, leases
 from tests.support import eventually, servers
 from tests.support.listing import sessions
 from tests.support.proxy import RESET, Reply
@@ -66,6 +66,20 @@ def test_a_warehouse_is_sent_nothing_about_leases(url, proxy):
     assert json.loads(proxy.requests[0].body) == {"warehouse_id": "abc"}
     assert "Cloudfetch-Node" not in proxy.requests[0].headers
     assert not proxy.heartbeats
+
+
+def test_far_from_the_endpoint_a_spare_socket_opens_beside_the_first(url, proxy, monkeypatch):
+    def hold_back_until_both_are_here(request):
+        eventually(lambda: len(proxy.requests) >= 2)
+        if is_connect(request):
+            eventually(lambda: "cloudfetch-socket" not in {t.name for t in threading.enumerate()})
+
+    monkeypatch.setattr(leases, "is_loopback", lambda host: False)
+    proxy.rule = hold_back_until_both_are_here
+    with cf.connect(url, proxy=proxy.url) as connection:
+        assert connection.execute("SELECT 1").fetchall() == [(1,)]
+        eventually(lambda: proxy.held)
+        assert proxy.connections == 1  # besides the heartbeat's, so the statement opened none
 
 
 def test_a_connect_that_is_sent_again_opens_one_session(url, proxy):

@@ -7,7 +7,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from http.client import HTTPResponse
 from typing import Any, NoReturn, TypeVar
@@ -185,6 +185,17 @@ class ApiClient:
         except Error as error:
             return error.sqlstate != NOT_AUTHORIZED
         return True
+
+    def open_spare_socket(self, cancel: CancelToken) -> None:
+        """Leave one more open socket in the pool, by a request that every endpoint answers."""
+        url, timeout = f"{self.origin.url}/health", self._policy.stall
+        with (
+            suppress(Transient, Error),
+            self._http.request(
+                "GET", url, {}, peer="endpoint", cancel=cancel, timeout=timeout
+            ) as response,
+        ):
+            response.read(2**16)
 
     def hold(
         self,

@@ -15,9 +15,12 @@ import uuid
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePath
 
-from ...options import Options
+from ..._util.cancel import CancelToken
+from ..._util.lifetime import in_background
+from ...options import Options, is_loopback
 from .client import ApiClient, Json
 from .heartbeat import Heartbeat
 
@@ -49,6 +52,7 @@ class Lease:
         self._key: Hashable = None
         self._shared = _SharedLease(id="")
         self._heartbeat: Heartbeat | None = None
+        self._has_left = CancelToken()
 
     def join(self, options: Options) -> None:
         """Find the lease of this endpoint and login, or begin one."""
@@ -59,6 +63,11 @@ class Lease:
         with _lock:
             self._shared = _shared.setdefault(self._key, _SharedLease())
             self._shared.users.add(self)
+            is_first = len(self._shared.users) == 1
+        if is_first and not is_loopback(options.host):
+            # The heartbeat will take the socket that opens the session. With another opened beside
+            # it, the first statement need not wait for a handshake.
+            in_background(partial(self._api.open_spare_socket, self._has_left), "cloudfetch-socket")
         self.fields = {"lease_id": self._shared.id, "client": _describe_process()}
 
     def start(self, seconds: float) -> None:
@@ -98,6 +107,7 @@ class Lease:
 
     def leave(self) -> None:
         """Give up this connection's part. A later first connection gets a new lease."""
+        self._has_left.set()
         if self._heartbeat:
             self._heartbeat.remove(self._api)
         with _lock:
