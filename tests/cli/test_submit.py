@@ -100,5 +100,10 @@ def test_the_url_fits_the_engine_and_the_address(
     capsys, monkeypatch, host, certificate, engine, url
 ):
     monkeypatch.setattr("socket.gethostname", lambda: "machine.test")
-    _print_addresses(ListenAddress(host, 1, certificate), 1, engine, has_token=False)
+    _print_addresses(ListenAddress(host, 1, certificate), None, engine, has_token=False, port=1)
     assert capsys.readouterr().out.endswith(f"\nClients connect to {url}\n")
+
+
+def test_the_url_is_the_balancers_if_there_is_one(capsys):
+    _print_addresses(ListenAddress(), "https://sql.test", "duckdb", has_token=False, port=1)
+    assert capsys.readouterr().out.endswith("\nClients connect to cloudfetch://sql.test:443\n")
