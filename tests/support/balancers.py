@@ -122,9 +122,11 @@ def fleet(balancer, serve, size=3):
         fleet = Fleet(serve, resources)
         with ThreadPoolExecutor() as starts:
             list(starts.map(fleet.start_node, range(1, size + 1)))
+        fleet.nodes = dict(sorted(fleet.nodes.items()))
         fleet.start_balancer(balancer)
         try:
             yield fleet
         finally:
             for node in fleet.nodes.values():
+                print(node.log[-3000:])  # pytest shows it after a failure
                 node.popen.kill()  # a drain would wait for whatever a failed test has left open

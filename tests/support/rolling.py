@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import cycle
 
 import sqlalchemy as sa
 
@@ -15,38 +16,46 @@ from .balancers import node_of
 
 
 @contextmanager
-def _lost_connection_allowed(outcomes):
-    """Let through no error but one which says that the connection is lost."""
+def _loss_allowed():
+    """Let through no error but one which says that the connection or the result is lost."""
     try:
         yield
     except cloudfetch_dbapi.OperationalError as error:
-        assert error.sqlstate == "08006", (error.sqlstate, error)
-        outcomes["lost"] += 1
+        if error.sqlstate != "08006" and "lost when the endpoint restarted" not in str(error):
+            raise
 
 
 @contextmanager
-def _readers(url, sql, rows, count):
-    """Keep clients reading, each on a new connection whenever it has lost one."""
-    outcomes, stopping = Counter(), threading.Event()
+def _a_reader_on_each_node(fleet, stopped, sql, rows):
+    """Keep clients reading. Only the one on the node `stopped` may have to connect again."""
+    reads, stopping = Counter(), threading.Event()
 
-    def read():
+    def read(number, connection):
+        with closing(connection), connection.cursor() as cursor:
+            while not stopping.wait(0.1):
+                assert cursor.execute(sql).fetchall() == rows
+                reads[number] += 1
+
+    def read_through_the_stop(number, connection):
         while not stopping.is_set():
-            with (
-                _lost_connection_allowed(outcomes),
-                closing(cloudfetch_dbapi.connect(url, autocommit=True)) as connection,
-            ):
-                for _ in range(3):
-                    assert connection.cursor().execute(sql).fetchall() == rows
-                    outcomes["exact"] += 1
+            with _loss_allowed():
+                read(number, connection or cloudfetch_dbapi.connect(fleet.url, autocommit=True))
+            connection = None
 
-    def wait_for_a_read():
-        before = outcomes["exact"]
-        eventually(lambda: outcomes["exact"] > before or any(r.done() for r in readers), 60)
+    def wait_for_reads():
+        before = reads.copy()
+        eventually(
+            lambda: len(reads - before) == len(readers) or any(r.done() for r in readers), 60
+        )
 
-    with ThreadPoolExecutor(count) as threads:
-        readers = [threads.submit(read) for _ in range(count)]
+    connections = {number: fleet.connect_to(number, autocommit=True) for number in fleet.nodes}
+    with ThreadPoolExecutor() as threads:
+        readers = [
+            threads.submit(read_through_the_stop if number == stopped else read, number, connection)
+            for number, connection in connections.items()
+        ]
         try:
-            yield wait_for_a_read
+            yield wait_for_reads
         finally:
             stopping.set()
     for reader in readers:
@@ -70,40 +79,37 @@ def _fill_pool(engine, size, number):
     eventually(lambda: number in _use_pool(engine, size) or engine.dispose(), 60)
 
 
-def restart_one_by_one(fleet, stops, sql, rows, readers=2):
-    """For each node and signal of `stops`, stop the node in the middle of a read, and start it."""
+def restart_one_by_one(fleet, sql, rows):
+    """Stop each node in the middle of a read, by a drain and a kill in turn, and start it again."""
     size = len(fleet.nodes)
     pinging, plain = (sa.create_engine(fleet.url, pool_pre_ping=ping) for ping in (True, False))
-    with ExitStack() as stack:
-        stack.callback(pinging.dispose)
-        stack.callback(plain.dispose)
-        wait_for_a_read = stack.enter_context(_readers(fleet.url, sql, rows, readers))
-        for number, stop in stops:
-            _fill_pool(pinging, size, number)
-            _fill_pool(plain, size, number)
-            _stop_during_a_read(fleet, number, stop, sql, rows)
-            wait_for_a_read()
+    for number, stop in zip(fleet.nodes, cycle([signal.SIGTERM, signal.SIGKILL])):
+        _fill_pool(pinging, size, number)
+        _fill_pool(plain, size, number)
+        # With so little room to download ahead, the rest of its read needs the node.
+        slow = fleet.connect_to(number, autocommit=True, memory_limit="1MB")
+        with closing(slow), _a_reader_on_each_node(fleet, number, sql, rows) as wait_for_reads:
+            _stop_during_a_read(fleet, number, stop, slow.cursor().execute(sql), rows)
             assert number not in _use_pool(pinging, size)
             fleet.start_node(number)
-            # With no ping, a pool learns of the loss from one error, and then replaces them all.
-            with suppress(sa.exc.OperationalError):
-                _use_pool(plain, size)
+            wait_for_reads()
+        # With no ping, a pool learns of the loss from one error, and then replaces them all.
+        with suppress(sa.exc.OperationalError):
             _use_pool(plain, size)
-        fleet.connect_to(number).close()
+        _use_pool(plain, size)
+    pinging.dispose()
+    plain.dispose()
 
 
-def _stop_during_a_read(fleet, number, stop, sql, rows):
-    node = fleet.nodes[number].popen
-    # With so little room to download ahead, the rest of the read needs the node.
-    with closing(fleet.connect_to(number, autocommit=True, memory_limit="1MB")) as connection:
-        cursor = connection.cursor().execute(sql)
-        first = cursor.fetchmany(10)
-        node.send_signal(stop)
-        if stop == signal.SIGKILL:
-            node.wait()
-            with _lost_connection_allowed(Counter()):
-                assert first + cursor.fetchall() == rows
-        else:
-            eventually(lambda: "draining" in fleet.request("GET", "/ready", number).text)
+def _stop_during_a_read(fleet, number, stop, cursor, rows):
+    node, first = fleet.nodes[number].popen, cursor.fetchmany(10)
+    node.send_signal(stop)
+    if stop == signal.SIGKILL:
+        node.wait()
+        with _loss_allowed():
             assert first + cursor.fetchall() == rows
-    assert node.wait(45) == (-stop if stop == signal.SIGKILL else 0)
+    else:
+        eventually(lambda: "draining" in fleet.request("GET", "/ready", number).text)
+        assert first + cursor.fetchall() == rows
+        cursor.close()
+        assert node.wait(45) == 0  # well before its drain time is up
