@@ -74,10 +74,8 @@ class _Child:
             return EncodedReply.of(Reply.refusing(Unauthenticated("the tenant has been removed")))
         if request.handler == "open_session" and self._group and self._group.stuck_for():
             # The session would end with this process, so the client had better wait for the next.
-            message = "the tenant is about to restart, as a statement will not stop"
-            return EncodedReply.of(
-                Reply.refusing(Unavailable(message, sqlstate=CANNOT_CONNECT_NOW))
-            )
+            text = "the tenant is about to restart, as a statement will not stop"
+            return EncodedReply.of(Reply.refusing(Unavailable(text, sqlstate=CANNOT_CONNECT_NOW)))
         return await found[1].call(request)
 
     async def _obey(self, message: tuple[Any, ...]) -> object:
