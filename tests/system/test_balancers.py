@@ -174,6 +174,14 @@ def test_a_killed_nodes_writes_do_not_run_again_and_its_kept_result_opens(on_pos
             fleet.start_node(1)
 
 
+def test_a_link_to_a_node_that_is_down_is_not_logged(on_duckdb):
+    assert 3 not in on_duckdb.nodes
+    reply = on_duckdb.request("GET", "/store/orphan?expires=1&signature=5ec2e7", 3)
+    assert reply.status_code == 403
+    eventually(lambda: "GET /store/orphan 403" in on_duckdb.balancer_log)
+    assert "5ec2e7" not in on_duckdb.balancer_log
+
+
 def test_heartbeats_find_a_node_again_after_its_restart(on_postgresql):
     fleet = on_postgresql
     with closing(fleet.connect_to(2)):  # its heartbeat goes on, and reaches the other nodes
