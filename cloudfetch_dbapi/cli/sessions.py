@@ -21,6 +21,21 @@ if TYPE_CHECKING:
     from .arguments import Commands
 
 _EXAMPLES = """\
+The operator's token shows all tenants, and a tenant's token shows that tenant.
+Each session's statements are listed below it. AGE is the time since each began,
+and ROWS counts those stored so far. SQL is shown if the endpoint has --log-sql.
+
+states:
+  running         the engine is working on a statement
+  queued          a statement waits, as the tenant is at --max-running
+  paused          a query waits for its reader
+  stopping        a statement has been cancelled, and has not stopped yet
+  finished        a statement has ended, and its result is still open
+  in transaction  the session runs nothing, but has a transaction open
+  idle            the session runs nothing, and has no transaction
+  lapsed          the client has died, is asleep or is cut off
+  submitted       the session runs a statement that needs no client
+
 examples:
   export CLOUDFETCH_URL=cloudfetch://warehouse.example.com:8815 CLOUDFETCH_TOKEN=SECRET
   cloudfetch sessions
@@ -37,14 +52,19 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "sessions", summary, _EXAMPLES)
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--json", action="store_true", help="print JSON in place of a table")
-    action.add_argument("--end", metavar="ID", help="end a session, or cancel a statement")
+    action.add_argument(
+        "--end", metavar="ID", help="end a session and roll it back, or cancel a statement"
+    )
     group = parser.add_argument_group("connection")
     add_setting(group, "--url", "URL", "the endpoint (CLOUDFETCH_URL)")
     group.add_argument(
         "--token", help="the operator's or a tenant's token (the URL's, or CLOUDFETCH_TOKEN)"
     )
     group.add_argument(
-        "--node", metavar="N", type=checked(_node), help="the node to ask, behind a balancer"
+        "--node",
+        metavar="N",
+        type=checked(_node),
+        help="the node to ask; behind a balancer, each lists only its own sessions",
     )
     parser.set_defaults(run=run)
 

@@ -199,6 +199,7 @@ def _drop_sockets_after_fork() -> None:
         with suppress(OSError), socket.socket() as dead:
             for descriptor in descriptors:
                 os.dup2(dead.fileno(), descriptor, inheritable=False)
+    _sockets.clear()  # a daemon may close these descriptors, use their numbers, and fork again
 
 
 if hasattr(os, "register_at_fork"):

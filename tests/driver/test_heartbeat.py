@@ -9,6 +9,7 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi import aio
+from cloudfetch_dbapi._util import tokens
 from cloudfetch_dbapi.backends.statement_api import heartbeat, leases
 from tests.support import eventually, servers
 from tests.support.listing import sessions
@@ -23,6 +24,10 @@ def url():
 
 def threads():
     return {thread for thread in threading.enumerate() if thread.name == "cloudfetch-heartbeat"}
+
+
+def without_token(url):
+    return url.replace(f"token:{servers.TOKEN}@", "")
 
 
 def is_connect(request):
@@ -99,12 +104,39 @@ def test_a_request_is_replaced_before_the_endpoint_would_end_it(url, proxy, monk
 
 
 def test_a_refused_token_is_replaced(url, proxy):
-    tokens = iter([servers.TOKEN, "the-second-token"])
+    given = iter([servers.TOKEN, "the-second-token"])
     proxy.heartbeat_rule = lambda request: Reply(401) if len(proxy.heartbeats) == 1 else RESET
-    address = url.replace(f"token:{servers.TOKEN}@", "")
-    with cf.connect(address, proxy=proxy.url, token=lambda: next(tokens, servers.TOKEN)):
+    with cf.connect(without_token(url), proxy=proxy.url, token=lambda: next(given, servers.TOKEN)):
         eventually(lambda: len(proxy.heartbeats) > 1)
     assert proxy.heartbeats[1].headers["Authorization"] == "Bearer the-second-token"
+
+
+def test_the_token_function_is_left_alone_while_the_token_works(url, proxy, monkeypatch):
+    callers = set()
+
+    def token():
+        callers.add(threading.current_thread())
+        return servers.TOKEN
+
+    monkeypatch.setattr(tokens, "_REUSE_SECONDS", 0)
+    with cf.connect(without_token(url), proxy=proxy.url, token=token):
+        eventually(lambda: proxy.cut_heartbeats() or len(proxy.heartbeats) > 1)
+    assert callers == {threading.current_thread()}
+
+
+def test_a_sibling_with_no_new_token_does_not_hold_up_one_that_has(url, proxy):
+    def carries_the_new_one(request):
+        return request.headers["Authorization"] == "Bearer the-second-token"
+
+    given = iter([servers.TOKEN, "the-second-token"])
+    with (
+        cf.connect(without_token(url), proxy=proxy.url, token=lambda: next(given, servers.TOKEN)),
+        cf.connect(url, proxy=proxy.url),
+    ):
+        eventually(lambda: proxy.held)
+        proxy.heartbeat_rule = lambda request: RESET if carries_the_new_one(request) else Reply(401)
+        proxy.cut_heartbeats()
+        eventually(lambda: any(map(carries_the_new_one, proxy.heartbeats)), 10)
 
 
 @pytest.mark.slow

@@ -128,6 +128,31 @@ def test_a_busy_gil_and_a_fork_lose_nothing_and_the_child_holds_nothing(url, pre
         assert sessions(url)[child_session]["state"] == "in transaction"
 
 
+def test_a_second_fork_spares_the_files_that_a_daemon_has_opened(url, tmp_path):
+    script = """
+        connection = cf.connect(sys.argv[1])
+        if os.fork() == 0:
+            log = os.open(sys.argv[2], os.O_CREAT | os.O_WRONLY)
+            for number in range(3, 100):  # as if it had closed them all, and then opened its own
+                os.dup2(log, number)
+            if os.fork() == 0:
+                print(all(os.path.sameopenfile(log, number) for number in range(3, 100)))
+            os._exit(0)
+        input()
+    """
+    with client(script, url, tmp_path / "log") as parent:
+        assert said(parent) == ["True"]
+
+
+def test_a_proxy_that_holds_back_the_reply_loses_nothing(url, proxy):
+    proxy.buffers_heartbeats = True
+    with cf.connect(url, proxy=proxy.url) as connection:
+        connection.execute("CREATE TABLE buffered AS SELECT 7")
+        eventually(lambda: len(proxy.heartbeats) > 2)  # each is given up after a second
+        connection.commit()
+        assert connection.execute("FROM buffered").fetchall() == [(7,)]
+
+
 def test_the_heartbeat_is_there_when_connect_returns(url, proxy):
     script = """
         connection = cf.connect(sys.argv[1], proxy=sys.argv[2])

@@ -92,6 +92,7 @@ class FaultProxy(ThreadingHTTPServer):
         self.rule = lambda request: None
         self.early_rule = lambda request: None
         self.heartbeat_rule = lambda request: None
+        self.buffers_heartbeats = False  # if so, no byte of their replies reaches the client
         self.requests, self.heartbeats = [], []
         self.held = set()  # the clients' sockets whose heartbeats are passing through now
         self.connections = 0
@@ -171,7 +172,8 @@ class _Handler(BaseHTTPRequestHandler):
             with socket.create_connection((parts.hostname, parts.port)) as upstream:
                 upstream.sendall("\r\n".join(lines).encode())
                 pump = threading.Thread(target=_pump, args=(upstream, self.connection), daemon=True)
-                pump.start()
+                if not self.server.buffers_heartbeats:
+                    pump.start()
                 self.server.held.add(self.connection)
                 _pump(self.connection, upstream)
                 self.server.held.discard(self.connection)

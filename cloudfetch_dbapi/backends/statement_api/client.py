@@ -30,7 +30,7 @@ from ...net.http import HttpClient
 from ...net.retry import Retries, Transient, is_transient, parse_retry_after
 from ...net.routes import Origin
 from ...options import DEFAULT_PORT, Options
-from .auth import make_login
+from .auth import FixedToken, make_login
 from .nodes import ANY_NODE, NODE_HEADER, node_of
 
 Json = dict[str, Any]
@@ -80,6 +80,7 @@ class ApiClient:
         if options.http_path and not options.has_retry_timeout:
             self._policy = replace(http.policy, announced_timeout=_ANNOUNCED_TIMEOUT)
         self._login = make_login(options, f"{scheme}://{self.origin}", http)
+        self.last_token: str | None = None  # that of the latest request
         self.node: int | None = None  # the one behind a balancer that requests are meant for
         self._headers = {
             "Content-Type": "application/json",
@@ -115,6 +116,17 @@ class ApiClient:
     def token(self) -> str | None:
         """Return the token that the next request will carry."""
         return self._token(CancelToken())
+
+    def replace_token(self, refused: str | None, cancel: CancelToken) -> str | None:
+        """Return a token in place of one that was refused. It is the same if there is no other."""
+        self._login.discard(refused)
+        return self._token(cancel)
+
+    def with_token(self, token: str | None) -> ApiClient:
+        """Return a client that sends this token, and never asks the login for another."""
+        client = copy.copy(self)
+        client._login = FixedToken(token)
+        return client
 
     def call(
         self,
@@ -237,6 +249,7 @@ class ApiClient:
         """Call `send` with the request's headers, and once more if a new token may help."""
 
         def attempt(token: str | None) -> T:
+            self.last_token = token
             return send(self._headers | ({"Authorization": f"Bearer {token}"} if token else {}))
 
         token = self._token(cancel)

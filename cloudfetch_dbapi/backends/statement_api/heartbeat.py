@@ -42,8 +42,9 @@ class _Holder:
 class Heartbeat:
     """The heartbeat of one lease on one node. It runs for as long as it has a connection.
 
-    The request goes through the client of one of the connections, and so has its certificates,
-    proxy and login.
+    The request goes through the client of one of the connections, and so has its certificates and
+    proxy. It keeps its token until that is refused: on this thread, a token function might fail,
+    prompt the user, or give the token of another tenant.
     """
 
     def __init__(self, lease_id: str) -> None:
@@ -52,6 +53,7 @@ class Heartbeat:
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._clients: list[ApiClient] = []
+        self._token: str | None = None
         self._current: _Holder | None = None
         self._holders: set[_Holder] = set()  # the current one, and any that it is to replace
         self._failures = 0
@@ -60,7 +62,7 @@ class Heartbeat:
     def add(self, api: ApiClient, seconds: float) -> None:
         """Add a connection whose lease lasts `seconds`, and return once the request has left."""
         with self._lock:
-            self._seconds = seconds
+            self._seconds, self._token = seconds, api.last_token
             self._clients.append(api)
             holder = self._current
             if holder is None or self._is_broken(holder):
@@ -138,7 +140,7 @@ class Heartbeat:
         if os.getpid() != self._pid:  # under gevent, a forked child inherits this thread
             return None
         with self._lock:
-            return self._clients[-1] if holder is self._current else None
+            return self._clients[-1].with_token(self._token) if holder is self._current else None
 
     def _hold(self, holder: _Holder, api: ApiClient) -> float:
         """Hold one request until it ends, and return the seconds to pause before the next."""
@@ -154,9 +156,21 @@ class Heartbeat:
         holder.has_tried.set()
         has_lasted = time.monotonic() - began > self._interval
         self._failures = 0 if has_lasted or holder.cancel.is_set else min(self._failures + 1, 30)
+        if is_refused:
+            self._replace_token(holder)
         # Several tries fit in a lease. Each refused login is a line in the operator's log.
         longest = self._seconds / (2 if is_refused else 6)
         return min(longest, _FIRST_PAUSE * 2.0**self._failures) * random.uniform(0.5, 1)
+
+    def _replace_token(self, holder: _Holder) -> None:
+        """Ask a connection for a new token. They take turns, as some may have none."""
+        with self._lock:
+            if holder is not self._current:
+                return
+            api = self._clients.pop()
+            self._clients.insert(0, api)
+        with suppress(Transient, Error):
+            self._token = api.replace_token(self._token, holder.cancel)
 
     def _on_sent(self, holder: _Holder) -> None:
         holder.has_failed, holder.heard_at = False, time.time()
