@@ -6,6 +6,7 @@ writer, and long lines are never mixed. See docs/monitoring.md.
 
 from __future__ import annotations
 
+import io
 import json
 import logging
 import os
@@ -72,6 +73,8 @@ def configure(settings: Settings, child: str | None = None) -> None:
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None
     logging.captureWarnings(True)
+    if settings.log_format == "json" and not child:
+        sys.stderr = _Printed()
     sys.excepthook = _log_uncaught
     threading.excepthook = lambda it: _log_uncaught(it.exc_type, it.exc_value, it.exc_traceback)
     sys.unraisablehook = lambda it: _log_uncaught(it.exc_type, it.exc_value, it.exc_traceback)
@@ -115,6 +118,18 @@ def _log_uncaught(
 ) -> None:
     if error is not None and kind is not SystemExit:
         logger.error("an exception was not caught", exc_info=(kind, error, trace))
+
+
+class _Printed(io.TextIOBase):
+    """A stand-in for `sys.stderr` that logs what is printed, such as why a start has failed."""
+
+    def write(self, text: str) -> int:
+        if line := text.strip():
+            logger.error("%s", line)
+        return len(text)
+
+    def fileno(self) -> int:
+        return 2
 
 
 class _Handler(logging.Handler):

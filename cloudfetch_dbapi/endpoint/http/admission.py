@@ -69,7 +69,8 @@ class ConnectionTable:
         oldest = next(iter(self._anonymous), None)
         if oldest is None or time.monotonic() - oldest.opened_at < limits.GRACE_TIME:
             return False
-        self.warn("too many connections are open, so those with no token are being closed")
+        count = len(self._anonymous)
+        self.warn(f"too many connections are open: closing the oldest of {count} with no token")
         self._evict(oldest)
         return True
 

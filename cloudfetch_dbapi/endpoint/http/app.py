@@ -58,11 +58,9 @@ def make_app(directory: Directory, store: Store, settings: Settings) -> ASGIApp:
     ]
     for probe in monitoring_routes(directory, store, settings, logins):
         routes.append(route("GET", probe.path, partial(_without_body, probe.app)))
-    router = Router(routes, redirect_slashes=False)
-    if prefix := unquote(urlsplit(settings.public_url or "").path):
-        # For a balancer that leaves the prefix on.
-        return Router(routes, redirect_slashes=False, default=partial(_below, prefix, router))
-    return router
+    prefix = unquote(urlsplit(settings.public_url or "").path)
+    second_try = partial(_trimmed, prefix, Router(routes, redirect_slashes=False))
+    return Router(routes, redirect_slashes=False, default=second_try)
 
 
 class _Answering:
@@ -164,5 +162,6 @@ async def _without_body(app: ASGIApp, scope: Scope, receive: Receive, send: Send
     await app(scope, receive, send)
 
 
-async def _below(prefix: str, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    await app({**scope, "path": scope["path"].removeprefix(prefix)}, receive, send)
+async def _trimmed(prefix: str, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Route a path without a prefix that a balancer has left on, or a slash at its end."""
+    await app({**scope, "path": scope["path"].removeprefix(prefix).rstrip("/")}, receive, send)

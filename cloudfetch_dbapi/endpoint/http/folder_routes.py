@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import re
 import sys
@@ -26,6 +27,8 @@ from . import limits
 from .bodies import read_into, refuse_body
 from .connection import BODY_SIZE, CONNECTION, HEADERS
 from .urls import query_params
+
+logger = logging.getLogger("cloudfetch.endpoint")
 
 T = TypeVar("T")
 
@@ -68,7 +71,10 @@ class _Files:
             await refusal.response(scope, receive, send)
         except ClientDisconnect:
             pass
-        except (OSError, asyncio.CancelledError):  # a file cannot be read, or the server stops
+        except OSError as error:
+            _log_fault(scope, f"cannot read from the store's folder: {error.strerror or error}")
+            scope[CONNECTION].abort()
+        except asyncio.CancelledError:  # the server is stopping
             scope[CONNECTION].abort()
 
     def _check_link(self, method: str, scope: Scope) -> str:
@@ -89,7 +95,7 @@ class _Files:
 
     async def _download(self, scope: Scope, send: Send) -> None:
         self._check_link("GET", scope)
-        with self._open(scope["path_params"]["key"]) as file:
+        with self._open(scope) as file:
             status, headers, span = _describe(scope, os.fstat(file.fileno()))
             fields = [(name.encode(), value.encode()) for name, value in headers.items()]
             await send({"type": "http.response.start", "status": status, "headers": fields})
@@ -101,12 +107,13 @@ class _Files:
             else:
                 await self._send_pieces(scope, send, file, span)
 
-    def _open(self, key: str) -> BinaryIO:
+    def _open(self, scope: Scope) -> BinaryIO:
         try:
-            return self._store.path(key).open("rb", buffering=0)
+            return self._store.path(scope["path_params"]["key"]).open("rb", buffering=0)
         except FileNotFoundError:
             raise _Refusal(404, "NoSuchKey") from None
         except OSError as error:  # as when no descriptor is free
+            _log_fault(scope, f"cannot read from the store's folder: {error.strerror}")
             raise _Refusal(503, "ServiceUnavailable", error.strerror or "") from None
 
     async def _send_pieces(self, scope: Scope, send: Send, file: BinaryIO, span: range) -> None:
@@ -127,7 +134,8 @@ class _Files:
             await self._receive_file(scope, receive)
         except UploadRefused as error:
             raise _Refusal(400, "InvalidRequest", str(error)) from None
-        except Error:
+        except Error as error:
+            _log_fault(scope, str(error))
             raise _Refusal(507, "InsufficientStorage") from None
         await Response()(scope, receive, send)
 
@@ -152,6 +160,10 @@ def _tenant(scope: Scope) -> str:
     return str(scope["path_params"]["key"]).partition("/")[0]
 
 
+def _log_fault(scope: Scope, text: str) -> None:
+    logger.warning("%s", text, extra={"tenant": _tenant(scope)})
+
+
 def _describe(scope: Scope, stat: os.stat_result) -> tuple[int, dict[str, str], range]:
     """Return the status and the headers of a download, and the bytes that it should send."""
     size = stat.st_size
@@ -163,7 +175,7 @@ def _describe(scope: Scope, stat: os.stat_result) -> tuple[int, dict[str, str], 
     }
     asked, version = scope[HEADERS].get(b"range"), scope[HEADERS].get(b"if-range")
     is_current = not version or version.decode("latin-1") in headers.values()
-    if asked is None or not is_current:
+    if asked is None or b"," in asked or not is_current:  # like S3, ignore several ranges
         return 200, headers | {"content-length": str(size)}, range(size)
     span = _span(asked, size)
     headers["content-range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
@@ -172,7 +184,7 @@ def _describe(scope: Scope, stat: os.stat_result) -> tuple[int, dict[str, str], 
 
 def _span(asked: bytes, size: int) -> range:
     if not (match := _RANGE.fullmatch(asked)):
-        text = f"Range must be one range of bytes, in numbers of at most {limits.MAX_DIGITS} digits"
+        text = f"Range must be a range of bytes, in numbers of at most {limits.MAX_DIGITS} digits"
         raise _Refusal(400, "InvalidArgument", text)
     first, last, from_end = match.groups()
     if from_end:

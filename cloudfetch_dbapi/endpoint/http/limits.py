@@ -21,8 +21,8 @@ SMALL_BODY_BYTES = 64 * 2**10  # not counted, so that a cancel never waits behin
 BODY_WAIT_TIME = 30.0
 
 MAX_CONNECTIONS = 10_000  # unless the operator sets a number
-MAX_ANONYMOUS = 512  # connections; with TLS, asyncio gives each a buffer of 256 KiB
-GRACE_TIME = 0.5  # for a new connection to authenticate, before it may be closed to make room
+MAX_ANONYMOUS = 1024  # connections; with TLS, asyncio gives each a buffer of 256 KiB
+GRACE_TIME = 1.0  # for a new connection to authenticate, before it may be closed to make room
 GRANT_CHECKS = 4  # at once for a tenant, as each may read the store
 
 HEARTBEAT_TIME = 3600.0

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -19,10 +18,9 @@ from ..request_errors import RequestError
 from ..settings import Settings
 from ..statements.submission import Json
 from ..stores.protocol import Store
+from .connection import CONNECTION
+from .logins import Logins
 from .probes import Probes, TenantProbes
-
-if TYPE_CHECKING:
-    from .logins import Logins
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -47,7 +45,7 @@ def monitoring_routes(
 
     async def endpoint_figures(scope: Scope) -> Json:
         is_up = await probes.store.answer() is not None
-        table = scope["cloudfetch.connection"].table
+        table = scope[CONNECTION].table
         return {
             "store_up": is_up,
             "is_draining": directory.is_draining,
@@ -59,7 +57,8 @@ def monitoring_routes(
 
     async def ready(request: Request) -> Response:
         status = "draining" if directory.is_draining else await _status(probes)
-        code = 200 if status == "ready" else 503
+        # Every node would lose a tenant whose database is down, and a balancer would drop them all.
+        code = 200 if status in ("ready", "degraded") else 503
         return JSONResponse({"status": status}, code, {"cache-control": "no-store"})
 
     return [Route("/metrics", metrics), Route("/ready", ready)]

@@ -65,7 +65,7 @@ class HttpServer:
 
     def reload_certificate(self) -> None:
         """Read the TLS files again, for new connections. If that fails, the old ones stay."""
-        self._tls = _load_certificate(self._address)
+        self._tls = _load_certificate(self._address, _refuse_passphrase)
 
     def close(self) -> None:
         """Give replies a second to finish, then cut them off. This returns within 4 seconds."""
@@ -132,20 +132,22 @@ class HttpServer:
             connection.abort()
 
 
-def _load_certificate(address: ListenAddress) -> ssl.SSLContext | None:
+def _load_certificate(
+    address: ListenAddress, passphrase: Callable[[], str] | None = None
+) -> ssl.SSLContext | None:
+    """Read the TLS files. By default, OpenSSL asks for a key's passphrase on the terminal."""
     if not (address.tls_cert or address.tls_key):
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        context.load_cert_chain(address.tls_cert or "", address.tls_key, _refuse_passphrase)
+        context.load_cert_chain(address.tls_cert or "", address.tls_key, passphrase)
     except OSError as error:
         raise InterfaceError(f"cannot load the TLS certificate and key: {error}") from None
     return context
 
 
 def _refuse_passphrase() -> NoReturn:
-    # OpenSSL would ask on the terminal, and a reload would wait for the answer.
-    raise OSError("the key must not have a passphrase")
+    raise OSError("the key has a passphrase, which only a restart can ask for")
 
 
 def _listen(address: ListenAddress) -> socket.socket:

@@ -58,7 +58,6 @@ class Account:
             self._bytes += result.stored_bytes
         if not logger.isEnabledFor(logging.INFO):
             return
-        # No error's message, as it can quote a parameter or a row.
         event = Event(
             "statement",
             statement=result.folder,
@@ -74,6 +73,9 @@ class Account:
         )
         if self._logs_sql:
             event.fields["sql"] = sql
+            # Other errors are the statement's own, and often quote a parameter or a row.
+            if outcome in ("fault", "over_limit"):
+                event.fields["error"] = str(result.error)
         logger.info(event)
 
     def totals(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import resource
 import select
 import socket
 import ssl
+import subprocess
 import sys
 import threading
 import time
@@ -14,8 +15,10 @@ from contextlib import ExitStack
 
 import pytest
 import trustme
+from cryptography.hazmat.primitives import serialization
 
 import cloudfetch_dbapi
+from cloudfetch_dbapi.endpoint.http.descriptors import raise_descriptor_limit
 from cloudfetch_dbapi.endpoint.http.server import ListenAddress
 from tests.support import eventually, servers
 from tests.support.front_door import (
@@ -226,6 +229,35 @@ def test_a_new_certificate_is_for_new_connections_and_a_bad_one_is_not_taken(sta
     with pytest.raises(cloudfetch_dbapi.InterfaceError, match="cannot load the TLS certificate"):
         door.server.reload_certificate()
     assert ask(before, SESSIONS).status == ask(secure(door, new), SESSIONS).status == 200
+
+
+@pytest.mark.slow
+def test_a_keys_passphrase_is_asked_for_at_the_start_and_never_by_a_reload(tmp_path):
+    issued, pem = trustme.CA().issue_cert("127.0.0.1"), tmp_path / "server.pem"
+    locked = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(b"sesame"),
+    )
+    pem.write_bytes(locked + issued.cert_chain_pems[0].bytes())
+    program = f"""
+from cloudfetch_dbapi.endpoint.http.server import HttpServer, ListenAddress, Settings
+server = HttpServer(lambda *_: None, ListenAddress(tls_cert={str(pem)!r}), Settings())
+server.reload_certificate()
+"""
+    # With no terminal, OpenSSL reads standard input.
+    options = {"input": b"sesame\n", "capture_output": True, "start_new_session": True}
+    ended = subprocess.run([sys.executable, "-c", program], check=False, **options)
+    assert b"only a restart can ask for" in ended.stderr
+
+
+@pytest.mark.slow
+def test_a_burst_of_clients_that_are_slow_to_speak_is_served(start):
+    raise_descriptor_limit()
+    door = start(GRACE_TIME=0)
+    socks = [door.connect() for _ in range(1000)]
+    assert door.ask("GET", "/health").status == 200  # so all have been accepted
+    assert ask(socks[0], SESSIONS).status == 200
 
 
 def test_ranges_and_refusals_work_over_tls(start, tls):

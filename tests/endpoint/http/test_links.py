@@ -33,10 +33,15 @@ def test_a_range_outside_the_file_is_refused_with_its_size(door, link, asked):
     assert (reply.status, reply.headers["content-range"]) == (416, "bytes */100")
 
 
-@pytest.mark.parametrize("asked", ["-", "a-b", "0-1,3-4", "9" * 5000 + "-"], ids=lambda it: it[:9])
+@pytest.mark.parametrize("asked", ["-", "a-b", "9" * 5000 + "-"], ids=lambda it: it[:9])
 def test_an_odd_range_is_refused(door, link, asked):
     reply = door.ask("GET", link, range=f"bytes={asked}")
     assert (reply.status, b"at most 18 digits" in reply.data) == (400, True)
+
+
+def test_several_ranges_give_the_whole_file(door, link):
+    reply = door.ask("GET", link, range="bytes=0-1,3-4")
+    assert (reply.status, reply.data) == (200, DATA)
 
 
 def test_a_range_of_another_version_gives_the_whole_file(door, link):
@@ -84,6 +89,15 @@ def test_an_upload_of_another_size_is_refused_unread(door, length):
     assert (reply.status, b"must be 100" in reply.data) == (400, True)
     assert door.ask("PUT", link.replace("size=100", "size=101"), body=DATA + b"!").status == 403
     assert not door.store.list("north/other")
+
+
+def test_the_log_says_why_the_folder_fails(door, caplog):
+    upload = door.store.sign_upload(["north/faulty/0"], 60, 100)[0].url
+    door.store.path("north/faulty/0").mkdir()
+    assert door.ask("PUT", upload, body=DATA).status == 507
+    assert door.ask("GET", door.store.sign(["north/faulty/0"], 60)[0]).status == 503
+    for action in ("write to", "read from"):
+        assert f"cannot {action} the store's folder: Is a directory" in caplog.text
 
 
 def test_an_abandoned_upload_leaves_nothing(door):

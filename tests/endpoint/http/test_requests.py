@@ -129,6 +129,14 @@ def test_a_client_is_told_to_continue_only_with_a_valid_token(door):
     assert ask(sock, body).status == 200
 
 
+def test_a_path_may_end_in_a_slash(door):
+    assert door.json("GET", "/health/") == {"status": "ok"}
+    statement_id = door.json("POST", SUBMIT, NORTH, statement())["statement_id"]
+    assert door.json("GET", f"{SUBMIT}/{statement_id}/", NORTH)["statement_id"] == statement_id
+    assert door.ask("GET", f"{SUBMIT}/{statement_id}/").status == 401
+    assert door.ask("GET", "/").status == 404
+
+
 def test_of_pipelined_requests_only_the_first_is_answered(door):
     sock = door.connect(request("POST", SUBMIT, NORTH, statement()) * 500)
     assert read_to_end(sock).count(b"HTTP/1.1 ") == 1

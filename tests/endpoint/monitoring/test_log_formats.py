@@ -106,6 +106,16 @@ child.wait()
 
 
 @pytest.mark.slow
+def test_the_reason_for_a_failed_start_is_json(tmp_path):
+    command = [sys.executable, "-m", "cloudfetch_dbapi", "serve", "--port", "0"]
+    command += ["--log-format", "json", "--tenants", tmp_path / "missing.ini"]
+    ended = subprocess.run(command, capture_output=True, check=False)
+    line = json.loads(ended.stderr)
+    assert (ended.returncode, line["level"]) == (1, "error")
+    assert "missing.ini" in line["message"]
+
+
+@pytest.mark.slow
 def test_a_full_pipe_holds_nothing_up_and_lost_lines_are_counted():
     program = f"""{PRELUDE}
 for _ in range(2000):

@@ -100,6 +100,9 @@ def test_statements_are_counted_by_outcome(endpoint):
     added = {f"statements_total {name} north": 1 for name in ("succeeded", "failed", "over_limit")}
     added |= {"rows_total north": 100_000, "statement_duration_seconds_count north": 3}
     becomes(endpoint, {name: before[name] + count for name, count in added.items()})
+    eventually(lambda: len(logged(endpoint, tenant="north", state="FAILED")) == 2)
+    wrong, too_large = logged(endpoint, tenant="north", state="FAILED")
+    assert "error" not in wrong and "stored bytes" in too_large["error"]
     assert scrape(endpoint.port, OPERATOR)["result_bytes_total north"] > 100_000
 
 
@@ -139,7 +142,7 @@ def test_a_hung_or_dead_tenant_is_reported_and_spares_the_scrape(endpoint):
     assert readiness(endpoint) == (200, "ready")
     with frozen(process_of(endpoint, "south")):
         becomes(endpoint, {"tenant_up south": 0, "tenant_up north": 1})
-        eventually(lambda: readiness(endpoint) == (503, "degraded"))
+        eventually(lambda: readiness(endpoint) == (200, "degraded"))
         assert get(endpoint.port, "/health")[0] == 200
     becomes(endpoint, {"tenant_up south": 1})
     assert logged(endpoint, event="check_failed", tenant="south")
