@@ -38,7 +38,7 @@ _ICU_SETTINGS = ("timezone", "calendar")  # DuckDB knows these only once it has 
 _ALIASES = {"max_memory": "memory_limit", "worker_threads": "threads"}
 # DuckDB's limit counts neither the interpreter, nor chunks under way, nor all of its own memory.
 _OUTSIDE_DUCKDB = 200_000_000  # bytes
-_MEMORY_SHARE = 0.5  # of the rest
+_HALVED_MEMORY = 2**31  # bytes of the rest, of which DuckDB gets half; of more, three quarters
 _LEAST_MEMORY = 64_000_000  # bytes
 
 _Fixed = Mapping[str, tuple[str | None, str]]
@@ -131,7 +131,8 @@ def _limits(config: EngineConfig) -> dict[str, str]:
     """Return the settings that follow from the endpoint's limits, but for the operator's own."""
     settings = {}
     if config.max_memory is not None:
-        share = int((config.max_memory - _OUTSIDE_DUCKDB) * _MEMORY_SHARE)
+        rest = config.max_memory - _OUTSIDE_DUCKDB
+        share = (3 * rest - min(rest, _HALVED_MEMORY)) // 4
         settings["memory_limit"] = f"{max(share, _LEAST_MEMORY)}B"
     if config.max_threads is not None:
         settings["threads"] = str(config.max_threads)

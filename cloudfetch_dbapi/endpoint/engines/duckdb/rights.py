@@ -2,20 +2,21 @@
 
 DuckDB itself keeps a reader from changing tables, with a read-only database or read-only
 transactions. It does not keep one from changing anything else that sessions share, so that is done
-here, by allowing only the statements that are known to be harmless.
+here. A reader beside a writer may run only the statements that are known to be harmless.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 import duckdb
 
 from ....errors import ProgrammingError
 from ....sql import DUCKDB
+from ...stores.lake_urls import is_lake
 from . import guards
 
 _CONTROLS = ("begin", "start", "commit", "end", "rollback", "abort")
@@ -29,13 +30,15 @@ _READERS_PRAGMAS = re.compile(
     r"collations|database_(list|size)|extension_versions|functions|(metadata|storage|table)_info"
     r"|platform|show(_databases|_tables(_expanded)?)?|user_agent|version"
 )
-_READERS_SETTINGS = ("variable", "time", "timezone", "calendar", "schema", "search_path")
+_READERS_SETTINGS = ("session", "variable", "time", "timezone", "calendar", "schema", "search_path")
 _SHARED_EFFECTS = re.compile(
-    r"(force_)?checkpoint|(en|dis)able_(logging|profiling)|truncate_duckdb_logs|write_log"
+    r"(force_)?checkpoint|(en|dis)able_(logging|profiling)|truncate_duckdb_logs"
     r"|(create|destroy|(de)?register)_external_resource(_type)?|(add|remove)_grammar_extension"
     # These run SQL on another connection, outside the session's transaction.
     r"|json_execute_serialized_sql|(postgres|mysql|sqlite)_(execute|attach)"
 )
+_BEFORE_NAME = ("as", "with", "recursive", "into", "table")  # what follows these is no call
+_STRING = re.compile(r"e?'|\$\w*\$")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Rights:
 
     sandboxed: bool
     keeps_attached: bool  # the operator has attached databases, which must stay
-    changes_database: bool  # its settings, its list of databases and the like
+    changes_database: bool  # its settings, and the databases that it has attached
     writes_files: bool
     in_read_only_transactions: bool = False
 
@@ -63,15 +66,11 @@ class Rights:
             guards.refuse_progress_bar(statement)
         if self.keeps_attached:
             guards.refuse_detaching(statement)
-        if not self.changes_database:
+        is_query = statement.type.name == "SELECT"  # which is harmless where there is no writer
+        if self.in_read_only_transactions or not (self.changes_database or is_query):
             self._require_reading(statement, parser)
         if not self.writes_files and guards.may_write_files(statement):
-            words = guards.words(statement.query)
-            if any(guards.destinations(words, with_attach=False)):
-                if self.in_read_only_transactions:
-                    raise _refusal("write files")
-                message = "SQL cannot write files, as it has no folder from --allow-folder"
-                raise ProgrammingError(message, sqlstate="42501")
+            self._require_no_files(guards.words(statement.query))
 
     def explain(self, error: duckdb.TransactionException) -> None:
         """Raise our own refusal, if an error comes from a transaction that we made read-only."""
@@ -83,56 +82,78 @@ class Rights:
     ) -> None:
         tokens = guards.tokens(statement.query)
         words = [token.word for token in tokens]
-        verb = words[0]
-        if verb not in _CONTROLS and not _READERS_VERBS.fullmatch(verb):
-            raise _refusal(f"run {'CHECKPOINT' if verb == 'force' else verb.upper()}")
-        if words[:2] == ["alter", "database"]:
-            raise _refusal("run ALTER DATABASE")
-        if verb in ("set", "reset", "pragma"):
-            _require_own_setting(statement, words)
-        if verb in _CONTROLS and "write" in words and self.in_read_only_transactions:
-            raise _refusal("begin a transaction that writes")
-        self._require_harmless_calls(statement.query, tokens, parser)
-        if verb in ("explain", "prepare"):
+        _require_others_unharmed(statement, words)
+        if self.in_read_only_transactions:
+            _require_readers_statement(statement, words)
+            for sql in _called_queries(statement.query, tokens, parser):
+                for inner in parser.extract_statements(sql):
+                    self.require(inner, parser)
+        if words[0] in ("explain", "prepare"):
             wrapped = list(_wrapped(statement.query, tokens, parser))
             for inner in wrapped:
                 self.require(inner, parser)
             if not wrapped or any(inner.type.name == "TRANSACTION" for inner in wrapped):
-                raise _refusal(f"{verb} this statement")
+                raise _refusal(f"{words[0]} this statement")
 
-    def _require_harmless_calls(
-        self, sql: str, tokens: list[guards.Token], parser: duckdb.DuckDBPyConnection
-    ) -> None:
-        words = [token.word for token in tokens]
-        for place, word in enumerate(words[1:], 1):
-            if word != "(":
-                continue
-            name = DUCKDB.unquote(words[place - 1])
-            if _SHARED_EFFECTS.fullmatch(name):
-                raise _refusal(f"call {name}")
-            if name == "query" and not _is_alias(words, place):
-                text, after = [*words[place + 1 : place + 3], "", ""][:2]
-                if not text.startswith("'") or after != ")":
-                    raise _refusal("call query with anything but a plain string")
-                literal = sql.encode()[tokens[place + 1].start :].decode()
-                inner_sql = next(DUCKDB.tokens(literal)).text[1:-1].replace("''", "'")
-                for inner in parser.extract_statements(inner_sql):
-                    self.require(inner, parser)
+    def _require_no_files(self, words: list[str]) -> None:
+        """Refuse to write any file, which could only be one in the spill folder."""
+        if any(guards.destinations(words, with_attach=False)):
+            if self.in_read_only_transactions:
+                raise _refusal("write files")
+            message = "SQL cannot write files, as it has no folder from --allow-folder"
+            raise ProgrammingError(message, sqlstate="42501")
+        if not self.changes_database:
+            for place in guards.destinations(words):
+                path, after = [*words[place : place + 2], ";"][:2]
+                is_local = not (path.startswith("':memory:") or is_lake(path.strip("'")))
+                if is_local or after not in ("as", "(", ";"):
+                    raise _refusal("attach a file, as it has no folder from --allow-folder")
 
 
-def _is_alias(words: list[str], place: int) -> bool:
-    """Return whether a name and a parenthesis are an alias and its columns, and not a call."""
-    return place > 1 and words[place - 2] in ("as", "with", "recursive")
-
-
-def _require_own_setting(statement: duckdb.Statement, words: list[str]) -> None:
-    """Refuse a SET, a RESET or a PRAGMA unless it concerns its own session alone."""
-    name = DUCKDB.unquote(next((w for w in words[1:] if w not in ("session", "local")), ""))
+def _require_others_unharmed(statement: duckdb.Statement, words: list[str]) -> None:
+    """Refuse what would take away or replace something that other sessions use."""
+    for start in ("detach", "attach or replace", "alter database"):
+        if words[: start.count(" ") + 1] == start.split():
+            raise _refusal(f"run {start.upper()}")
+    if words[0] not in ("set", "reset", "pragma"):
+        return
+    name = DUCKDB.unquote(words[1])
     if statement.type.name == "PRAGMA":
-        if not _READERS_PRAGMAS.fullmatch(name):
+        if name == "add_parquet_key":  # it replaces any key of that name
             raise _refusal(f"run PRAGMA {name}")
     elif name not in _READERS_SETTINGS:
         raise _refusal("change a global setting" if name == "global" else f"change {name}")
+
+
+def _require_readers_statement(statement: duckdb.Statement, words: list[str]) -> None:
+    """Refuse any kind of statement that a read-only transaction is not known to make harmless."""
+    verb = words[0]
+    if verb not in _CONTROLS and not _READERS_VERBS.fullmatch(verb):
+        raise _refusal(f"run {'CHECKPOINT' if verb == 'force' else verb.upper()}")
+    if verb in _CONTROLS and "write" in words:
+        raise _refusal("begin a transaction that writes")
+    is_pragma = verb == "pragma" and statement.type.name == "PRAGMA"
+    if is_pragma and not _READERS_PRAGMAS.fullmatch(name := DUCKDB.unquote(words[1])):
+        raise _refusal(f"run PRAGMA {name}")
+
+
+def _called_queries(
+    sql: str, tokens: list[guards.Token], parser: duckdb.DuckDBPyConnection
+) -> Iterator[str]:
+    """Yield the SQL given to each call of `query`, and refuse any call with shared effects."""
+    words = [token.word for token in tokens]
+    for place, word in enumerate(words[2:], 2):
+        if word != "(" or words[place - 2] in _BEFORE_NAME:
+            continue
+        name = DUCKDB.unquote(words[place - 1])
+        if _SHARED_EFFECTS.fullmatch(name):
+            raise _refusal(f"call {name}")
+        if name == "query":
+            if not _STRING.match(words[place + 1]) or words[place + 2] != ")":
+                raise _refusal("call query with anything but a plain string")
+            literal = sql.encode()[tokens[place].start : tokens[place + 2].start + 1].decode()
+            with closing(parser.cursor()) as connection:  # the session's transaction may be aborted
+                yield connection.execute(f"SELECT {literal}").fetchall()[0][0]
 
 
 def _wrapped(

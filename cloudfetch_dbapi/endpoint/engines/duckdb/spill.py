@@ -1,8 +1,8 @@
 """The spill folder, where DuckDB puts work that does not fit in memory.
 
 DuckDB checks its own spill files against the sandbox, so it must let SQL reach their folder too.
-`rights` refuses all writing of files to a session that has no folder of its own. For any other, the
-paths are checked here.
+`rights` refuses a COPY TO, and a reader's ATTACH of a file, to a session that has no folder of its
+own. Any other path is checked here.
 """
 
 from __future__ import annotations

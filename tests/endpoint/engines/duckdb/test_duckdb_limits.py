@@ -19,6 +19,13 @@ def test_the_limits_become_settings_unless_the_operator_has_given_those(open_eng
     assert Session(open_engine(settings=own, **LIMITS))(SETTINGS) == [("3.0 GiB", 3, "5.0 GiB")]
 
 
+@pytest.mark.parametrize(
+    ("rest", "share"), [(1, "61.0 MiB"), (2**30, "512.0 MiB"), (30 * 2**30, "22.0 GiB")]
+)
+def test_duckdb_gets_a_larger_part_of_a_larger_limit(open_engine, rest, share):
+    assert Session(open_engine(max_memory=200_000_000 + rest))(SETTINGS)[0][0] == share
+
+
 def test_too_much_spill_names_the_limit_and_the_session_goes_on(open_engine):
     run = Session(open_engine(settings={"memory_limit": "20MB"}, max_threads=1, max_spill=2**20))
     sql = "CREATE TABLE big AS SELECT hash(range) FROM range(5000000)"

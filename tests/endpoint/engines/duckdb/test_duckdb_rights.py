@@ -1,6 +1,7 @@
 """What a read-only tenant or session can do, and that no SQL writes in the spill folder."""
 
 import os
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -40,7 +41,6 @@ CHANGES = [
     "BEGIN; COMMIT; DELETE FROM t",
     "BEGIN READ WRITE; DELETE FROM t; COMMIT",
     "EXPLAIN ANALYZE COMMIT",
-    "FROM json_execute_serialized_sql(json_serialize_sql('FROM counter'))",
     "SET GLOBAL TimeZone = 'Asia/Tokyo'",
     "SET /* */ GLOBAL \"timezone\" TO 'Asia/Tokyo'",
     "RESET GLOBAL TimeZone",
@@ -48,24 +48,28 @@ CHANGES = [
     "PRAGMA current_transaction_invalidation_policy = 'STANDARD_POLICY'",
     "EXPLAIN ANALYZE SET GLOBAL TimeZone = 'Asia/Tokyo'",
     "EXPLAIN (ANALYZE, FORMAT json) SET GLOBAL TimeZone = 'Asia/Tokyo'",
-    "ATTACH ':memory:' AS m",
-    "ATTACH '{open}/new.duckdb'",
     "SELECT 1; DETACH db",
+    "ATTACH OR REPLACE ':memory:' AS db (READ_WRITE)",
     "ALTER DATABASE db SET ALIAS TO renamed",
+    "PRAGMA add_parquet_key('k', '0123456789112345')",
+]
+HARMLESS_WITH_NO_WRITER = [
+    "ATTACH ':memory:' AS m (READ_WRITE); CREATE TABLE m.u AS FROM t",
+    "ATTACH '{open}/other.duckdb' AS o; FROM o.t",
     "CHECKPOINT",
     "FORCE CHECKPOINT",
-    "PRAGMA force_checkpoint",
+    "PRAGMA enable_object_cache",
     'FROM system.main."CheckPoint" /* */ ()',
     "FROM\u00a0checkpoint\u200b()",
     "FROM query('FROM query(''FROM checkpoint()'')')",
+    "FROM query($$FROM checkpoint()$$)",
+    "FROM query('SELECT 1'\n' FROM checkpoint()')",
     "FROM query('FROM check' || 'point()')",
     "CREATE TEMP MACRO m(x) AS TABLE FROM query(x)",
+    "FROM json_execute_serialized_sql(json_serialize_sql('FROM t'))",
     "PREPARE p AS FROM checkpoint()",
     "VACUUM ANALYZE t",
-    "CALL enable_logging(storage = 'file', storage_path = '{open}/log')",
-    "CALL enable_profiling(save_location = '{open}/profile.json')",
     "CALL truncate_duckdb_logs()",
-    "PRAGMA add_parquet_key('k', '0123456789112345')",
 ]
 FILE_WRITES = [
     "COPY t TO '{to}/a.csv'",
@@ -81,9 +85,14 @@ READS = {
     "SELECT a AS copy, b AS checkpoint, 'attach' FROM t": [(1, 2, "attach")],
     "WITH query(x) AS (SELECT 1) FROM query": [(1,)],
     "FROM query('SELECT ''it''''s''')": [("it's",)],
+    "FROM query($q$SELECT 'a'$q$ -- why\n)": [("a",)],
+    "CREATE TEMP TABLE query(a INT); INSERT INTO query(a) VALUES (1); FROM query": [(1,)],
+    "WITH checkpoint(x) AS (SELECT 1) FROM checkpoint": [(1,)],
+    "CREATE TEMP MACRO rows_of(x) AS TABLE FROM query_table(x); FROM rows_of(t)": [(1, 2)],
+    "SET SESSION default_transaction_invalidation_policy = 'STANDARD_POLICY'; SELECT 1": [(1,)],
     "PIVOT t ON a USING sum(b::DOUBLE)": [(2,)],
     "SELECT column_name FROM (DESCRIBE t)": [("a",), ("b",)],
-    "PRAGMA table_info('t'); SHOW TABLES": [("counter",), ("t",)],
+    "PRAGMA table_info('t'); SHOW TABLES": [("counter",), ("query",), ("t",)],
     "EXPLAIN ANALYZE FROM t; EXPLAIN (FROM t) ORDER BY 1; CALL range(1)": [(0,)],
     "PREPARE q AS SELECT $1 + a FROM t; EXECUTE q(2)": [(3,)],
     "SET TIME ZONE 'UTC'; SET TimeZone = 'Asia/Tokyo'; SELECT current_setting('TimeZone')": [
@@ -142,8 +151,31 @@ def test_a_reader_changes_nothing_that_others_see(request, database, autocommit)
 
 @pytest.mark.parametrize("database", ["shared", "frozen"])
 def test_a_reader_can_read_and_keep_state_of_its_own(request, database):
-    run = Session(request.getfixturevalue(database)[0], read_only=database == "shared")
+    engine = request.getfixturevalue(database)[0]
+    before, run = Session(engine)(SHARED_STATE), Session(engine, read_only=database == "shared")
     assert {sql: run(sql) for sql in READS} == READS
+    assert Session(engine)(SHARED_STATE) == before
+
+
+def test_a_reader_can_do_more_where_there_is_no_writer(shared, tmp_path):
+    session = Session(shared[0], read_only=True)
+    with opened(tmp_path, read_only=True) as engine:
+        shutil.copy(tmp_path / "db.duckdb", tmp_path / "open" / "other.duckdb")
+        tenant = Session(engine)
+        for sql in HARMLESS_WITH_NO_WRITER:
+            assert session.sqlstate(sql.format(open=shared[1]), match="read-only") == "42501"
+            tenant(sql.format(open=tmp_path / "open"))
+        assert tenant("FROM m.u UNION ALL FROM o.t") == [(1, 2), (1, 2)]
+
+
+def test_a_reader_with_no_allowed_folder_attaches_no_file(open_engine, tmp_path):
+    path = str(tmp_path / "db.duckdb")
+    open_engine(path).close()
+    run = Session(open_engine(path, allowed_folders=[], read_only=True))
+    disguised = f"{spill_folder(run)}/a.duckdb"[::-1]
+    sql = "ATTACH (reverse(?)) AS a (READ_WRITE)"
+    assert run.sqlstate(sql, [disguised], match="--allow-folder") == "42501"
+    assert run("ATTACH ':memory:' AS m (READ_WRITE); CREATE TABLE m.t AS SELECT 1; FROM m.t")
 
 
 def test_a_read_only_session_cannot_load_or_run_many(shared):
