@@ -9,7 +9,7 @@ from contextlib import suppress
 from .channel import ChannelClosed
 from .process import FROZEN_AFTER, ChildProcess
 
-STUCK_AFTER = 5  # seconds for which a cancelled statement may go on
+STUCK_AFTER = 5  # seconds since its cancel, once the tenant has given a statement up
 
 _FASTEST_GROWTH = 4e9  # bytes a second, which sets how often memory is measured
 _SHORTEST_PAUSE, _BUSY_PAUSE, _IDLE_PAUSE = 0.01, 0.2, 1.0
@@ -42,10 +42,7 @@ async def watch_status(
         while await refresh_status(process):
             on_status()
             if process.status.stuck_for > STUCK_AFTER:
-                process.kill(
-                    f"was stopped, as a statement would not stop within {STUCK_AFTER} s of its "
-                    "cancel or timeout"
-                )
+                process.kill("was stopped, as a statement would not stop after a cancel or timeout")
             is_active = is_used() or process.status.running or process.status.is_draining
             await asyncio.sleep(min(_BUSY_PAUSE if is_active else _IDLE_PAUSE, lease / 8))
         process.kill(f"was stopped, as it had not answered for {FROZEN_AFTER} s")

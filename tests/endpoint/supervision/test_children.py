@@ -81,7 +81,7 @@ def serving(folder, names, *flags, keys=None):
     (folder / "tenants.ini").write_text("\n".join(sections))
     (folder / "spill").mkdir(exist_ok=True)
     flags = ["--tenants", folder / "tenants.ini", "--store", folder / "store", *flags]
-    flags += ["--conf", f"temp_directory={folder}/spill"]
+    flags += ["--lease", "12s", "--conf", f"temp_directory={folder}/spill"]
     env = {"CLOUDFETCH_OPERATOR_TOKEN": "operator-secret"}
     with servers.serve(*flags, token=None, env=env) as served:
         yield Endpoint(served, folder)
@@ -215,10 +215,10 @@ def test_a_statement_that_ignores_its_timeout_is_stopped_with_its_process(endpoi
     with connected(endpoint, "stuck", timeout=0.3) as stuck, connected(endpoint, "stuck") as other:
         with fails("57014", "timeout"):
             stuck.execute(VARIANT, HANGS)
+        eventually(lambda: "tenant_down tenant=stuck" in endpoint.served.log)
         with endpoint.connect("stuck") as fresh:
             assert fresh.execute("SELECT 1").fetchall() == [(1,)]
-            assert "tenant_down tenant=stuck" in endpoint.served.log
-        with fails("08006", "a statement would not stop within 5 s"):
+        with fails("08006", "a statement would not stop"):
             other.execute("SELECT 1")
 
 
