@@ -131,6 +131,9 @@ class EngineSession(Protocol):
         When in doubt it is true. Any thread may ask; it never blocks.
         """
 
+    def holds_locks(self) -> bool:
+        """Ask whether this idle session holds a lock outside a transaction."""
+
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         """Run a statement; a write is complete on return. With no target, yield only batches."""
 
@@ -181,8 +184,11 @@ class Engine(Protocol):
         It waits for no statement, and returns within a few seconds.
         """
 
-    def may_wait_for_lock(self, sql: str) -> bool:
-        """Return whether a statement could wait for another session. It never blocks."""
+    def count_lock_waits(self, statements: Sequence[str]) -> int:
+        """Return how many of these running statements may be waiting for another session.
+
+        This blocks for at most a second.
+        """
 
     def close(self) -> None:
         """Release the database."""

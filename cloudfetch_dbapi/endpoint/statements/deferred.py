@@ -31,6 +31,9 @@ class DeferredSession:
     def percent_done(self) -> float | None:
         return self._session.percent_done if self._session else None
 
+    def holds_locks(self) -> bool:
+        return self._session is not None and self._session.holds_locks()
+
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         return self._connected().execute(query, target, cancel)
 

@@ -6,10 +6,12 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..._util.cancel import cancelled_error
 from ...errors import CANCELLED, Error, InternalError
 from ...sql import GENERIC
+from ...sql.statements import Effects
 from ..engines.protocol import ChunkTarget, Done, EngineSession, Piece, Rows
 from ..engines.transactions import only_ends_transaction
 from ..settings import Settings
@@ -84,17 +86,26 @@ class StatementRunner:
         return self._is_in_engine and not self.ends_transaction
 
     @property
+    def only_reads(self) -> bool:
+        effects = self._effects
+        return not (effects.writes or effects.begins or effects.ends_transaction)
+
+    @property
     def may_take_effect(self) -> bool:
         """Whether it may change data even though its session is rolled back."""
-        effects = GENERIC.effects_of(self.sql)
+        effects = self._effects
         is_undone = self._is_undoable and effects.is_undoable and not effects.ends_transaction
         return effects.writes and not is_undone
 
-    def wait_for_slot(self, engine: EngineSession) -> None:
+    @cached_property
+    def _effects(self) -> Effects:
+        return GENERIC.effects_of("INSERT" if self._load else self.sql)
+
+    def wait_for_slot(self, engine: EngineSession, *, has_open_query: bool) -> None:
         """Wait on the session's thread for the statement's turn. Raise if it becomes unwanted."""
         if self.ends_transaction:
             return  # others may be waiting for its locks
-        if engine.in_transaction:
+        if has_open_query or engine.in_transaction:
             self._ticket.locks = Locks.LIKELY
         elif self._queue.is_full and engine.has_state:
             self._ticket.locks = Locks.POSSIBLE

@@ -66,11 +66,17 @@ class ServerSession:
         self._latest: StatementResult | None = None  # of the last job that the thread was given
         self._in_the_way: _Streaming | None = None  # on `engine`, but on an earlier thread
         self._set_aside: list[_Streaming] = []
+        self._has_locks: Future[bool] | None = None  # if it was asked since its last statement
         self._closing: Future[None] | None = None
 
     @property
     def is_running(self) -> bool:
         return any(not result.has_ended for result in self.results.values())
+
+    def is_known_to_hold_locks(self) -> bool:
+        """Tell whether an idle session holds locks. The first call only has its thread ask."""
+        self._has_locks = answer = self._has_locks or self._thread.submit(self.engine.holds_locks)
+        return answer.done() and not answer.exception() and answer.result()
 
     def idle_for(self) -> float:
         """Return the seconds since its last use. A request is a use, and a paused query is not."""
@@ -91,7 +97,7 @@ class ServerSession:
         def run() -> None:
             with suppress(Error):  # it was cancelled, which the runner reports
                 # The slot comes first, as a result that is drained runs on this statement's turn.
-                runner.wait_for_slot(self.engine)
+                runner.wait_for_slot(self.engine, has_open_query=self._in_the_way is not None)
                 self._free_engine(runner.sql, result.cancel_token)
             runner.run(self.engine)
 
@@ -131,6 +137,7 @@ class ServerSession:
 
     def _queue(self, job: Callable[[], None], result: StatementResult | None) -> Future[None]:
         self.touch()
+        self._has_locks = None
         latest, self._latest = self._latest, result
         if latest and latest.is_streaming:  # so it is the thread's only job
             self._in_the_way = _Streaming(latest, self._thread)

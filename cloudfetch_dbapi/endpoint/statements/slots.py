@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -44,7 +45,7 @@ class Ticket:
 class RunQueue:
     """The slots of one tenant. Clients take turns at free slots, each with its oldest statement.
 
-    Any thread may call it, and no call waits.
+    Any thread may call it.
     """
 
     def __init__(self, limit: int) -> None:
@@ -85,21 +86,26 @@ class RunQueue:
         if self._waiting:
             self._fill_slots()
 
-    def break_deadlock(self, now: float, may_wait_for_lock: Callable[[str], bool]) -> None:
-        """Let one statement past the limit, if those that run may be waiting for its locks."""
+    def break_deadlock(self, now: float, count_lock_waits: Callable[[list[str]], int]) -> None:
+        """Let one statement past the limit, if the slots are full only as some wait for locks.
+
+        This blocks while `count_lock_waits` does.
+        """
         with self._lock:
             if not self._waiting:
                 return
             if self._still_since is None:
                 self._still_since = now
-            excess = min(max(len(self._running) - self._limit, 0), 10)
-            if now - self._still_since < min(DEADLOCK_WAIT * 2**excess, _LONGEST_DEADLOCK_WAIT):
+            waiting = (ticket for line in self._waiting.values() for ticket in line)
+            holder = max(waiting, key=lambda ticket: ticket.locks)
+            # Even one with no locks may be what the holder's client is waiting for.
+            excess = max(len(self._running) - self._limit, 0)
+            wait = DEADLOCK_WAIT * 2 ** min(excess, 10) if holder.locks else math.inf
+            if now - self._still_since < min(wait, _LONGEST_DEADLOCK_WAIT):
                 return
             self._still_since = now
-            running = list(self._running)
-            waiting = [ticket for line in self._waiting.values() for ticket in line]
-        holder = max(waiting, key=lambda ticket: ticket.locks)
-        if not (holder.locks and all(may_wait_for_lock(ticket.sql) for ticket in running)):
+            running = [ticket.sql for ticket in self._running]
+        if len(running) - count_lock_waits(running) >= self._limit:
             return
         with self._lock:
             if holder.state is TicketState.QUEUED:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ from .clock import Clock
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
-STOP_GRACE = 3.0  # seconds for which a cancelled statement may go on
+STOP_GRACE = 3.0  # seconds for which a client waits for its cancelled statement to stop
 
 
 @dataclass(eq=False)
@@ -24,13 +23,19 @@ class Unfinished:
     runner: StatementRunner
     session: ServerSession
     stopping_since: float | None = None  # by the tenant's clock
-    abandoned_at: float | None = None  # by the monotonic clock
+    is_abandoned: bool = False
 
 
 class Deadlines:
-    """The watch over a tenant's unfinished statements."""
+    """The watch over a tenant's unfinished statements.
 
-    def __init__(self, clock: Clock) -> None:
+    One that has not stopped `STOP_GRACE` after a cancel is *abandoned*: its client is told that it
+    has failed. It may only be slow, as a commit or Spark's planning cannot be interrupted, so it is
+    *stuck* only once it has gone on for `patience` seconds.
+    """
+
+    def __init__(self, clock: Clock, patience: float) -> None:
+        self.patience = patience
         self._clock = clock
         self._unfinished: set[Unfinished] = set()  # copied before each use, as threads change it
 
@@ -39,9 +44,8 @@ class Deadlines:
         return list(self._unfinished)
 
     @property
-    def stuck(self) -> list[Unfinished]:
-        """The statements that have been abandoned, and are still in the engine."""
-        return [each for each in self.unfinished if each.abandoned_at is not None]
+    def abandoned(self) -> list[Unfinished]:
+        return [each for each in self.unfinished if each.is_abandoned]
 
     def watch(self, runner: StatementRunner, session: ServerSession, job: Future[None]) -> None:
         statement = Unfinished(runner, session)
@@ -49,22 +53,29 @@ class Deadlines:
         job.add_done_callback(lambda _: self._unfinished.discard(statement))
 
     def stuck_for(self) -> float:
-        times = [each.abandoned_at for each in self.stuck if each.abandoned_at is not None]
-        return STOP_GRACE + time.monotonic() - min(times) if times else 0
+        return max(map(self._stuck_for, self.abandoned), default=0)
 
     def enforce(self, max_time: float | None) -> list[Unfinished]:
-        """Cancel the statements that have run too long. Abandon and return those that ignore it."""
-        abandoned = []
+        """Cancel the statements that have run too long, and abandon those that do not stop.
+
+        Return those whose sessions must end.
+        """
         for statement in self.unfinished:
             runner, result = statement.runner, statement.runner.result
             if result.has_ended:
                 continue
             if result.cancel_token.is_set:
-                if self._is_overdue(statement) and self._abandon(statement):
-                    abandoned.append(statement)
+                if self._is_overdue(statement):
+                    self._abandon(statement)
             elif max_time and runner.running_time > max_time and not runner.ends_transaction:
                 result.cancel(_too_long(max_time))
-        return abandoned
+        # A later COMMIT must not store a write that was reported as failed.
+        return [e for e in self.abandoned if self._stuck_for(e) or not e.runner.only_reads]
+
+    def _stuck_for(self, statement: Unfinished) -> float:
+        assert statement.stopping_since is not None
+        seconds = self._clock.now - statement.stopping_since
+        return seconds if statement.runner.may_be_stuck and seconds >= self.patience else 0
 
     def _is_overdue(self, statement: Unfinished) -> bool:
         # A slow store is no fault of the session, and its calls have timeouts of their own.
@@ -75,18 +86,17 @@ class Deadlines:
             statement.stopping_since = self._clock.now
         return self._clock.now - statement.stopping_since >= STOP_GRACE
 
-    def _abandon(self, statement: Unfinished) -> bool:
+    def _abandon(self, statement: Unfinished) -> None:
         runner = statement.runner
         if runner.withdraw() or not runner.abandon(_not_stopped(runner)):
-            return False
-        statement.abandoned_at = time.monotonic()
+            return
+        statement.is_abandoned = True
         logger.warning(
-            "statement %s has not stopped %g s after it was cancelled, so its session is ended",
+            "statement %s has not stopped %g s after it was cancelled",
             runner.result.folder,
             STOP_GRACE,
             extra={"session": statement.session.id},
         )
-        return True
 
 
 def _too_long(max_time: float) -> Error:
@@ -99,7 +109,8 @@ def _too_long(max_time: float) -> Error:
 
 def _not_stopped(runner: StatementRunner) -> Error:
     cause = runner.result.cancel_reason or "the statement was cancelled"
-    message = f"{cause}; it did not stop within {STOP_GRACE:g} s, so its session has ended"
+    sequel = "its session waits for it" if runner.only_reads else "its session has ended"
+    message = f"{cause}; it did not stop within {STOP_GRACE:g} s, so {sequel}"
     if runner.may_take_effect:
         message = (
             "the outcome is unknown: the statement may yet take effect, so check the data before "

@@ -35,6 +35,7 @@ class Ending(Enum):
     DRAINED = "drained", "as the endpoint is stopping; connect again"
     STUCK = "stuck", "as one of its statements did not stop when it was cancelled" + ROLLED_BACK
     LAPSED = "lease", "as its lease ran out while the client was asleep or cut off" + ROLLED_BACK
+    UNLOCKED = "lease", "as its lease ran out while it held an advisory lock, which is now free"
     EVICTED = (
         "lease",
         "as its lease ran out and another client needed its place; its temporary tables and "
@@ -61,9 +62,9 @@ class SessionTable:
     """The sessions of one tenant's clients.
 
     When a lease runs out, its sessions lose their statements, results and uploads. One with an open
-    transaction then ends. One with other state, such as a temporary table, stays *dormant* until it
-    is idle or its place is needed. Any other is *suspended*: it gives up its connection and its
-    place, and takes new ones at its next statement.
+    transaction or a lock then ends. One with other state, such as a temporary table, stays
+    *dormant* until it is idle or its place is needed. Any other is *suspended*: it gives up its
+    connection and its place, and takes new ones at its next statement.
 
     The tenant holds its `lock` for every call but those that block, `open` and `opened_by`.
     """
@@ -164,6 +165,8 @@ class SessionTable:
                 self.end(session, Ending.LAPSED)
             elif not session.engine.has_state:
                 self._suspend(session)
+            elif session.is_known_to_hold_locks():
+                self.end(session, Ending.UNLOCKED)
 
     def require_accepting(self) -> None:
         if not self.is_accepting:

@@ -67,7 +67,7 @@ class Tenant:
         self._lock = threading.RLock()
         self._clock = Clock(longest_step=2)
         self._leases = Leases(settings.lease)
-        self._deadlines = Deadlines(self._clock)
+        self._deadlines = Deadlines(self._clock, patience=settings.lease / 4)
         self._queue = RunQueue(spec.limits.max_running)
         self._results = results = ResultTable(spec.name, store, settings)
         self._sessions = SessionTable(self._lock, results, self._leases, self.account, settings)
@@ -259,7 +259,7 @@ class Tenant:
             ]
 
     def stuck_for(self) -> float:
-        """Return the seconds since the cancel of a statement that is past its deadline, or 0."""
+        """Return the seconds since the cancel of a statement that is stuck in the engine, or 0."""
         return self._deadlines.stuck_for()
 
     def set_limits(self, limits: Limits) -> None:
@@ -274,7 +274,7 @@ class Tenant:
         self._sessions.is_accepting = False
 
     def check_deadlines(self) -> None:
-        """Enforce leases and the limits on time. Call this at least once a second."""
+        """Enforce leases and the limits on time. Call this once a second. It blocks briefly."""
         with self._lock:
             self._clock.tick()
             if not self._leases.follows_server:
@@ -287,7 +287,7 @@ class Tenant:
                     loss = NotFound(str(result.error), sqlstate=result.error.sqlstate)
                     self._results.note_loss(result.id, loss)
                     self._sessions.end(stuck.session, Ending.STUCK)
-        self._queue.break_deadlock(self._clock.now, self.engine.may_wait_for_lock)
+        self._queue.break_deadlock(self._clock.now, self.engine.count_lock_waits)
 
     def sweep(self) -> None:
         """End idle sessions, and delete expired results. This blocks."""
@@ -304,6 +304,7 @@ class Tenant:
         deadline = deadline or time.monotonic() + _CLOSE_TIMEOUT
         with self._lock:
             self.drain()
+            self._deadlines.patience = 0
             unfinished = [
                 result.id
                 for session in self._submitted()
@@ -369,8 +370,8 @@ class Tenant:
         for session in sessions:
             while not session.join(min(_CLOSE_INTERVAL, deadline - time.monotonic())):
                 self.check_deadlines()  # the thread that does so may have stopped
-                is_stuck = any(each.session is session for each in self._deadlines.stuck)
-                if is_stuck or time.monotonic() >= deadline:
+                is_held_up = any(each.session is session for each in self._deadlines.abandoned)
+                if is_held_up or time.monotonic() >= deadline:
                     break
 
 

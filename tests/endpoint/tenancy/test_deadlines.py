@@ -64,13 +64,12 @@ def test_time_paused_or_queued_does_not_count(start):
 @pytest.mark.parametrize(
     ("sql", "autocommit", "sqlstate"),
     [
-        ("  SELECT 1", True, "57014"),
         ("  CREATE TABLE t (i INT)", False, "57014"),
         ("  CREATE TABLE t (i INT)", True, "08007"),
         ("  CREATE TABLE t (i INT); COMMIT", False, "08007"),
     ],
 )
-def test_a_statement_that_does_not_stop_is_abandoned(start, deaf, sql, autocommit, sqlstate):
+def test_a_write_that_does_not_stop_ends_its_session(start, deaf, sql, autocommit, sqlstate):
     endpoint = start(max_running=1)
     session = endpoint.open()
     stuck = endpoint.start(session, sql, "running", autocommit=autocommit)
@@ -81,10 +80,39 @@ def test_a_statement_that_does_not_stop_is_abandoned(start, deaf, sql, autocommi
     with pytest.raises(endpoint.Refused, match="08006.*did not stop"):
         endpoint.run(session, "SELECT 1")
     assert endpoint.run(endpoint.open(), "SELECT 1") == [1]
-    assert endpoint.tenant.stuck_for() >= 3
+    endpoint.pass_time(12)
+    assert endpoint.tenant.stuck_for() >= 15
     deaf.set()
     eventually(lambda: endpoint.tenant.stuck_for() == 0)
     assert sum(endpoint.tenant.account.totals()["outcomes"].values()) == 2
+
+
+@pytest.mark.parametrize("stop", ["POST /statements/{}/cancel", "DELETE /statements/{}"])
+def test_a_query_that_is_slow_to_stop_costs_neither_its_session_nor_the_process(start, deaf, stop):
+    endpoint = start(max_running=1, lease=600)
+    session = endpoint.open()
+    endpoint.run(session, "CREATE TEMP TABLE t AS SELECT 7")
+    slow = endpoint.start(session, "  SELECT 1", "running")
+    endpoint.call(*stop.format(slow).split())
+    endpoint.pass_time(3)
+    assert endpoint.run(endpoint.open(), "SELECT 1") == [1]
+    assert endpoint.tenant.stuck_for() == 0
+    deaf.set()
+    assert endpoint.run(session, "FROM t") == [7]
+
+
+def test_a_query_that_never_stops_fails_first_and_ends_its_session_later(start, deaf):
+    endpoint = start()
+    session = endpoint.open()
+    stuck = endpoint.start(session, "  SELECT 1", "running")
+    endpoint.cancel(stuck)
+    endpoint.pass_time(3)
+    assert "did not stop within 3 s" in endpoint.outcome(stuck)["error"]["message"]
+    behind = endpoint.start(session, "SELECT 1")
+    endpoint.pass_time(12)
+    with pytest.raises(endpoint.Refused, match="08006.*did not stop"):
+        endpoint.outcome(behind)
+    assert endpoint.tenant.stuck_for() >= 15
 
 
 def test_a_slow_commit_is_never_abandoned_and_a_statement_behind_it_can_be_cancelled(start, deaf):
@@ -111,11 +139,10 @@ def test_closing_has_one_deadline_for_all_sessions(start, deaf):
 EMBEDDED = """
 import cloudfetch_dbapi as cf
 with cf.connect("cloudfetch://", autocommit=True, timeout=0.5) as connection:
-    for sql in ["SELECT ?::JSON::VARIANT", "SELECT ?"]:
-        try:
-            connection.cursor().execute(sql, ["[" * 1500 + "]" * 1500])
-        except cf.OperationalError as error:
-            print(error.sqlstate, error)
+    try:
+        connection.cursor().execute("SELECT ?::JSON::VARIANT", ["[" * 1500 + "]" * 1500])
+    except cf.OperationalError as error:
+        print(error.sqlstate, error)
 """
 
 
@@ -123,6 +150,4 @@ def test_an_embedded_query_that_ignores_interrupts_holds_up_neither_its_timeout_
     command = [sys.executable, "-c", EMBEDDED]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
-    first, second = done.stdout.splitlines()
-    assert first.startswith("57014 the statement was cancelled after its timeout")
-    assert second.startswith("08006 the session has ended, as one of its statements did not stop")
+    assert done.stdout.startswith("57014 the statement was cancelled after its timeout")

@@ -34,14 +34,14 @@ def test_clients_take_turns():
     assert order == ["a1", "b1", "c1", "a2", "b2", "a3"]
 
 
-@pytest.mark.parametrize("may_wait", [True, False])
-def test_only_a_possible_deadlock_lets_statements_past_the_limit_and_ever_more_slowly(may_wait):
+@pytest.mark.parametrize(("lock_waits", "count"), [(0, 0), (1, 1), (9, 3)])
+def test_only_waits_for_locks_let_statements_past_the_limit_and_ever_more_slowly(lock_waits, count):
     queue, admitted = RunQueue(1), []
     for locks in [Locks.NONE, Locks.NONE, Locks.POSSIBLE, Locks.LIKELY]:
         queue.enter(Ticket("a", "", lambda locks=locks: admitted.append((now, locks)), locks))
     for now in range(100):
-        queue.break_deadlock(now, lambda sql: may_wait)
-    assert admitted == [(2, Locks.LIKELY), (6, Locks.POSSIBLE)] * may_wait
+        queue.break_deadlock(now, lambda statements: lock_waits)
+    assert admitted == [(2, Locks.LIKELY), (6, Locks.POSSIBLE), (36, Locks.NONE)][:count]
 
 
 def test_a_statement_over_the_limit_waits_but_a_commit_does_not(start):
@@ -139,3 +139,30 @@ def test_a_session_gets_a_turn_when_every_slot_waits_for_its_lock(start, postgre
     endpoint.run(holder, "COMMIT")
     assert endpoint.outcome(waiting) == {"state": "SUCCEEDED"}
     assert endpoint.run(blocked, "SELECT i FROM t") == [30]
+
+
+@pytest.mark.servers
+def test_a_long_query_on_postgresql_lets_nobody_past_the_limit(start, postgresql, monkeypatch):
+    monkeypatch.setattr("cloudfetch_dbapi.endpoint.engines.postgresql.engine._LOCK_WAITS_TIME", 60)
+    source = postgresql.url(postgresql.new_database())
+    endpoint = start(open_engine("postgresql", EngineConfig(source=source)), max_running=1)
+    session = endpoint.open()
+    endpoint.run(session, "SELECT 1", autocommit=False)
+    endpoint.start(endpoint.open(), "SELECT pg_sleep(600)", "running")
+    waiting = endpoint.start(session, "SELECT 1", "queued")
+    for _ in range(3):
+        endpoint.pass_time(30)
+    assert endpoint.activity(waiting) == "queued"
+
+
+@pytest.mark.servers
+def test_a_session_gets_a_turn_when_every_slot_waits_for_its_unread_result(start, postgresql):
+    source = postgresql.url(postgresql.new_database())
+    endpoint = start(open_engine("postgresql", EngineConfig(source=source)), max_running=1)
+    reader, blocked = endpoint.open(), endpoint.open()
+    endpoint.run(reader, "CREATE TABLE t AS SELECT generate_series(1, 1000000)")
+    endpoint.start(reader, "TABLE t", "paused")
+    waiting = endpoint.start(blocked, "DROP TABLE t", "running")
+    turn = endpoint.start(reader, "SELECT 1")
+    eventually(lambda: endpoint.pass_time(0.1) or endpoint.activity(turn) != "queued")
+    assert endpoint.outcome(turn) == endpoint.outcome(waiting) == {"state": "SUCCEEDED"}

@@ -139,6 +139,31 @@ def test_on_postgresql_only_a_session_with_no_state_gives_up_its_connection(star
     assert endpoint.run(changed, "SELECT current_setting('app.user')") == ["x"]
 
 
+@pytest.mark.servers
+def test_a_lapse_frees_an_advisory_lock(start, postgresql):
+    source = postgresql.url(postgresql.new_database())
+    endpoint = start(open_engine("postgresql", EngineConfig(source=source)))
+    holder, writer = (endpoint.open(lease_id=LEASE) for _ in range(2))
+    endpoint.run(writer, "CREATE TEMP TABLE t AS SELECT 7")
+    assert endpoint.run(holder, "SELECT pg_try_advisory_lock(1)") == [True]
+    lapse(endpoint)
+    settle(endpoint, lambda: holder not in endpoint.sessions())
+    eventually(lambda: endpoint.run(writer, "SELECT pg_try_advisory_lock(1)") == [True])
+    assert endpoint.run(writer, "TABLE t") == [7]
+    with pytest.raises(endpoint.Refused, match="08006.*advisory lock"):
+        endpoint.run(holder, "SELECT 1")
+
+
+def test_a_transaction_lost_with_its_database_is_not_committed_after_a_lapse(start):
+    endpoint = start()
+    session = endpoint.open(lease_id=LEASE)
+    endpoint.run(session, "CREATE TABLE t (i INT)", autocommit=False)
+    endpoint.tenant.engine._database.health.failure = "the disk is full"
+    lapse(endpoint)
+    status = endpoint.outcome(endpoint.start(session, "COMMIT"))
+    assert (status["state"], status["sql_state"]) == ("FAILED", "08006")
+
+
 def test_a_stall_of_the_endpoint_lapses_nobody(start, monkeypatch):
     endpoint = start()
     session = endpoint.open(lease_id=LEASE)

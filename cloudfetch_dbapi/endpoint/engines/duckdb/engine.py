@@ -76,8 +76,10 @@ class DuckDBEngine:
     def check(self) -> None:
         self._with_database(lambda database: self._checking.run(database.check), CHECK_TIME)
 
-    def may_wait_for_lock(self, sql: str) -> bool:
-        return self._database.has_foreign_databases or "checkpoint" in sql.lower()
+    def count_lock_waits(self, statements: Sequence[str]) -> int:
+        if self._database.has_foreign_databases:
+            return len(statements)
+        return sum("checkpoint" in sql.lower() for sql in statements)
 
     def close(self) -> None:
         with self._lock:

@@ -69,7 +69,12 @@ class DuckDBSession:
     @property
     def has_state(self) -> bool:
         # A database in memory is empty once reopened, which a new session would not notice.
-        return self._shared.health.is_in_memory or not self._executor.state.is_pristine
+        # Nor would it notice that a fatal error has taken this one's transaction.
+        health = self._shared.health
+        return health.is_in_memory or bool(health.failure) or not self._executor.state.is_pristine
+
+    def holds_locks(self) -> bool:
+        return False
 
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         with self._using():

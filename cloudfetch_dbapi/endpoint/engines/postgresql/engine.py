@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
@@ -26,6 +26,9 @@ logger = logging.getLogger("cloudfetch.endpoint")
 
 _FACTS = """SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_database(),
     EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = $1)"""
+_LOCK_WAITS = """SELECT pg_catalog.count(*) FROM pg_catalog.pg_stat_activity
+    WHERE wait_event_type = 'Lock' AND datname = pg_catalog.current_database()"""
+_LOCK_WAITS_TIME = 1.0  # seconds
 _LIST_ITEM = re.compile(r'"((?:[^"]|"")*)"|([^,\s]+)')
 
 
@@ -43,6 +46,7 @@ class PostgreSQLEngine:
         self._scanner = Scanner(self._source, scan_connections)
         self._set_aside = SetAsideResults(self._source)
         self._probe = Probe("PostgreSQL has not answered")
+        self._lock_probe, self._lock_waits = Probe("PostgreSQL has not answered"), 0
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[PostgreSQLSession] | None = weakref.WeakSet()
 
@@ -64,8 +68,12 @@ class PostgreSQLEngine:
     def check(self) -> None:
         self._probe.run(self._ask)
 
-    def may_wait_for_lock(self, sql: str) -> bool:
-        return True
+    def count_lock_waits(self, statements: Sequence[str]) -> int:
+        try:
+            self._lock_probe.run(self._ask_for_lock_waits, _LOCK_WAITS_TIME)
+        except Error:  # they may be waiting for a pool's connections, as this is
+            return len(statements)
+        return self._lock_waits
 
     def connect(
         self,
@@ -112,6 +120,10 @@ class PostgreSQLEngine:
         # A pool accepts a connection even if its server is down, so only a query tells.
         with closing(self._source.connect()) as connection, translated(connection):
             first_row(connection, "SELECT 1")
+
+    def _ask_for_lock_waits(self) -> None:
+        with closing(self._source.connect()) as connection, translated(connection):
+            (self._lock_waits,) = first_row(connection, _LOCK_WAITS)
 
     def _configure(
         self, connection: Connection, catalog: str | None, schema: str | None, zone: str | None

@@ -28,11 +28,13 @@ from .parallel_scan import Scanner
 from .queries import StreamedQuery
 from .reading import decode_text
 from .set_aside import SessionRecord, SetAsideResults, require_no_effects
-from .source import Connection
+from .source import Connection, first_row
 from .statements import Script
 from .transaction import Transaction
 
 _CLOSE_INTERVAL = 0.05
+_HOLDS_LOCKS = """SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
+    WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid())"""
 _SAVEPOINT = re.compile(r"\bsavepoint\b", re.IGNORECASE)
 
 
@@ -71,6 +73,10 @@ class PostgreSQLSession:
     @property
     def has_state(self) -> bool:
         return not self._record.has_only_read
+
+    def holds_locks(self) -> bool:
+        with self._using_connection():
+            return bool(first_row(self._connection, _HOLDS_LOCKS)[0])
 
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         if not query.parameter_sets:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pyspark import cloudpickle
 
@@ -55,8 +55,8 @@ class SparkEngine:
     def check(self) -> None:
         self._probe.run(self._ask)
 
-    def may_wait_for_lock(self, sql: str) -> bool:
-        return False
+    def count_lock_waits(self, statements: Sequence[str]) -> int:
+        return 0
 
     def close(self) -> None:
         self._cluster.close()

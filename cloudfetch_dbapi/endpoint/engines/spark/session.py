@@ -40,6 +40,9 @@ class SparkEngineSession:
             connection.close()
             raise
 
+    def holds_locks(self) -> bool:
+        return False
+
     def execute(self, query: Query, target: ChunkTarget | None, cancel: CancelToken) -> Rows | Done:
         if verb := SPARK.transaction_verb(query.sql):
             refuse_unless_commit("Spark", verb)
