@@ -22,7 +22,8 @@ from starlette.types import Receive, Scope, Send
 
 from ...errors import Error
 from ..request_errors import Busy, RequestError
-from ..stores.folder import FolderStore, UploadRefused
+from ..stores.folder import FolderStore
+from ..stores.uploads import UploadRefused, begin_upload
 from . import limits
 from .bodies import read_into, refuse_body
 from .connection import BODY_SIZE, CONNECTION, HEADERS
@@ -141,7 +142,7 @@ class _Files:
 
     async def _receive_file(self, scope: Scope, receive: Receive) -> None:
         key, size = scope["path_params"]["key"], scope[BODY_SIZE]
-        upload = await self._on_thread(scope, self._store.begin_upload, key, size)
+        upload = await self._on_thread(scope, begin_upload, self._store.path(key), size)
         try:
             has_ended = False
             while not has_ended:

@@ -1,4 +1,7 @@
-"""A store in a folder. The endpoint serves it, to holders of a link that it signed."""
+"""A store in a folder. The endpoint serves it, to holders of a link that it signed.
+
+Spark's tasks carry this code to executors, so it can use no global that cannot be pickled.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,10 @@ import secrets
 import shutil
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from ...chunks.codec import Segment, joined
 from ...contract.parts import Link
@@ -35,7 +36,7 @@ class FolderStore:
         self._secret = secrets.token_bytes(32)
         self.url = self._root.as_uri()
         self.options: Mapping[str, str] = {}
-        with _translated("create"):
+        with translated("create"):
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def path(self, key: str) -> Path:
@@ -43,13 +44,13 @@ class FolderStore:
 
     def free_bytes(self) -> int:
         """Return the room that is left on the folder's disk."""
-        with _translated("measure"):
+        with translated("measure"):
             return shutil.disk_usage(self._root).free
 
     def put(self, key: str, *segments: Segment) -> None:
         path = self.path(key)
-        partial = _partial(path)
-        with _translated("write to"):
+        partial = partial_path(path)
+        with translated("write to"):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 _write(partial, segments)
@@ -59,7 +60,7 @@ class FolderStore:
 
     def get(self, key: str, most: int | None = None) -> bytes | None:
         path = self.path(key)
-        with _translated("read from"), suppress(FileNotFoundError), path.open("rb") as file:
+        with translated("read from"), suppress(FileNotFoundError), path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             check_size(key, size, most)
             return file.read(size)
@@ -69,14 +70,14 @@ class FolderStore:
         found = []
         for parent, _, names in os.walk(self.path(folder), onerror=_raise_unless_missing):
             for path in (Path(parent, name) for name in names):
-                with _translated("list"), suppress(FileNotFoundError):
+                with translated("list"), suppress(FileNotFoundError):
                     stat, key = path.stat(), path.relative_to(self._root).as_posix()
                     found.append(StoredObject(key, stat.st_size, stat.st_mtime))
         return found
 
     def delete(self, keys: Sequence[str]) -> None:
         paths = [self.path(key) for key in keys]
-        with _translated("delete from"):
+        with translated("delete from"):
             for path in paths:
                 path.unlink(missing_ok=True)
         for folder in {path.parent for path in paths} - {self._root}:
@@ -84,14 +85,14 @@ class FolderStore:
                 folder.rmdir()
 
     def check(self) -> None:
-        with _translated("write to"), tempfile.TemporaryFile(dir=self._root, buffering=0) as file:
+        with translated("write to"), tempfile.TemporaryFile(dir=self._root, buffering=0) as file:
             file.write(b"ready")
 
     def sign(self, keys: Sequence[str], life: float) -> Sequence[str]:
         return [self._link("GET", key, life) for key in keys]
 
     def sign_upload(self, keys: Sequence[str], life: float, size: int = 0) -> Sequence[Link]:
-        with _translated("write to"):
+        with translated("write to"):
             for key in keys:
                 self.path(key).parent.mkdir(parents=True, exist_ok=True)
         return [Link(self._link("PUT", key, life, str(size or ""))) for key in keys]
@@ -105,18 +106,6 @@ class FolderStore:
         genuine = hmac.compare_digest(signature.encode(errors="replace"), expected.encode())
         return genuine and time.time() < float(expires)
 
-    def begin_upload(self, key: str, size: int) -> FileUpload:
-        """Start to receive an object of exactly `size` bytes, for a link that `admits` passed.
-
-        An unfinished upload of the same key is dropped, so one link takes its room only once.
-        """
-        upload = FileUpload(self.path(key), size)
-        with _uploads_lock:
-            earlier, _uploads[self.path(key)] = _uploads.get(self.path(key)), upload
-        if earlier:
-            earlier.close()
-        return upload
-
     def _link(self, method: str, key: str, life: float, size: str = "") -> str:
         expires = f"{time.time() + life:.3f}"
         query = f"expires={expires}&signature={self._signature(method, key, expires, size)}"
@@ -127,65 +116,12 @@ class FolderStore:
         return hmac.digest(self._secret, text.encode(), "sha256").hex()
 
 
-class UploadRefused(OperationalError):
-    """An upload has another size than its link, or its load has ended, or a retry replaced it."""
-
-
-class FileUpload:
-    """An object that arrives in pieces, and appears at `commit`. Always call `close`.
-
-    Every method may block, and may be called from any thread.
-    """
-
-    def __init__(self, path: Path, size: int) -> None:
-        self._path, self._partial, self._missing = path, _partial(path), size
-        self._lock = threading.Lock()
-        with _translated("write to"):
-            try:
-                self._file = self._partial.open("xb")
-            except FileNotFoundError:  # the folder goes with the load, and so do its links
-                raise UploadRefused("the load has ended") from None
-
-    def write(self, data: bytes | bytearray | memoryview) -> None:
-        with self._writing():
-            self._missing -= len(data)
-            if self._missing < 0:
-                raise UploadRefused("the upload is longer than its link allows")
-            self._file.write(data)
-
-    def commit(self) -> None:
-        with self._writing():
-            if self._missing:
-                raise UploadRefused("the upload does not have the size that its link names")
-            self._file.close()
-            self._partial.replace(self._path)
-
-    def close(self) -> None:
-        """Drop whatever was not committed."""
-        with self._lock:
-            with suppress(OSError):  # it flushes, and the disk may be full
-                self._file.close()
-            with suppress(OSError):
-                self._partial.unlink()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._lock, _translated("write to"):
-            if self._file.closed:
-                raise UploadRefused("a later upload of the same chunk has replaced this one")
-            yield
-
-
-_uploads: WeakValueDictionary[Path, FileUpload] = WeakValueDictionary()
-_uploads_lock = threading.Lock()
-
-
 def _raise_unless_missing(error: OSError) -> None:
-    with _translated("list"), suppress(FileNotFoundError, NotADirectoryError):
+    with translated("list"), suppress(FileNotFoundError, NotADirectoryError):
         raise error
 
 
-def _partial(path: Path) -> Path:
+def partial_path(path: Path) -> Path:
     """Return a name to write a file under. It is unique, as a retry may overlap the first try."""
     return path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
 
@@ -202,7 +138,8 @@ def _write(path: Path, segments: Sequence[Segment]) -> None:
 
 
 @contextmanager
-def _translated(action: str) -> Iterator[None]:
+def translated(action: str) -> Iterator[None]:
+    """Turn a file's error into ours, which names no path."""
     try:
         yield
     except OSError as error:

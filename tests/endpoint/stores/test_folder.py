@@ -5,7 +5,8 @@ import os
 import pyarrow as pa
 import pytest
 
-from cloudfetch_dbapi.endpoint.stores.folder import FolderStore, UploadRefused
+from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
+from cloudfetch_dbapi.endpoint.stores.uploads import UploadRefused, begin_upload
 
 SEGMENTS = [pa.py_buffer(b"%d," % i) if i % 2 else b"%d;" % i for i in range(2500)]
 
@@ -25,7 +26,7 @@ def test_a_write_that_stops_short_is_finished(tmp_path, monkeypatch):
 def test_a_retry_replaces_an_unfinished_upload_and_only_the_whole_size_commits(tmp_path):
     store = FolderStore(tmp_path)
     store.sign_upload(["a/b"], 60, 4)
-    first, second = store.begin_upload("a/b", 4), store.begin_upload("a/b", 4)
+    first, second = (begin_upload(store.path("a/b"), 4) for _ in range(2))
     assert len(store.list("a")) == 1
     with pytest.raises(UploadRefused, match="replaced"):
         first.write(b"ab")
