@@ -102,10 +102,14 @@ class Sweeper:
                 self.claim(id_)  # an engine's own tasks may have written the first files
             return True
         with _surviving():
-            if not self._is_over(id_, items) or is_live(id_):
+            if not self._is_over(id_, items):
                 return True
-            self._try_delete(id_, "", items)
-            return id_ in self._undeleted
+            # Since the listing, its owner may have renewed the claim or written a manifest.
+            if items := self.list(id_).get(id_, []):
+                if not self._is_over(id_, items) or is_live(id_):
+                    return True
+                self._store.delete([item.key for item in items])
+            return False
         return True
 
     def _is_over(self, id_: str, items: Sequence[StoredObject]) -> bool:
@@ -141,12 +145,10 @@ class Sweeper:
             if prefix is not None and not self._try_delete(id_, prefix):
                 return  # each failure can take many seconds
 
-    def _try_delete(
-        self, id_: str, prefix: str, items: Sequence[StoredObject] | None = None
-    ) -> bool:
+    def _try_delete(self, id_: str, prefix: str) -> bool:
         claim, start = self._claim_key(id_), f"{self._tenant}/{id_}/{prefix}"
         with _surviving():
-            items = items or self.list(id_).get(id_, [])
+            items = self.list(id_).get(id_, [])
             keys = [item.key for item in items if item.key.startswith((start, claim))]
             if keys or isinstance(self._store, FolderStore):  # there, an empty folder goes too
                 self._store.delete(keys or [claim])

@@ -1,9 +1,12 @@
 """A tenant's storage on real stores: sharing one between endpoints, its failures, and quotas."""
 
+import os
 import pickle
 import re
 import time
 import uuid
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
@@ -82,6 +85,32 @@ def test_a_claim_lasts_by_its_owners_result_life(opened):
     result = owner.produce()
     owner.store.put(f"t/{'0' * 32}/000000.chunk", b"unclaimed")
     eventually(lambda: hasty.sweep() or hasty.ids() == {result.id})
+
+
+@pytest.mark.parametrize("meanwhile", ["renewed", "kept"])
+def test_an_outdated_listing_deletes_nothing(tmp_path, monkeypatch, meanwhile):
+    owner, slow = (Node(open_store(str(tmp_path), {})) for _ in range(2))
+    result = owner.produce()
+    listings = [[replace(item, modified_at=0) for item in slow.store.list("t")]]
+    if meanwhile == "kept":
+        owner.storage.keep(result)
+    now = slow.store.list
+    monkeypatch.setattr(slow.store, "list", lambda key: listings.pop() if listings else now(key))
+    slow.sweep()
+    assert owner.store.get(f"{result.folder}/000000.chunk")
+
+
+def test_a_sweeps_failed_deletion_is_judged_again(tmp_path, monkeypatch):
+    owner, other = Node(open_store(str(tmp_path), {})), Node(open_store(str(tmp_path), {}))
+    result = owner.produce()
+    for path in tmp_path.rglob("*.*"):  # the store was down for longer than a claim lasts
+        os.utime(path, (0, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr(other.store, "delete", Mock(side_effect=OperationalError("down")))
+        other.sweep()
+    owner.storage.keep(result)
+    other.sweep()
+    assert owner.storage.restore(result.id).chunks == result.chunks
 
 
 def test_release_0_1_0_takes_a_claim_for_one_of_its_own_files(opened):
