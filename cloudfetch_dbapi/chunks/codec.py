@@ -149,12 +149,12 @@ def require_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 def decompress(data: pa.Buffer, most: int) -> pa.Buffer:
     """Return a chunk's Arrow stream. Raise `DamagedChunk` as soon as that passes `most` bytes."""
-    if (codec := codec_of(data)) == NONE:
-        _check_size(data.size, most)
-        return data
-    if codec == ZSTD:
-        return pa.py_buffer(_decompress_zstd(data, most, most))
-    return pa.py_buffer(_decompress_frames(data, most))
+    if (codec := codec_of(data)) != NONE:
+        stream = pa.CompressedInputStream(pa.BufferReader(data), codec)
+        data = stream.read_buffer(most + 1).slice()
+    if data.size > most:
+        raise DamagedChunk(f"it decodes to more than the {most:,} bytes that were announced")
+    return data
 
 
 def verify(data: pa.Buffer, expected: str | None) -> None:
@@ -179,9 +179,7 @@ def _open(data: pa.Buffer, decoded_size: int | None) -> pa.NativeFile:
     return pa.CompressedInputStream(pa.BufferReader(data), "lz4")
 
 
-def _decompress_zstd(
-    data: pa.Buffer, decoded_size: int | None, most: int | None = None
-) -> pa.Buffer | bytes:
+def _decompress_zstd(data: pa.Buffer, decoded_size: int | None) -> pa.Buffer | bytes:
     if decoded_size:
         with suppress(OSError):  # unlike LZ4, it refuses any size but the true one
             return pa.Codec(ZSTD).decompress(data, decoded_size)
@@ -190,15 +188,14 @@ def _decompress_zstd(
     while piece := stream.read_buffer(_ZSTD_STEP):
         pieces.append(piece)
         size += piece.size
-        _check_size(size, most)
+        _check_size(size)
     return b"".join(pieces)
 
 
-def _decompress_frames(data: pa.Buffer, most: int | None = None) -> bytes:
+def _decompress_frames(data: pa.Buffer) -> bytes:
     """Decompress one or more LZ4 frames whose decoded size is unknown, up to the limit."""
     context, rest = lz4.frame.create_decompression_context(), memoryview(data)
     step = min(_USUAL_RATIO * len(data) + 2**20, _LARGEST_STEP)
-    step = step if most is None else min(most + 1, _LARGEST_STEP)
     pieces, size, frame_ended = [], 0, False
     while rest or not frame_ended:
         try:
@@ -209,7 +206,7 @@ def _decompress_frames(data: pa.Buffer, most: int | None = None) -> bytes:
             raise DamagedChunk("its last LZ4 frame is cut short")
         pieces.append(piece)
         rest, size = rest[used:], size + len(piece)
-        _check_size(size, most)
+        _check_size(size)
     return b"".join(pieces)
 
 
@@ -232,8 +229,6 @@ def _read_bounded(reader: pa.RecordBatchReader) -> list[pa.RecordBatch]:
     return batches
 
 
-def _check_size(size: int, announced: int | None = None) -> None:
-    if announced is not None and size > announced:
-        raise DamagedChunk(f"it decodes to more than the {announced:,} bytes that were announced")
+def _check_size(size: int) -> None:
     if size > MAX_DECODED_SIZE:
         raise DamagedChunk(f"it decodes to more than the limit of {MAX_DECODED_SIZE:,} bytes")
