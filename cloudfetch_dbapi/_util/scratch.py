@@ -2,6 +2,8 @@
 
 A process holds a lock on each of its folders, which the kernel drops when it dies. The next process
 to make such a folder deletes those that nobody holds. Windows has no such lock, so there they stay.
+
+NFS does not show a folder's lock to other machines, so a folder's name says which machine made it.
 """
 
 from __future__ import annotations
@@ -11,8 +13,10 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import sys
 import tempfile
+import zlib
 from contextlib import suppress
 
 if sys.platform != "win32":
@@ -29,7 +33,8 @@ class ScratchFolder:
         self._pid, self._lock = os.getpid(), _locked(self.path)
         if self._lock is not None:
             # Only a folder that has been locked gets the name that a sweep looks for.
-            name = os.path.join(parent, f"{prefix}{self._pid}-{secrets.token_hex(8)}")
+            parts = [str(self._pid), *_machine(), secrets.token_hex(4)]
+            name = os.path.join(parent, prefix + "-".join(parts))
             os.rename(self.path, name)
             self.path = name
 
@@ -44,11 +49,12 @@ class ScratchFolder:
 
 
 def sweep_scratch(prefix: str, parent: str) -> None:
-    """Delete the folders that this user's dead processes left.
+    """Delete the folders that this user's dead processes left on this machine.
 
     Earlier releases took no lock. Their folders have other names, and so are left alone.
     """
-    pattern = re.compile(re.escape(prefix) + r"[0-9]+-[0-9a-f]{16}")
+    (host, boot), other = _machine(), "[0-9a-f]{8}"
+    pattern = re.compile(f"{re.escape(prefix)}[0-9]+-({host}-{other}|{other}-{boot})-{other}")
     with suppress(OSError):
         for name in filter(pattern.fullmatch, os.listdir(parent)):
             path = os.path.join(parent, name)
@@ -58,6 +64,17 @@ def sweep_scratch(prefix: str, parent: str) -> None:
 
 
 _sweep_once = functools.cache(sweep_scratch)  # so that a process's later connections cost nothing
+
+
+def _machine() -> tuple[str, str]:
+    """Return digests of the host's name, which outlasts a reboot, and of the kernel's boot id.
+
+    Containers on one kernel have different names, but see each other's locks.
+    """
+    host = boot = os.fsencode(socket.gethostname())
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        boot = file.read()
+    return f"{zlib.crc32(host):08x}", f"{zlib.crc32(boot):08x}"
 
 
 def _locked(path: str) -> int | None:

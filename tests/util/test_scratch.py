@@ -9,12 +9,14 @@ from pathlib import Path
 import pytest
 
 import cloudfetch_dbapi as cf
-from cloudfetch_dbapi._util.scratch import ScratchFolder, sweep_scratch
+from cloudfetch_dbapi._util.scratch import ScratchFolder, _machine, sweep_scratch
 from tests.support import servers
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 
-DEAD = "cloudfetch-1-0123456789abcdef"
+HOST, BOOT = _machine()
+OTHER = "0" * 8
+DEAD = f"cloudfetch-1-{HOST}-{BOOT}-89abcdef"
 
 
 def test_only_a_folder_that_nobody_holds_is_swept(tmp_path):
@@ -29,6 +31,17 @@ def test_only_a_folder_that_nobody_holds_is_swept(tmp_path):
         assert Path(live.path).stat().st_mode & 0o777 == 0o700
     assert not Path(live.path).exists()
     assert all((folder / "file").exists() for folder in spared)
+
+
+@pytest.mark.parametrize(
+    ("host", "boot", "stays"),
+    [(HOST, OTHER, False), (OTHER, BOOT, False), (OTHER, OTHER, True)],
+    ids=["before a reboot", "another container", "another machine"],
+)
+def test_a_folder_is_spared_if_its_lock_might_not_be_seen(tmp_path, host, boot, stays):
+    (folder := tmp_path / f"cloudfetch-1-{host}-{boot}-89abcdef").mkdir()
+    sweep_scratch("cloudfetch-", str(tmp_path))
+    assert folder.exists() == stays
 
 
 def test_another_users_folder_is_spared(tmp_path, monkeypatch):
