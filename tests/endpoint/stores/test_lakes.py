@@ -84,9 +84,9 @@ class Place:
         self.snapshot.begin(CancelToken())
         return LakeFileSystem({self.url: self.options}, snapshots)
 
-    def open(self, **settings):
-        lakes = {self.url: self.options}
-        return closing(DuckDBEngine(allowed_folders=[self.url], lakes=lakes, settings=settings))
+    def open(self, *folders, **settings):
+        lakes, allowed = {self.url: self.options}, [self.url, *folders]
+        return closing(DuckDBEngine(allowed_folders=allowed, lakes=lakes, settings=settings))
 
 
 @pytest.fixture
@@ -307,7 +307,7 @@ def test_sql_stays_inside_the_lake(place, run, tmp_path, monkeypatch):
         assert run.sqlstate("FROM read_csv(?)", [url]) in ("42501", "58030"), url
 
 
-def test_a_lake_is_read_only(place, run, tmp_path, monkeypatch):
+def test_a_lake_is_read_only(place, run, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     place.put("lake/a.csv", CSV)
     in_capitals = place.url[:2].upper() + place.url[2:]
@@ -319,7 +319,9 @@ def test_a_lake_is_read_only(place, run, tmp_path, monkeypatch):
             f"COPY (SELECT 1 a, 2 b) TO '{url}c' (PER_THREAD_OUTPUT)",
             f"EXPORT DATABASE '{url}d'",
         ]:
-            assert run.sqlstate(sql, match=cause) == "42501", sql
+            assert run.sqlstate(sql, match="a lake is read-only") == "42501", sql
+            with place.open(str(tmp_path_factory.mktemp("writable"))) as with_a_folder:
+                assert Session(with_a_folder).sqlstate(sql, match=cause) == "42501", sql
     assert run(f"SELECT content FROM read_blob('{place.url}**')") == [(CSV,)]
     assert os.listdir() == []
 

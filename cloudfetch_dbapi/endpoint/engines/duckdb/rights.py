@@ -100,7 +100,7 @@ class Rights:
         if any(guards.destinations(words, with_attach=False)):
             if self.in_read_only_transactions:
                 raise _refusal("write files")
-            message = "SQL cannot write files, as it has no folder from --allow-folder"
+            message = "SQL has no local --allow-folder to write in, and a lake is read-only"
             raise ProgrammingError(message, sqlstate="42501")
         if not self.changes_database:
             for place in guards.destinations(words):
