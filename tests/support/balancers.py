@@ -52,8 +52,9 @@ def _reserved_port():
         yield holder.getsockname()[1]
 
 
-def node_of(statement_id):
-    return int(statement_id[:4], 16)
+def node_of(connection):
+    """Return the node of a connection's session. It runs no statement, as Spark's are slow."""
+    return int(connection.session_id[:4], 16)
 
 
 class Fleet:
@@ -104,10 +105,7 @@ class Fleet:
 
         def attempt():
             connection = cloudfetch_dbapi.connect(self.url, **options)
-            with connection.cursor() as cursor:
-                if node_of(cursor.execute("SELECT 1").statement_id) == number:
-                    return connection
-            return connection.close()
+            return connection if node_of(connection) == number else connection.close()
 
         return eventually(attempt, 60)
 

@@ -62,21 +62,18 @@ def _a_reader_on_each_node(fleet, stopped, sql, rows):
         reader.result()
 
 
-def _use_pool(engine, size):
-    """Run a query on `size` connections of a pool, and return the nodes that answered."""
+def _use_pool(engine, size, query=True):
+    """Take `size` connections from a pool, run a query on each, and return their nodes."""
     with ExitStack() as stack:
         connections = [stack.enter_context(engine.connect()) for _ in range(size)]
-        nodes = set()
-        for connection in connections:
-            result = connection.exec_driver_sql("SELECT 7")
-            nodes.add(node_of(result.cursor.statement_id))
-            assert result.all() == [(7,)]
-        return nodes
+        if query:
+            assert [each.scalar(sa.text("SELECT 7")) for each in connections] == [7] * size
+        return {node_of(each.connection.dbapi_connection) for each in connections}
 
 
 def _fill_pool(engine, size, number):
     """Leave at least one connection to this node in the pool."""
-    eventually(lambda: number in _use_pool(engine, size) or engine.dispose(), 60)
+    eventually(lambda: number in _use_pool(engine, size, query=False) or engine.dispose(), 60)
 
 
 def restart_one_by_one(fleet, sql, rows):

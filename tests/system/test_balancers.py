@@ -17,7 +17,7 @@ import pytest
 import cloudfetch_dbapi
 from tests.support import balancers, eventually, servers
 from tests.support import postgresql as postgresql_servers
-from tests.support.balancers import BALANCERS, node_of
+from tests.support.balancers import BALANCERS
 from tests.support.rolling import restart_one_by_one
 from tests.support.tools import released_python
 
@@ -91,7 +91,7 @@ def test_every_node_gets_sessions_and_serves_their_links(fleet):
         with closing(fleet.connect_to(number)) as connection:
             cursor = connection.cursor().execute(READ)
             assert cursor.fetchall() == ROWS
-            assert (cursor.stats.delivery, node_of(cursor.statement_id)) == ("links", number)
+            assert (cursor.stats.delivery, int(cursor.statement_id[:4], 16)) == ("links", number)
     assert "/store/" in fleet.balancer_log
     assert "signature" not in fleet.balancer_log
 

@@ -12,7 +12,7 @@ from tests.support.rolling import restart_one_by_one
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
 
-READ = "SELECT id, id * id FROM range(0, 150000, 1, 2)"
+READ = "SELECT id, id * id FROM range(0, 150000, 1, 1)"
 ROWS = [(i, i * i) for i in range(150000)]
 
 
