@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import logging
 import os
+import signal
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -205,6 +206,8 @@ def serve_config(arguments: argparse.Namespace) -> ServeConfig:
 
 def run(arguments: argparse.Namespace) -> None:
     """Open the tenants and the store, and serve them until a signal arrives."""
+    if hasattr(signal, "SIGHUP"):  # a reload that comes during these slow imports must not kill
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from ..endpoint import logs
     from ..endpoint.http.server import ListenAddress
     from ..endpoint.running import serve

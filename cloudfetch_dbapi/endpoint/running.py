@@ -5,9 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import signal
+import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import NoReturn
 
 from .._util.workers import Workers
 from ..errors import Error
@@ -24,7 +27,8 @@ from .tenancy.plan import open_tenants
 logger = logging.getLogger("cloudfetch.endpoint")
 
 _TICK = 0.05  # seconds
-_STOP_DEADLINE = 20.0  # seconds from the end of draining until the process has ended
+# Seconds from the end of draining, within the 20 that the docs promise.
+_EXIT_AFTER, _KILL_AFTER = 16, 19
 _SIGHUP = getattr(signal, "SIGHUP", None)  # Windows has none
 
 
@@ -50,7 +54,7 @@ def serve(
                 reloads.clear()
                 reloader.submit(_reload, service)
             time.sleep(_TICK)
-        reloader.close(1)
+        reloader.close()
         if settings.drain_time and stops.popleft() == signal.SIGTERM:
             _drain(service, settings.drain_time, stops)
     finally:
@@ -98,13 +102,23 @@ def _drain(service: Service, seconds: float, stops: deque[int]) -> None:
 
 
 def _stop(service: Service) -> None:
-    """Close the endpoint, and end the process if an engine will not let go of it."""
-    closer = Workers("stop", 1)
-    closed = closer.submit(service.close)
-    closer.close(_STOP_DEADLINE)
-    if closed.done() and not service.is_stuck:
-        return closed.result()
-    # DuckDB would wait for the statement as Python ends. Its log of commits makes this safe.
+    """Close the endpoint, and see that the process ends in time.
+
+    The deadlines stay set, as a library's threads and exit handlers can hold up Python's own end.
+    """
+    timer = threading.Timer(_EXIT_AFTER, _abandon_engine)
+    timer.daemon = True
+    timer.start()
+    if sys.platform != "win32":  # for when no Python thread can run any more
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_KILL_AFTER)
+    service.close()
+    if service.is_stuck:  # DuckDB would wait for the statement as Python ends
+        _abandon_engine()
+
+
+def _abandon_engine() -> NoReturn:
+    """End the process at once. An engine's log of commits makes this safe."""
     logger.warning("the engine has not stopped, so the endpoint exits without it")
     logs.flush()
     os._exit(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,11 +15,12 @@ from .service import Service
 from .settings import Settings
 from .supervision import ChildGroup, Supervisor
 from .tenancy.config import ServeConfig
-from .tenancy.group import GroupConfig
 from .tenancy.machine import Machine, divided
 from .tenancy.plan import GroupKey, Plan, make_plan, naming
 
 logger = logging.getLogger("cloudfetch.endpoint")
+
+_OPEN_WAIT = 10.0  # seconds for which a reload waits for new processes, and holds up the next
 
 
 class SupervisedService(Service):
@@ -34,8 +36,7 @@ class SupervisedService(Service):
         super().__init__(settings)
         self._config, self._plan = config, make_plan(config)
         self._directory = Directory(config.operator_token)
-        self._children: dict[GroupKey, ChildGroup] = {}
-        self._running: dict[GroupKey, GroupConfig] = {}  # with their shares of the machine
+        self._children: dict[GroupKey, ChildGroup] = {}  # replaced and never changed
         with ExitStack() as undo:
             undo.callback(self.close)
             self._open_store(config.store_url, store_options)
@@ -43,9 +44,9 @@ class SupervisedService(Service):
             self._machine = Machine.measure(config, self._store)
             self._supervisor = Supervisor(self._store, settings)
             self._resources.callback(self._supervisor.close)
-            for key in self._apply(self._plan):
-                with naming(self._running[key], config):
-                    self._children[key].wait_until_open()
+            for child in self._apply(self._plan):
+                with naming(child.config, config):
+                    child.wait_until_open()
             self._serve(self._directory, address)
             undo.pop_all()
 
@@ -59,42 +60,43 @@ class SupervisedService(Service):
             child.drain()
 
     def reload_tenants(self) -> None:
-        for key in self._apply(make_plan(self._config)):
+        starting = self._apply(make_plan(self._config))
+        deadline = time.monotonic() + _OPEN_WAIT
+        for child in starting:
             try:
-                self._children[key].wait_until_open()
+                child.wait_until_open(max(0, deadline - time.monotonic()))
             except Error as error:
-                logger.error("tenant %s cannot be served: %s", self._running[key].name, error)
+                logger.error("tenant %s cannot be served: %s", child.config.name, error)
 
-    def _apply(self, plan: Plan) -> list[GroupKey]:
-        """Stop, change and start processes to match a plan. Return the groups that are starting."""
-        stale = [key for key in self._children if not _can_go_on(key, self._plan, plan)]
-        leaving = [(self._children.pop(key), self._running.pop(key)) for key in stale]
-        self._plan = plan
-        self._publish()  # first, so that a token which was taken away stops working at once
-        for child, group in leaving:
-            logger.warning("tenant %s was changed or removed, so its sessions end", group.name)
+    def _apply(self, plan: Plan) -> list[ChildGroup]:
+        """Stop, change and start processes to match a plan. Return those that are starting."""
+        groups, old = divided(plan.groups, self._machine, self._config), self._children
+        kept = {key: child for key, child in old.items() if _can_go_on(key, self._plan, plan)}
+        leaving = [child for key, child in old.items() if key not in kept]
+        new = {
+            key: self._supervisor.start(groups[key], leaving) for key in groups if key not in kept
+        }
+        self._plan, self._children = plan, kept | new
+        # All tokens change at once. A host refuses calls until its process has caught up.
+        self._directory.replace(
+            {
+                plan.tokens[member.name]: self._children[key].host(member.name, member.read_only)
+                for key, group in groups.items()
+                for member in group.members
+            }
+        )
+        if self._directory.is_draining:  # a stop has overtaken this reload
+            self.drain()
+        for child in leaving:
+            logger.warning(
+                "tenant %s was changed or removed, so its sessions end", child.config.name
+            )
             child.stop()
-        for child, _ in leaving:
+        for key, child in kept.items():  # each keeps its shares of memory and spill
+            child.update(replace(child.config, members=groups[key].members))
+        for child in leaving:
             child.close()
-        starting = [key for key in plan.groups if key not in self._children]
-        for key, group in divided(plan.groups, self._machine, self._config).items():
-            if key in starting:
-                self._running[key], self._children[key] = group, self._supervisor.start(group)
-            else:  # its process keeps the shares of memory and spill that it started with
-                self._running[key] = replace(self._running[key], members=group.members)
-                self._children[key].update(self._running[key])
-        self._publish()
-        return starting
-
-    def _publish(self) -> None:
-        """Route each token whose tenant already runs where, and with the rights, that it should."""
-        hosts = {}
-        for key, child in self._children.items():
-            running = {(member.name, member.read_only) for member in self._running[key].members}
-            for member in self._plan.groups[key].members:
-                if (member.name, member.read_only) in running:
-                    hosts[self._plan.tokens[member.name]] = child.host(member.name)
-        self._directory.replace(hosts)
+        return list(new.values())
 
 
 def _can_go_on(key: GroupKey, old: Plan, new: Plan) -> bool:

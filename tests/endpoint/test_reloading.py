@@ -1,6 +1,7 @@
 """SIGHUP: a changed tenants file and a new certificate take effect, and sessions go on."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
@@ -93,6 +94,18 @@ def test_a_new_token_takes_over_the_sessions_of_the_old_one(operator):
     operator.token[0] = "rotated"
     with pytest.raises(cf.OperationalError, match="token"):
         operator.login("etl")
+
+
+def test_a_token_is_never_refused_while_its_process_is_replaced(operator):
+    other = f"[other]\ntoken = other\ndatabase = {operator.folder}/other.duckdb\n"
+    operator.reload(operator.writer + other)
+    with operator.login("other", autocommit=True) as earlier, ThreadPoolExecutor() as threads:
+        reloading = threads.submit(operator.reload, operator.writer + other + "max_threads = 1\n")
+        while not reloading.done():
+            operator.login("other").close()
+        reloading.result()
+        with pytest.raises(cf.OperationalError, match="was stopped by the endpoint"):
+            earlier.execute("SELECT 1")
 
 
 def test_a_new_limit_applies_at_once(operator):

@@ -1,6 +1,7 @@
 """SIGTERM: a draining stop lets reads and transactions finish, and every stop has a deadline."""
 
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -86,6 +87,29 @@ def test_a_statement_that_ignores_interrupts_does_not_hold_up_a_stop(serve, tmp_
         assert isinstance(waiting.exception(), cf.OperationalError)
     with duckdb.connect(tmp_path / "a.duckdb") as database:
         assert database.sql("FROM t").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "code"),
+    [
+        ("threading.Thread(target=time.sleep, args=[600]).start()", 0),
+        ("atexit.register(time.sleep, 600)", 0),
+        ("atexit.register(ctypes.PyDLL(None).sleep, 600)", -signal.SIGALRM),  # it keeps the GIL
+    ],
+)
+def test_a_library_does_not_hold_up_a_stop(obstacle, code):
+    program = f"""if True:
+        import atexit, ctypes, threading, time
+        from cloudfetch_dbapi import cli
+        from cloudfetch_dbapi.endpoint import running
+        running._EXIT_AFTER, running._KILL_AFTER = {(2, 600) if code == 0 else (600, 2)}
+        {obstacle}
+        cli.main(["serve", "--port=0"])
+    """
+    with servers.running([sys.executable, "-c", program]) as endpoint:
+        endpoint.wait_for(lambda: "Serving on" in endpoint.log)
+        endpoint.popen.terminate()
+        assert endpoint.popen.wait(60) == code
 
 
 def test_sighup_leaves_an_endpoint_with_nothing_to_reload_running():

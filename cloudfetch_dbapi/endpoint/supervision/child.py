@@ -20,14 +20,14 @@ from typing import Any, NoReturn
 
 from ..._util.workers import Workers
 from .. import logs
-from ..api.calls import Reply
 from ..api.hosts import ApiRequest, EncodedReply, InProcessHost
-from ..request_errors import Unauthenticated, Unavailable
 from ..settings import Settings
 from ..stores.protocol import Store
 from ..tenancy.group import GroupConfig, Member, TenantGroup
+from ..tenancy.tenant import Tenant
 from .channel import Answerer
-from .process import CANNOT_CONNECT_NOW, FROZEN_AFTER, PARENTS_SIGNALS, Status
+from .host import unavailable
+from .process import FROZEN_AFTER, PARENTS_SIGNALS, Status
 
 logger = logging.getLogger("cloudfetch.endpoint")
 
@@ -52,7 +52,7 @@ class _Child:
 
     def __init__(self) -> None:
         self._group: TenantGroup | None = None
-        self._hosts: dict[str, tuple[object, InProcessHost]] = {}  # with the tenant of each
+        self._hosts: dict[Tenant, InProcessHost] = {}
         self._is_draining = False
         self._thread = Workers("group", 1)  # for the commands that block, which it keeps in order
 
@@ -62,21 +62,24 @@ class _Child:
         await Answerer(self._call).connect(calls)
         while not parent.closed.is_set():
             # With its parent dead and the GIL stuck in native code, nothing else could end it.
-            _die_in(2 * FROZEN_AFTER)
+            if self._group:  # an open has no deadline, and may keep the GIL for long
+                _die_in(2 * FROZEN_AFTER)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(parent.closed.wait(), FROZEN_AFTER / 3)
         _die_in(_ORPHAN_TIMEOUT)
         await self._blocking(self._stop)
 
-    async def _call(self, message: tuple[str, ApiRequest]) -> EncodedReply:
-        name, request = message
-        if (found := self._hosts.get(name)) is None:
-            return EncodedReply.of(Reply.refusing(Unauthenticated("the tenant has been removed")))
-        if request.handler == "open_session" and self._group and self._group.stuck_for():
+    async def _call(self, message: tuple[str, bool, ApiRequest]) -> EncodedReply:
+        name, read_only, request = message
+        assert self._group is not None
+        tenant, hosts = self._group.tenants.get(name), self._hosts
+        # Around a reload, a token may have been checked for other rights than the tenant has here.
+        if tenant is None or tenant.read_only != read_only or tenant not in hosts:
+            return unavailable("the tenant is being changed")
+        if request.handler == "open_session" and self._group.stuck_for():
             # The session would end with this process, so the client had better wait for the next.
-            text = "the tenant is about to restart, as a statement will not stop"
-            return EncodedReply.of(Reply.refusing(Unavailable(text, sqlstate=CANNOT_CONNECT_NOW)))
-        return await found[1].call(request)
+            return unavailable("the tenant is about to restart, as a statement will not stop")
+        return await hosts[tenant].call(request)
 
     async def _obey(self, message: tuple[Any, ...]) -> object:
         command, *arguments = message
@@ -113,12 +116,9 @@ class _Child:
         self._group.update(members)
         if self._is_draining:
             self._group.drain()
-        old, hosts = dict(self._hosts), {}
-        for name, tenant in self._group.tenants.items():
-            is_same = name in old and old[name][0] is tenant
-            hosts[name] = old.pop(name) if is_same else (tenant, InProcessHost(tenant))
-        self._hosts = hosts
-        for _, host in old.values():
+        old, tenants = dict(self._hosts), self._group.tenants.values()
+        self._hosts = {it: old.pop(it) if it in old else InProcessHost(it) for it in tenants}
+        for host in old.values():
             host.close()
 
     def _drain(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
@@ -20,6 +20,7 @@ from ..tenancy.group import GroupConfig
 from .channel import ChannelClosed
 from .cores import Demand, confine
 from .host import ChildHost
+from .losses import Ledger
 from .process import ChildProcess
 from .watch import refresh_status, watch_memory, watch_status
 
@@ -47,11 +48,15 @@ class ChildGroup:
         settings: Settings,
         loop: asyncio.AbstractEventLoop,
         on_demand: Callable[[], None],
+        after: Sequence[ChildGroup],
     ) -> None:
         self.config = config
         self._store, self._settings = store, settings
         self._loop, self._on_demand = loop, on_demand
-        self._hosts: dict[str, ChildHost] = {}
+        # By tenant. They pass to a group that replaces this one, which must tell of the losses too.
+        self._ledgers: dict[str, Ledger] = {}
+        for group in after:
+            self._ledgers |= group._ledgers_for(config)
         self._process: ChildProcess | None = None  # from its start, so it may not be open yet
         self._serving: ChildProcess | None = None
         self._opened: Future[None] = Future()  # for the first time
@@ -63,23 +68,22 @@ class ChildGroup:
         self._earlier_cpu = 0.0
         self._used_at = -_ACTIVE_FOR
         self._cores: frozenset[int] | None = None
-        self.ended = asyncio.run_coroutine_threadsafe(self._supervise(), loop)
+        self.ended: Future[None] = self._schedule(self._supervise([each.ended for each in after]))
 
-    def wait_until_open(self) -> None:
+    def wait_until_open(self, seconds: float | None = None) -> None:
         """Wait for the first child. If it cannot open, raise why; more are tried until `close`."""
+        if not wait([self._opened], seconds).done:
+            raise OperationalError("its process is still starting")
         self._opened.result()
 
-    def host(self, name: str) -> ChildHost:
-        """Return a tenant's host, which stays the same through restarts."""
-        if name not in self._hosts:
-            self._hosts[name] = ChildHost(name, self, FLAVOURS.get(self.config.engine, GENERIC))
-        return self._hosts[name]
+    def host(self, name: str, read_only: bool = False) -> ChildHost:
+        """Return a host of a tenant with these rights, which serves through restarts."""
+        ledger = Ledger(FLAVOURS.get(self.config.engine, GENERIC))
+        return ChildHost(name, read_only, self, self._ledgers.setdefault(name, ledger))
 
     def update(self, config: GroupConfig) -> None:
         """Change the tenants and the limits. The engine's own settings apply from a restart."""
-        self.config = config
-        names = {member.name for member in config.members}
-        self._hosts = {name: host for name, host in self._hosts.items() if name in names}
+        self.config, self._ledgers = config, self._ledgers_for(config)
         wait([self._schedule(self._tell("update", config.members))], _UPDATE_TIMEOUT)
 
     def drain(self) -> None:
@@ -150,6 +154,10 @@ class ChildGroup:
             self._cores = cores
             confine(self._process.pid, cores)
 
+    def _ledgers_for(self, config: GroupConfig) -> dict[str, Ledger]:
+        names = {member.name for member in config.members}
+        return {name: ledger for name, ledger in self._ledgers.items() if name in names}
+
     def _is_used(self) -> bool:
         return time.monotonic() < self._used_at + _ACTIVE_FOR
 
@@ -164,9 +172,11 @@ class ChildGroup:
                 await refresh_status(process)
                 self._on_demand()
 
-    async def _supervise(self) -> None:
+    async def _supervise(self, after: Sequence[Future[None]]) -> None:
         deaths = 0
         try:
+            if after:
+                await asyncio.wait(map(asyncio.wrap_future, after), timeout=STOP_TIMEOUT + 2)
             while not self._stopping.is_set():
                 began = time.monotonic()
                 cause = await self._run_child()

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Protocol
 
 from ...errors import OUT_OF_RESOURCES, Error
-from ...sql import Flavour
 from ..api.calls import Reply
 from ..api.hosts import ApiRequest, EncodedReply, ProcessReport
 from ..request_errors import Busy, Unavailable
@@ -45,9 +44,9 @@ class Children(Protocol):
 class ChildHost:
     """A `TenantHost` that forwards calls to a child, and answers those that the child cannot."""
 
-    def __init__(self, name: str, children: Children, flavour: Flavour) -> None:
-        self.name, self._children = name, children
-        self._ledger = Ledger(flavour)
+    def __init__(self, name: str, read_only: bool, children: Children, ledger: Ledger) -> None:
+        self.name, self._read_only, self._children = name, read_only, children
+        self._ledger = ledger
 
     def process(self) -> ProcessReport:
         return self._children.report()
@@ -66,13 +65,13 @@ class ChildHost:
             self._children.note_use()
             process = process or await self._children.successor(_RESTART_WAIT)
         if process is None:
-            return _unavailable(self._children.outage())
+            return unavailable(self._children.outage())
         channel = await process.calls()
         await self._refuse_lost(request, ids)  # its child may have died during the waits
         _check_backlog(channel)
         is_new = self._ledger.note_request(ids, process.cause)
         try:
-            reply: EncodedReply = await channel.call((self.name, request))
+            reply: EncodedReply = await channel.call((self.name, self._read_only, request))
         except ChannelClosed:
             return await self._cut_off(request, ids, process)
         if reply.status == 200:
@@ -97,7 +96,7 @@ class ChildHost:
         """Answer a call that was under way when its child died."""
         cause = await asyncio.wrap_future(process.cause)
         if request.handler in _SAFE_TO_REPEAT:
-            return _unavailable(f"the tenant's process {cause}")
+            return unavailable(f"the tenant's process {cause}")
         # A cancel is told of its session, from which the driver learns that a write was undone.
         polled = None if ids.session else self._ledger.find(ids.path)
         may_write = polled.may_write if polled else await self._ledger.may_write(request)
@@ -114,6 +113,6 @@ def _check_backlog(channel: Caller) -> None:
         )
 
 
-def _unavailable(message: str) -> EncodedReply:
+def unavailable(message: str) -> EncodedReply:
     """Make the reply that has a client send its call again."""
     return EncodedReply.of(Reply.refusing(Unavailable(message, sqlstate=CANNOT_CONNECT_NOW)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections.abc import Sequence
 from concurrent.futures import wait
 
 from ..settings import Settings
@@ -26,9 +27,11 @@ class Supervisor:
         )
         self._thread.start()
 
-    def start(self, config: GroupConfig) -> ChildGroup:
-        """Start a group's child, and return without waiting for it."""
-        group = ChildGroup(config, self._store, self._settings, self._loop, self._share_cores)
+    def start(self, config: GroupConfig, after: Sequence[ChildGroup] = ()) -> ChildGroup:
+        """Return a group at once. Its child starts when those that may hold its file have ended."""
+        group = ChildGroup(
+            config, self._store, self._settings, self._loop, self._share_cores, after
+        )
         self._groups = [*(each for each in self._groups if not each.ended.done()), group]
         return group
 

@@ -59,6 +59,7 @@ class TenantGroup:
         self._engine, self._store, self._settings = specs[0].engine, store, settings
         self._stopping = threading.Event()
         self.tenants: dict[str, Tenant] = {}  # replaced and never changed, as threads read it
+        self._removed: list[Tenant] = []  # whose statements may not have stopped
         with ExitStack() as resources:
             resources.callback(self._close_engine)
             resources.callback(self._close_tenants)
@@ -88,7 +89,8 @@ class TenantGroup:
 
     def stuck_for(self) -> float:
         """Return the seconds for which a cancelled statement has failed to stop, or 0."""
-        return max((tenant.stuck_for() for tenant in self.tenants.values()), default=0)
+        tenants = [*self.tenants.values(), *self._removed]
+        return max((tenant.stuck_for() for tenant in tenants), default=0)
 
     def update(self, members: Sequence[Member]) -> None:
         """Add and remove tenants, and change their limits. One whose rights change starts anew."""
@@ -98,11 +100,13 @@ class TenantGroup:
             for name, tenant in old.items()
             if name in wanted and wanted[name].read_only == tenant.read_only
         }
+        deadline = time.monotonic() + _CLOSE_TIMEOUT
         for name, tenant in old.items():
             if name in kept:
                 tenant.set_limits(wanted[name].limits)
             else:
-                tenant.close()
+                tenant.close(deadline)
+                self._removed = [each for each in (*self._removed, tenant) if each.stuck_for()]
         self.tenants = {
             name: kept.get(name) or Tenant(member.spec(self._engine), self._store, self._settings)
             for name, member in wanted.items()

@@ -76,7 +76,7 @@ def _group(
     own_lakes = lakes.with_options(first.allow_folder, config.store_options)
     others = {path for tenant in tenants if tenant not in members for path in tenant.local_folders}
     engine_config = EngineConfig(
-        database=str(first.database_file or first.database or "") or None,
+        database=first.database or None,  # as given: DuckDB before 2 names the catalog after a link
         read_only=read_only,
         allowed_folders=sorted([*first.local_folders, *own_lakes]),
         lakes=own_lakes,

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -84,6 +85,24 @@ def test_a_frozen_child_is_replaced_by_one_with_the_latest_tenants(call, supervi
     report = north.process()
     assert (report.restarts, report.memory > 0, report.cpu_seconds > 0) == (1, True, True)
     assert "had not answered" in report.last_cause
+
+
+def test_a_call_is_refused_until_the_child_has_the_rights_that_its_token_has(call, supervisor):
+    group = supervisor.start(first := config())
+    group.wait_until_open()
+    writer, reader = group.host("north"), group.host("north", read_only=True)
+    assert [call(each, "open_session")[0] for each in (writer, reader)] == [200, 503]
+    group.update(replace(first, members=[Member("north", Limits(), read_only=True)]))
+    assert [call(each, "open_session")[0] for each in (writer, reader)] == [503, 200]
+
+
+def test_a_wait_for_a_slow_start_can_be_given_up(supervisor, tmp_path, monkeypatch):
+    monkeypatch.setattr(group_module, "STOP_TIMEOUT", 0.2)
+    os.mkfifo(init_sql := tmp_path / "never.sql")
+    engine_config = EngineConfig(allowed_folders=[], init_sql=str(init_sql))
+    group = supervisor.start(replace(config(), engine_config=engine_config))
+    with pytest.raises(Error, match="still starting"):
+        group.wait_until_open(0.1)
 
 
 def test_a_stop_has_a_hard_deadline(supervisor, monkeypatch):
