@@ -28,6 +28,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.bench_embedded
 	$(BIN)/python -m tests.benchmarks.bench_served
 	$(BIN)/python -m tests.benchmarks.bench_small
+	$(BIN)/python -m tests.benchmarks.bench_tenants
 	$(BIN)/python -m tests.benchmarks.bench_everyday
 	$(BIN)/python -m tests.benchmarks.bench_unread
 	$(BIN)/python -m tests.benchmarks.bench_load

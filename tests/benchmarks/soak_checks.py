@@ -11,6 +11,7 @@ from .soak_clients import NOISY, PARTS, QUIET, TENANTS
 # The classes of SQLSTATE that each tenant has a reason to meet: the store's failures, and for
 # the noisy one also lost sessions and limits.
 EXPECTED_ERRORS = {NOISY: ("58", "08", "53", "57"), **dict.fromkeys(QUIET, ("58",))}
+MOST_FAILED = 0.1  # of their work; beyond that, the clients are waiting and not testing anything
 # A figure is flat if its last fifth is within a quarter of its second, and this much more.
 NOISE = {"MB of memory": 30, "descriptors": 20, "MB of disk": 30}
 SHORTEST_FOR_GROWTH = 300  # seconds, so that each fifth has a flood
@@ -43,6 +44,12 @@ def errors(notes):
         print(f"Errors: {line}")
         if not sqlstate.startswith(EXPECTED_ERRORS[tenant]):
             yield f"errors that no fault explains: {line}"
+    failed, done = (
+        sum(note["tenant"] in QUIET for kind in kinds for note in notes[kind])
+        for kinds in (["error"], ["read", "committed"])
+    )
+    if failed > MOST_FAILED * (failed + done):
+        yield f"{failed:,} of the other tenants' {failed + done:,} reads and commits failed"
     for tenant, count in Counter(note["tenant"] for note in notes["session lost"]).items():
         if tenant in QUIET:
             yield f"{tenant} lost {count} sessions"

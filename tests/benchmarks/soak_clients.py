@@ -82,6 +82,7 @@ def on_threads(jobs):
 
 
 def ordinary_clients(plan, tenant, names):
+    os.nice(10)  # or so many processes would starve the store's proxy, and wait for it all the time
     on_threads((ordinary_client, plan, tenant, name) for name in names)
 
 

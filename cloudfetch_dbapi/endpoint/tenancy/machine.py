@@ -27,6 +27,8 @@ _LEAST_MEMORY = 1_000_000_000
 _LEAST_DISK = 100_000_000
 # What a process needs beside DuckDB's own memory: Python, Arrow and the chunks under way.
 _OVERHEAD = 700_000_000
+# By controller: cgroups of version 1 name theirs, and those of version 2 do not.
+_LIMIT_FILES = {"memory": ["memory.limit_in_bytes"], "": ["memory.max", "memory.high"]}
 
 
 @dataclass(frozen=True)
@@ -100,13 +102,16 @@ def _implied_memory(config: ServeConfig) -> int | None:
     return None
 
 
-def _cgroup_limits() -> list[int]:
+def _cgroup_limits(root: Path = Path("/")) -> list[int]:
     """Return the memory limits of this process's container or systemd unit, on Linux."""
-    root, limits = Path("/sys/fs/cgroup"), []
-    files = [root / "memory" / "memory.limit_in_bytes"]  # version 1, in a container
+    files, limits = [], []
     with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
-        files += [root / folder / "memory.max" for folder in (own, *own.parents)]
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, path = line.split(":", 2)
+            own = Path(path.lstrip("/"))
+            for name in _LIMIT_FILES.get(controller, ()):
+                mount = root / "sys/fs/cgroup" / controller
+                files += [mount / folder / name for folder in (own, *own.parents)]
     for file in files:
         with suppress(OSError, ValueError):  # no such file, or "max"
             limits.append(int(file.read_text()))

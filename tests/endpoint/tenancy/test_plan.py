@@ -6,7 +6,7 @@ import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.cli import serve
-from cloudfetch_dbapi.endpoint.tenancy.machine import Machine, divided
+from cloudfetch_dbapi.endpoint.tenancy.machine import Machine, _cgroup_limits, divided
 from cloudfetch_dbapi.endpoint.tenancy.plan import make_plan
 
 GB = 10**9
@@ -100,3 +100,20 @@ def test_tenants_of_one_file_must_agree_on_what_they_share(groups, key):
 def test_the_operators_token_is_no_tenants(groups):
     with pytest.raises(cf.InterfaceError, match="must differ"):
         groups("--operator-token=a", a="")
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/", {"memory.max": GB}),
+        ("0::/a.slice/b", {"a.slice/memory.high": GB, "a.slice/b/memory.max": "max"}),
+        ("5:cpu:/\n4:memory:/a/b\n0::/", {"memory/a/b/memory.limit_in_bytes": GB}),
+        ("4:memory:/docker/outside", {"memory/memory.limit_in_bytes": GB}),
+    ],
+)
+def test_the_limit_of_a_container_or_a_unit_is_found(tmp_path, membership, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert _cgroup_limits(tmp_path) == [GB]
