@@ -40,18 +40,24 @@ _BARE_VALUE = re.compile(r"[!#-<>-\[\]-~]+")  # printable ASCII, but no space, q
 _SECRETS = re.compile(r"(?<=Bearer )\S+|(?<=\?)[\w%.-]+=\S+|(?<= exception=).+")
 
 
-class Event:
-    """A log message that consists of named fields. Pass it to a logger in place of a string."""
+class Event(str):
+    """A log message that consists of named fields.
 
-    __slots__ = ("fields", "name")
+    It is a string, as the log filters of a program with an embedded endpoint may expect.
+    """
 
-    def __init__(self, name: str, **fields: object) -> None:
-        self.name, self.fields = name, fields
+    name: str
+    fields: dict[str, object]
 
-    def __str__(self) -> str:
+    def __new__(cls, name: str, **fields: object) -> Event:
         # A first field with the event's name, as in `statement=...`, says what the line is.
-        start = "" if self.name in self.fields else f"event={self.name} "
-        return start + _pairs(self.fields)
+        start = "" if name in fields else f"event={name} "
+        event = super().__new__(cls, start + _pairs(fields))
+        event.name, event.fields = name, fields
+        return event
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 def configure(settings: Settings, child: str | None = None) -> None:

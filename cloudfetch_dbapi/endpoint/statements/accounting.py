@@ -58,6 +58,10 @@ class Account:
             self._bytes += result.stored_bytes
         if not logger.isEnabledFor(logging.INFO):
             return
+        private = {"sql": sql} if self._logs_sql else {}
+        # Other errors are the statement's own, and often quote a parameter or a row.
+        if self._logs_sql and outcome in ("fault", "over_limit"):
+            private["error"] = str(result.error)
         event = Event(
             "statement",
             statement=result.folder,
@@ -70,12 +74,8 @@ class Account:
             codecs=Counter(chunk.codec for chunk in result.chunks) if result.chunks else {},
             tenant=self._tenant,
             session=session_id,
+            **private,
         )
-        if self._logs_sql:
-            event.fields["sql"] = sql
-            # Other errors are the statement's own, and often quote a parameter or a row.
-            if outcome in ("fault", "over_limit"):
-                event.fields["error"] = str(result.error)
         logger.info(event)
 
     def totals(self) -> dict[str, Any]:

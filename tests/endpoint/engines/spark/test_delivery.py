@@ -83,7 +83,8 @@ def test_tasks_write_the_chunks_and_the_endpoint_completes_them(cursor, files):
     many = "id < 200000 OR id >= 600000"
     cursor.execute(f"SELECT id FROM range(0, 800000, 1, 4) WHERE {many} OR id % 200000 = 5")
     assert ids(cursor) == [*range(200_000), 200_005, 400_005, *range(600_000, 800_000)]
-    writers = [name[:6] if "-" in name else "endpoint" for name in files()]
+    chunks = [name for name in files() if not name.startswith("claim.")]
+    writers = [name[:6] if "-" in name else "endpoint" for name in chunks]
     assert sorted(writers) == ["000000", "000000", "000003", "000003", "endpoint"]
     statement_id = cursor.statement_id
     cursor.close()
@@ -99,7 +100,8 @@ def test_tasks_read_and_write_every_codec(served, bucket, table, monkeypatch, sp
         connection.load(table, pa.table({"id": range(200_000)}), mode="create")
         cursor = connection.cursor().execute(f"SELECT id FROM {table}")
         assert ids(cursor) == list(range(200_000))
-        found = store.list(f"default/{cursor.statement_id}")
+        listed = store.list(f"default/{cursor.statement_id}")
+        found = [item for item in listed if "/claim." not in item.key]
         assert all("-" in item.key for item in found)  # as a task names its chunks
         assert {codec_of(store.get(item.key)) for item in found} == {codec}
 
