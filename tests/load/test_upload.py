@@ -260,7 +260,8 @@ def test_s3(bucket):
 
     def staged_keys():
         store = from_url(bucket.url, config=bucket.options, client_options={"allow_http": True})
-        return [item["path"] for item in store.list().collect() if "staged-" in item["path"]]
+        listed = store.list("default").collect()  # other tests have stores beside this tenant
+        return [item["path"] for item in listed if "staged-" in item["path"]]
 
     def breaking():
         yield from DATA.to_batches(5000)
