@@ -57,7 +57,8 @@ def compare_processes(plain, child, runs):
             warm()
         return [run.seconds for run in side_by_side(title, jobs, runs).values()]
 
-    without, with_child = both("SELECT 1", "SELECT 1", 201, runs)
+    # Many short turns, as a machine's speed can drift by more than the difference.
+    without, with_child = both("SELECT 1", "SELECT 1", 21, 10 * runs)
     judge("milliseconds that a child adds", (with_child - without) * 1000, most=1)
     without, with_child = both("A large result, to Arrow", "FROM t", 1, 3 * runs)
     judge("times as long with a child", with_child / without, most=1.05)
