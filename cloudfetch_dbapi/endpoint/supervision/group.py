@@ -133,7 +133,8 @@ class ChildGroup:
         return f"the tenant is restarting, as its process {self._last_cause}"
 
     def report(self) -> ProcessReport:
-        process = self._process
+        if process := self._process:
+            process.measure()  # the watch's figure can be a second old, and from before it opened
         return ProcessReport(
             is_up=self.current() is not None,
             restarts=self._restarts,
