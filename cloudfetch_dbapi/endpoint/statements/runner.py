@@ -147,11 +147,15 @@ class StatementRunner:
         return True
 
     def abandon(self, error: Error) -> bool:
-        """End a statement from another thread while the engine still runs it. Say if it did."""
-        with self.result.changing():
-            if self.result.has_ended or not self.may_be_stuck:
+        """End a statement from another thread while the engine still runs it. Say if it did.
+
+        A query that its client cancelled ends as cancelled, as it would had it stopped in time.
+        """
+        result = self.result
+        with result.changing():
+            if result.has_ended or not self.may_be_stuck:
                 return False
-            self.result.end(error, has_message=True)
+            result.end(error, has_message=result.cancel_reason is not None or not self.only_reads)
         self._queue.leave(self._ticket)
         self._report_end()
         return True

@@ -30,7 +30,7 @@ class Deadlines:
     """The watch over a tenant's unfinished statements.
 
     One that has not stopped `STOP_GRACE` after a cancel is *abandoned*: its client is told that it
-    has failed. It may only be slow, as a commit or Spark's planning cannot be interrupted, so it is
+    has ended. It may only be slow, as a commit or Spark's planning cannot be interrupted, so it is
     *stuck* only once it has gone on for `patience` seconds.
     """
 
@@ -109,8 +109,9 @@ def _too_long(max_time: float) -> Error:
 
 def _not_stopped(runner: StatementRunner) -> Error:
     cause = runner.result.cancel_reason or "the statement was cancelled"
-    sequel = "its session waits for it" if runner.only_reads else "its session has ended"
-    message = f"{cause}; it did not stop within {STOP_GRACE:g} s, so {sequel}"
+    message = f"{cause}; it did not stop within {STOP_GRACE:g} s"
+    if not runner.is_submitted:
+        message += f", so its session {'waits for it' if runner.only_reads else 'has ended'}"
     if runner.may_take_effect:
         message = (
             "the outcome is unknown: the statement may yet take effect, so check the data before "

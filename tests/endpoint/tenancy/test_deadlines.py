@@ -101,18 +101,44 @@ def test_a_query_that_is_slow_to_stop_costs_neither_its_session_nor_the_process(
     assert endpoint.run(session, "FROM t") == [7]
 
 
-def test_a_query_that_never_stops_fails_first_and_ends_its_session_later(start, deaf):
+def test_a_query_that_never_stops_is_cancelled_first_and_ends_its_session_later(start, deaf):
     endpoint = start()
     session = endpoint.open()
     stuck = endpoint.start(session, "  SELECT 1", "running")
     endpoint.cancel(stuck)
     endpoint.pass_time(3)
-    assert "did not stop within 3 s" in endpoint.outcome(stuck)["error"]["message"]
+    assert endpoint.outcome(stuck) == {"state": "CANCELED"}
     behind = endpoint.start(session, "SELECT 1")
     endpoint.pass_time(12)
     with pytest.raises(endpoint.Refused, match="08006.*did not stop"):
         endpoint.outcome(behind)
     assert endpoint.tenant.stuck_for() >= 15
+
+
+@pytest.mark.parametrize(
+    ("sql", "state", "sqlstate"),
+    [("  SELECT 1", "CANCELED", None), ("  CREATE TABLE t (i INT)", "FAILED", "08007")],
+)
+def test_a_submitted_statement_that_is_slow_to_stop_fails_only_if_it_may_write(
+    start, deaf, sql, state, sqlstate
+):
+    endpoint = start(lease=600)
+    with cf.connect(endpoint.url, autocommit=True) as connection:
+        slow = connection.submit(sql)
+        eventually(lambda: endpoint.tenant.find(slow).has_started)
+        connection.cancel(statement_id=slow)
+        eventually(lambda: endpoint.pass_time(1) or connection.status(slow).state != "RUNNING")
+        status = connection.status(slow)
+    assert (status.state, status.error and status.error.sqlstate) == (state, sqlstate)
+
+
+def test_a_query_over_the_time_limit_that_is_slow_to_stop_still_names_the_limit(start, deaf):
+    endpoint = start(max_statement_time=0.05, lease=600)
+    slow = endpoint.start(endpoint.open(), "  SELECT 1")
+    eventually(lambda: endpoint.pass_time(1) or endpoint.tenant.find(slow).has_ended)
+    message = endpoint.outcome(slow)["error"]["message"]
+    assert "limit of 0.05 s" in message
+    assert "did not stop within 3 s, so its session waits for it" in message
 
 
 def test_a_slow_commit_is_never_abandoned_and_a_statement_behind_it_can_be_cancelled(start, deaf):
