@@ -27,6 +27,7 @@ from ._util.cancel import SIGNAL_TICK, CancelToken
 from ._util.paths import local_path
 from .backends.statement_api.backend import open_with
 from .backends.statement_api.client import ApiClient, Json
+from .backends.statement_api.refusals import read_refusal
 from .contract.backend import Backend
 from .endpoint.api.calls import Reply
 from .endpoint.api.local import LocalApi
@@ -106,7 +107,7 @@ class _LocalClient(ApiClient):
                     if time.monotonic() > deadline:
                         raise Transient(f"{self._peer} did not answer in time") from None
         if reply.status != 200:
-            raise self._refusal(reply.status, reply.body, reply.retry_after)
+            raise read_refusal(self._peer, reply.status, reply.body, reply.retry_after)
         return reply.body
 
 

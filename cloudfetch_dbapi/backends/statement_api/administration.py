@@ -8,8 +8,9 @@ from __future__ import annotations
 from ...errors import NOT_AUTHORIZED, Error, NotSupportedError, OperationalError
 from ...net.http import HttpClient
 from ...options import Options
-from .client import ApiClient, Json, was_refused
+from .client import ApiClient, Json
 from .nodes import node_of
+from .refusals import was_refused
 from .replies import check_statement_id, understood
 
 

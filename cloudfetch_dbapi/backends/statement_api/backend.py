@@ -11,11 +11,12 @@ from ...contract.backend import Backend
 from ...errors import NOT_AUTHORIZED, DatabaseError, InterfaceError
 from ...net.http import HttpClient
 from ...options import Options
-from .client import ApiClient, Json, was_refused
+from .client import ApiClient, Json
 from .databricks import DatabricksBackend
 from .databricks_session import DatabricksSession
 from .extended import ExtendedBackend
 from .leases import Lease
+from .refusals import was_refused
 from .replies import understood
 
 _WAREHOUSE_START = 60.0  # seconds for which Databricks may hold the request for a session

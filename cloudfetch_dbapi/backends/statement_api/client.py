@@ -1,4 +1,4 @@
-"""Control calls: JSON over HTTP, with retries, and refusals turned into PEP 249 errors."""
+"""Control calls: JSON over HTTP, with a login and retries."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from http.client import HTTPResponse
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from ..._util.cancel import CancelToken
 from ..._util.log import control_logger, login_logger
@@ -20,18 +19,17 @@ from ...errors import (
     IO_FAILED,
     LIMIT_EXCEEDED,
     NOT_AUTHORIZED,
-    OUT_OF_RESOURCES,
     Error,
     OperationalError,
-    from_sqlstate,
     outcome_unknown,
 )
 from ...net.http import HttpClient
-from ...net.retry import Retries, Transient, is_transient, parse_retry_after
+from ...net.retry import Retries, Transient
 from ...net.routes import Origin
 from ...options import DEFAULT_PORT, Options
 from .auth import FixedToken, make_login
 from .nodes import ANY_NODE, NODE_HEADER, node_of
+from .refusals import Declined, Postponed, raise_refusal
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -39,29 +37,6 @@ T = TypeVar("T")
 _EXTENSIONS = "Cloudfetch-Extensions"
 _FAREWELL_TIMEOUT = 1.0
 _ANNOUNCED_TIMEOUT = 900.0  # seconds for which Databricks' own clients wait for a warehouse
-
-
-class Declined(Transient):
-    """A reply whose HTTP status stands for a fault that may pass."""
-
-    sqlstate: str | None = None  # the server's own, if it gave one
-
-
-class Postponed(Declined):
-    """A reply which says that the server did not take the request, and wants it again later."""
-
-
-class Unavailable(Declined):
-    """A bare 503. A gateway also sends one when it has lost the reply of the server behind it."""
-
-
-class RefusedRequest(Exception):
-    """The `__cause__` of an error for a request that a server other than ours refused to run."""
-
-
-def was_refused(error: Error) -> bool:
-    """Tell whether the request may be sent again in a plainer form."""
-    return isinstance(error.__cause__, RefusedRequest)
 
 
 class ApiClient:
@@ -233,7 +208,7 @@ class ApiClient:
                     on_data()
                 text = response.read()
             if response.status != 200:
-                self._raise_refusal(response, text, headers)
+                raise_refusal(self._peer, response, _decode(text) or {}, headers)
 
         self._with_login(attempt, cancel)
 
@@ -284,47 +259,8 @@ class ApiClient:
         ) as response:
             text = response.read()
         if response.status != 200 or (reply := _decode(text)) is None:
-            self._raise_refusal(response, text, headers)
+            raise_refusal(self._peer, response, _decode(text) or {}, headers)
         return reply
-
-    def _raise_refusal(
-        self, response: HTTPResponse, text: bytes, headers: Mapping[str, str]
-    ) -> NoReturn:
-        status, reply = response.status, _without_token(_decode(text) or {}, headers)
-        error = self._refusal(status, reply, response.getheader("Retry-After"))
-        # Only our endpoint adds `sql_state`, and it takes every form of request that we send.
-        if (
-            status >= 400
-            and status != 401
-            and not is_transient(status)
-            and "sql_state" not in reply
-        ):
-            raise error from RefusedRequest(f"HTTP {status}")
-        raise error
-
-    def _refusal(self, status: int, reply: Json, retry_after: str | None) -> Exception:
-        message = f"{self._peer} answered HTTP {status}"
-        said = reply.get("message") or reply.get("error_description") or reply.get("error")
-        sqlstate = reply.get("sql_state") or sqlstate_in(str(said))
-        if is_transient(status):
-            kind = Unavailable if status == 503 else Declined
-            if status == 429 or (status == 503 and (retry_after or "error_code" in reply)):
-                kind = Postponed
-            message += f": {said}" if said else ""
-            fault = kind(message, retry_after=parse_retry_after(retry_after))
-            fault.sqlstate = sqlstate or (OUT_OF_RESOURCES if status == 429 else None)
-            fault.is_announced = (
-                kind is Postponed and bool(retry_after) and "sql_state" not in reply
-            )
-            return fault
-        if status in (401, 403):
-            return OperationalError(
-                f"{message}: {said or 'check the token'}", sqlstate=NOT_AUTHORIZED
-            )
-        if sqlstate:
-            return from_sqlstate(said or message, sqlstate)
-        message += f": {said or 'it does not speak the Statement API'}"
-        return OperationalError(message, sqlstate=IO_FAILED if status < 300 else None)
 
 
 @contextmanager
@@ -336,20 +272,6 @@ def awaiting_outcome(writes: bool) -> Iterator[None]:
         if writes:
             raise outcome_unknown(error) from None
         raise
-
-
-def sqlstate_in(message: str) -> str | None:
-    """Return the SQLSTATE in a message, which is often the only place where Databricks gives it."""
-    match = re.search(r"\bSQLSTATE: ([0-9A-Z]{5})\b", message)
-    return match[1] if match else None
-
-
-def _without_token(refusal: Json, headers: Mapping[str, str]) -> Json:
-    """Mask the request's token, as a server or a gateway may quote what it refuses."""
-    token = headers.get("Authorization", "").removeprefix("Bearer ")
-    if len(token) < 8:  # it would be found in ordinary words
-        return refusal
-    return {k: v.replace(token, "***") if isinstance(v, str) else v for k, v in refusal.items()}
 
 
 def _check_repeatable(

@@ -23,11 +23,12 @@ from ...contract.status import StatementStatus
 from ...errors import CONNECTION_LOST, Error, NotSupportedError, outcome_unknown
 from ...sql import SPARK
 from .binding import Bound, bind
-from .client import ApiClient, Json, Postponed, Unavailable, awaiting_outcome
+from .client import ApiClient, Json, awaiting_outcome
 from .columns import conform
 from .databricks_result import DatabricksResult, holds_result, reports_changes
 from .databricks_session import DatabricksSession, statement_path
 from .keywords import has_small_result, is_query, needs_session
+from .refusals import Postponed, Unavailable
 from .replies import check_statement_id, check_status, has_ended, read_status, understood
 from .transactions import ExplicitTransactions
 

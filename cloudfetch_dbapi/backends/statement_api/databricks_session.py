@@ -18,8 +18,9 @@ from ..._util.workers import Workers
 from ...contract.backend import SessionState
 from ...errors import DatabaseError, NotSupportedError, OperationalError
 from ...sql import SPARK
-from .client import ApiClient, Json, was_refused
+from .client import ApiClient, Json
 from .keywords import has_small_result, needs_session
+from .refusals import was_refused
 from .replies import failure_of
 
 _NO_CONNECTION = "08003"

@@ -22,7 +22,8 @@ from ...contract.parts import FileLink, InlinePart, Link
 from ...contract.status import State, StatementStatus
 from ...errors import IO_FAILED, DatabaseError, OperationalError, from_sqlstate
 from ...wire.parameters import read_timestamp
-from .client import Json, sqlstate_in
+from .client import Json
+from .refusals import sqlstate_in
 
 # For a failure that has no SQLSTATE, by its `error_code`.
 _PASSING = {
