@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import random
 import resource
+import signal
 import sys
 import tempfile
 import time
@@ -95,7 +96,8 @@ class Clients:
         process, tenant, count = self._ordinary.pop(pick.randrange(len(self._ordinary)))
         process.kill()
         process.join()
-        self._alive.remove(process)
+        if process.exitcode == -signal.SIGKILL:  # or it had ended by itself, which `finish` judges
+            self._alive.remove(process)
         self.kills += 1
         self._start_ordinary(tenant, count)
 
@@ -163,7 +165,7 @@ def run(plan, clients, store, endpoint, folders):
     return samples
 
 
-def all_freed(endpoint, bucket_folder, seconds):
+def all_freed(endpoint, bucket_folder, descriptors_at_start, seconds):
     """Wait until the endpoint holds nothing for any client, and complain if it never does."""
     held = ("sessions", "statements_running", "statements_queued", "statements_paused")
     names = [f"{name} {tenant}" for name in (*held, "stored_bytes") for tenant in TENANTS]
@@ -171,6 +173,9 @@ def all_freed(endpoint, bucket_folder, seconds):
     while time.time() < began + seconds:
         metrics = scrape(endpoint.port, OPERATOR)
         left = {name: metrics.get(name) for name in names if metrics.get(name) != 0}
+        more = psutil.Process(endpoint.popen.pid).num_fds() - descriptors_at_start
+        if more > checks.NOISE["descriptors"]:
+            left["more descriptors than at the start"] = more
         objects = sum("xl.meta" in names for _, _, names in os.walk(bucket_folder))
         status = get(endpoint.port, "/ready")[1]
         if not left and not objects and "ready" in status:
@@ -206,6 +211,7 @@ def soak(arguments, resources):
     bucket.options["endpoint"] = proxy.url
     lease = min(60, max(10, arguments.seconds // 10))
     endpoint = resources.enter_context(serve(folder, bucket.flags, lease))
+    descriptors = psutil.Process(endpoint.popen.pid).num_fds()
     clients = Clients()
     resources.callback(clients.close)
     plan = Plan(endpoint.port, journals, time.time(), arguments.seconds, arguments.pause)
@@ -216,7 +222,7 @@ def soak(arguments, resources):
     clients.start(plan, arguments.clients)
     folders = {"the store": bucket_folder, "the databases and temporary files": folder}
     samples = run(plan, clients, store, endpoint, folders)
-    faults = [*clients.finish(), *all_freed(endpoint, bucket_folder, 3 * lease)]
+    faults = [*clients.finish(), *all_freed(endpoint, bucket_folder, descriptors, 3 * lease)]
     metrics = scrape(endpoint.port, OPERATOR)
     endpoint.popen.terminate()
     if status := endpoint.popen.wait(60):
@@ -233,7 +239,7 @@ def soak(arguments, resources):
         *checks.commits(notes, folder),
         *checks.flatness(samples, arguments.seconds),
         *checks.latency(notes),
-        *checks.clean_log(log),
+        *checks.clean_log(log, bucket.options["secret_access_key"]),
     ]
 
 

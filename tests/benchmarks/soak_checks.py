@@ -107,6 +107,8 @@ def flatness(samples, seconds):
 
 
 def latency(notes):
+    for tenant in set(QUIET) - {note["tenant"] for note in notes["timed to the end"]}:
+        yield f"the SELECT 1 of {tenant} was not timed to the end"
     for flood, when in [(False, "between floods"), (True, "in floods and crashes")]:
         times = [note["seconds"] * 1000 for note in notes["timed"] if note["flood"] == flood]
         if len(times) < 2:
@@ -119,14 +121,14 @@ def latency(notes):
         )
 
 
-def clean_log(log):
-    faults = []
+def clean_log(log, store_key):
+    faults, secrets = [], ("-secret", "X-Amz-Signature", store_key)
     for line in log.splitlines():
         if not line.startswith(("Serving on ", "Clients connect to ")):
             try:
                 is_fault = json.loads(line)["level"] in ("error", "critical")
             except ValueError:
                 is_fault = True
-            if is_fault or "-secret" in line or "X-Amz-Signature" in line:
+            if is_fault or any(secret in line for secret in secrets):
                 faults.append(line)
     yield from (f"the log has an error, a secret or no JSON: {line[:2000]}" for line in faults[:5])

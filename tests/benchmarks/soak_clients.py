@@ -156,6 +156,7 @@ def time_small_queries(plan, tenant):
             seconds = time.perf_counter() - began
             plan.note("timed", tenant, seconds=seconds, flood=bool(in_flood or plan.flood_left()))
         assert connection.execute("FROM mine").fetchall() == [(1,)]
+        plan.note("timed to the end", tenant)
 
 
 def vandals(plan):
@@ -168,7 +169,11 @@ def in_floods(plan, job):
     while not plan.is_over:
         time.sleep(0.05)
         if left := plan.flood_left():
-            with suppress(cf.Error), plan.connect(NOISY, autocommit=True, timeout=left) as client:
+            with (
+                plan.noting_errors(NOISY),  # a flood of refused statements would do no harm
+                suppress(cf.OperationalError),
+                plan.connect(NOISY, autocommit=True, timeout=left) as client,
+            ):
                 job(plan, client)
 
 
@@ -179,7 +184,7 @@ def run_away(plan, connection):
 
 def hammer(plan, connection):
     while plan.flood_left():
-        connection.execute("SELECT 1").fetchall()
+        assert connection.execute("SELECT 1").fetchall() == [(1,)]
 
 
 def commit_on(plan, connection):
