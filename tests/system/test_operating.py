@@ -17,10 +17,12 @@ from tests.support.servers import TOKEN, serve
 pytestmark = pytest.mark.slow
 
 GUIDE = ROOT / "docs/deployment.md"
+EXAMPLE_ADDRESS = "sql.example.com:8815"
 FILL = """
 CREATE TABLE sales (id INTEGER PRIMARY KEY, amount DECIMAL(20, 2), tags VARCHAR[]);
 INSERT INTO sales SELECT i, i * 1.25, ['é', NULL] FROM range(1000) t(i);
-CREATE VIEW everything AS FROM sales ORDER BY id;
+CREATE TABLE times AS SELECT INTERVAL 1234567 MICROSECONDS AS took, TIMETZ '01:02:03+05' AS began;
+CREATE VIEW everything AS SELECT sales.*, took::TEXT, began::TEXT FROM sales, times ORDER BY id;
 """
 
 
@@ -38,33 +40,44 @@ def test_every_variable_sets_a_flag():
     assert names - {flag.upper().replace("-", "_") for flag in flags} == {"REQUIRE_EXTENSIONS"}
 
 
-def test_both_kinds_of_backup_restore(tmp_path):
-    backups, tenants = tmp_path / "backups", tmp_path / "tenants.ini"
-    backups.mkdir()
-    guide = GUIDE.read_text().replace("/var/lib/cloudfetch", str(tmp_path))
-    commands = re.findall(r"```sh\n(cloudfetch query .*?)```", guide, re.DOTALL)
-    export, restore = (f"{Path(sys.executable).parent}/{command}" for command in commands)
+def test_spill_files_go_to_the_folder_in_tmpdir(tmp_path):
+    (tmp_path / "tenants.ini").write_text(f"[north]\ntoken = {TOKEN}\n")
+    with serve("--tenants", tmp_path / "tenants.ini", token=None, env={"TMPDIR": tmp_path}) as node:
+        [(folder,)] = query(node.url, "SELECT current_setting('temp_directory')")
+    assert Path(folder).parent == tmp_path
 
-    def use(name):
-        keys = f"token = {TOKEN}\ndatabase = {tmp_path / name}\nallow_folder = {backups}"
+
+def test_both_kinds_of_backup_restore(tmp_path):
+    backups, restored = tmp_path / "backups", tmp_path / "restored"
+    tenants = tmp_path / "tenants.ini"
+    backups.mkdir()
+    restored.mkdir()
+    guide = GUIDE.read_text().replace("/var/lib/cloudfetch", str(tmp_path))
+    [command] = re.findall(r"```sh\n(cloudfetch query .*?)```", guide, re.DOTALL)
+
+    def use(folder):
+        keys = f"token = {TOKEN}\ndatabase = {folder}/north.duckdb\nallow_folder = {backups}"
         tenants.write_text(f"[north]\n{keys}\n")
 
     def is_restored():
         with suppress(cloudfetch_dbapi.OperationalError):  # its engine is being replaced
-            return query(endpoint.url, "SELECT current_database()") == [("restored",)]
+            return query(endpoint.url, "FROM everything") == rows
 
-    use("old.duckdb")
+    use(tmp_path)
     with serve("--tenants", tenants, token=None) as endpoint:
         query(endpoint.url, FILL)
         rows = query(endpoint.url, "FROM everything")
         assert len(rows) == 1000
-        subprocess.run(f"CLOUDFETCH_URL={endpoint.url} {export}", shell=True, check=True)
-        subprocess.run(restore, shell=True, check=True)
-        use("restored.duckdb")
+        assert command.count(EXAMPLE_ADDRESS) == 1
+        command = command.replace(EXAMPLE_ADDRESS, f"127.0.0.1:{endpoint.port}")
+        programs = Path(sys.executable).parent
+        subprocess.run(f"CLOUDFETCH_TOKEN={TOKEN} {programs}/{command}", shell=True, check=True)
+        query(endpoint.url, "DELETE FROM sales")
+        shutil.move(backups / "monday.duckdb", restored / "north.duckdb")
+        use(restored)
         endpoint.popen.send_signal(signal.SIGHUP)
-        eventually(is_restored)
-        assert query(endpoint.url, "FROM everything") == rows
+        eventually(is_restored, 60)
 
-    for file in tmp_path.glob("restored.duckdb*"):
+    for file in restored.glob("north.duckdb*"):
         shutil.copy(file, backups)
-    assert query(f"cloudfetch:///{backups}/restored.duckdb", "FROM everything") == rows
+    assert query(f"cloudfetch:///{backups}/north.duckdb", "FROM everything") == rows
