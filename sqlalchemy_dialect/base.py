@@ -20,6 +20,7 @@ from cloudfetch_dbapi.errors import TRANSACTION_ABORTED
 from cloudfetch_dbapi.rows import tuple_row
 
 from .common.pandas_reads import ExactFetchStrategy, hide_lossy_type, is_pandas_failing
+from .common.polars_reads import for_polars
 from .common.versions import SQLALCHEMY
 
 # The isolation level at which each statement commits itself.
@@ -47,6 +48,9 @@ class CloudFetchExecutionContext(default.DefaultExecutionContext):
 
     def create_server_side_cursor(self) -> Any:
         return self._streaming_cursor()
+
+    def post_exec(self) -> None:
+        self.cursor = for_polars(self.cursor)
 
     def _streaming_cursor(self) -> Any:
         # SQLAlchemy would take a dict's keys for the values of a row.

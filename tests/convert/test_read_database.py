@@ -92,3 +92,5 @@ def test_postgresqls_own_types_are_read_as_rows_have_them(postgresql):
     with cloudfetch_dbapi.connect("cloudfetch_postgresql://", source=source) as connection:
         assert_same_as_from_tuples(connection.cursor(), sql)
         assert pl.read_database("SELECT ARRAY[[1], [2]]", connection).rows() == [([[1], [2]],)]
+        prices = pl.read_database("SELECT '{0.1}'::numeric(4, 1)[] AS prices", connection)
+        assert prices.schema == {"prices": pl.List(pl.Decimal(4, 1))}

@@ -118,6 +118,21 @@ def test_polars_reads(engine, sales):
     assert [frame.to_dicts() for frame in frames] == [expected()] * len(frames)
 
 
+def test_polars_reads_lists_whose_type_names_it_misreads(engine):
+    sql = "SELECT [0.5, 2]::FLOAT[2] AS a, [[1], []] AS b, [1.5]::DECIMAL(4, 1)[] AS c, 1 AS d"
+    row = [0.5, 2.0], [[1], []], [Decimal("1.5")], 1
+    with engine.connect() as db, orm.Session(engine) as session:
+        frames = [pl.read_database(sql, source) for source in (engine, db, session)]
+        frames += pl.read_database(sql, db, iter_batches=True, batch_size=9)
+        assert db.execute(text(sql)).cursor.description[0].type_code == "FLOAT[2]"
+    assert [frame.rows() for frame in frames] == [[row]] * 4
+
+
+def test_polars_does_not_take_the_dtype_of_such_a_list_from_its_first_rows(engine):
+    sql = "SELECT CASE range WHEN 200 THEN [0.5, 2] END::FLOAT[2] AS a FROM range(201)"
+    assert pl.read_database(sql, engine)["a"].to_list() == [None] * 200 + [[0.5, 2.0]]
+
+
 def test_dask_reads_a_table_in_partitions(tmp_path):
     path = tmp_path / "sales.duckdb"
     with cloudfetch_dbapi.connect(f"cloudfetch:///{path}") as connection:

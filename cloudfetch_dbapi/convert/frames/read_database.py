@@ -19,6 +19,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...arrow.layout import is_list
 from ...arrow.sql_types import row_form, sql_type
 from ...types import describe
 from ..rows.scalars import TEXT, text_parser
@@ -55,6 +56,19 @@ def read(fetch: Fetch, batch_size: int | None) -> Any:
         return takewhile(len, batches)
     frame = fetch(None, _to_frame)
     return iter([frame]) if _polars_version() >= (1, 43, 2) else frame
+
+
+def readable_list_name(field: pa.Field) -> str | None:
+    """Return a type name that polars understands, for a list whose own name it would misread."""
+    name, item, depth = sql_type(field) or "", field, 0
+    while is_list(item.type) and not pa.types.is_map(item.type):
+        item, depth = item.type.field(0), depth + 1
+    # PostgreSQL's name for an array does not give its dimensions.
+    is_nested = depth > 1 and name.endswith("[]")
+    if not (depth and (is_nested or _is_misread(field))):
+        return None
+    item_name = sql_type(item) or re.sub(r"(\[\d*\])+$", "", name)
+    return "ARRAY<" * depth + item_name + ">" * depth
 
 
 @cache
@@ -123,6 +137,8 @@ def _from_tuples(table: pa.Table) -> Any:
 def _is_misread(field: pa.Field) -> bool:
     """Tell whether polars takes a type's name for another type, or would drop a time's offset."""
     name = sql_type(field) or ""
+    if name == "NUMERIC[]":  # PostgreSQL's, whose precision only the items' type gives
+        return is_list(field.type) and pa.types.is_decimal(field.type.value_type)
     return name == "TIME WITH TIME ZONE" or bool(_MISREAD_LIST.fullmatch(name))
 
 

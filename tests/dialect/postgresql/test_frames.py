@@ -43,6 +43,11 @@ def test_polars_writes_and_reads(engine):
     assert pl.read_database("SELECT * FROM t", engine).equals(frame)
 
 
+def test_polars_reads_nested_arrays_and_arrays_of_decimals(engine):
+    sql = "SELECT ARRAY[[1], [2]] AS a, '{0.1}'::numeric(4, 1)[] AS b"
+    assert pl.read_database(sql, engine).rows() == [([[1], [2]], [Decimal("0.1")])]
+
+
 def test_a_select_is_read_without_rows(engine):
     query = sa.select(sa.cast(sa.literal(Decimal("1.10")), sa.Numeric(4, 2)).label("price"))
     assert read_arrow(query, engine).to_pylist() == [{"price": Decimal("1.10")}]
