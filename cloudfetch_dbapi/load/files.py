@@ -174,7 +174,7 @@ def _on_disk(pattern: str) -> list[File]:
     if others := [path for path in found if not os.path.isfile(path)]:
         raise ProgrammingError(
             f"{others[0]!r} is not a regular file; for a folder give a pattern, such as "
-            f"{os.path.join(others[0], '*.parquet')!r}"
+            f"{os.path.join(others[0], '**', '*.parquet')!r}"
         )
     return [local_file(path, pattern) for path in found]
 

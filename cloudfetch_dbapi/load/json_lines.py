@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -21,6 +22,8 @@ from .python_rows import RowConverter
 
 _NOT_FINITE = ("nan", "inf", "-inf")  # JSON has no such numbers, so they are written as text
 _ESCAPED_BYTE = re.compile(rb"\\x([0-9A-Fa-f]{2})")
+# PostgreSQL's own JSON has one escape before all the digits. Our files have one for each byte.
+_POSTGRESQL_BYTES = re.compile(r"\\x(([0-9A-Fa-f]{2}){2,})?")
 
 
 def read_json_lines(files: Sequence[File], converter: RowConverter) -> Iterator[pa.RecordBatch]:
@@ -54,13 +57,24 @@ class _NotFinite:
 
 def _repair(kinds: set[type], target: pa.Field | None) -> Callable[[Any], Any] | None:
     """Return a function that restores a column's values, if JSON has no type for them."""
-    if target is not None and sql_type(target) == "BLOB" and kinds <= {str, _NotFinite}:
-        return lambda text: _ESCAPED_BYTE.sub(lambda m: bytes([int(m[1], 16)]), text.encode())
+    if target is not None and sql_type(target) in ("BLOB", "BYTEA") and kinds <= {str, _NotFinite}:
+        return partial(_unescaped, target)
     if {float, _NotFinite} <= kinds <= {float, int, _NotFinite}:
         return lambda value: float(value) if isinstance(value, str) else value
     if Decimal in kinds and kinds <= {Decimal, float, int}:
         return lambda number: Decimal(str(number))
     return None
+
+
+def _unescaped(target: pa.Field, text: str) -> bytes:
+    """Return the bytes that a text with escapes stands for."""
+    if sql_type(target) == "BYTEA" and _POSTGRESQL_BYTES.fullmatch(text):
+        raise DataError(
+            f"column {target.name!r} cannot be loaded: {text[:80]} means other bytes in "
+            "PostgreSQL's files than in ours; load it into a text column, or use Parquet",
+            sqlstate="22000",
+        )
+    return _ESCAPED_BYTE.sub(lambda m: bytes([int(m[1], 16)]), text.encode())
 
 
 def _objects(file: File) -> Iterator[dict[str, Any]]:

@@ -123,3 +123,20 @@ def test_bytes_as_postgresql_writes_them_are_not_misread(postgresql, tmp_path):
     assert "it holds bytes" in fail("load", url, "t", "x.csv")
     succeed("load", url, "t", "x.csv", '--csv=types={"b": "BLOB"}')
     assert succeed("query", url, "SELECT encode(b, 'hex') AS b FROM t").out == "b\n006666\n"
+
+
+@pytest.mark.servers
+def test_bytes_in_json_lines_of_postgresql(postgresql, tmp_path):
+    source = postgresql.url(postgresql.new_database())
+    url = f"--url=cloudfetch_postgresql://?source={source}"
+    values = [b"", bytes(range(256)), b"\\x00ff", b"\xff", b"nan"]
+    with psycopg.connect(source, autocommit=True) as connection:
+        connection.execute("CREATE TABLE t (b bytea); CREATE TABLE back (b bytea)")
+        connection.cursor().executemany("INSERT INTO t VALUES (%s)", zip(values))
+        succeed("query", url, "TABLE t", "-o", "x.jsonl")
+        succeed("load", url, "back", "x.jsonl")
+        for own in "''::bytea", "'\\x00ff'::bytea":
+            (line,) = connection.execute(f"SELECT json_build_object('b', {own})::text").fetchone()
+            (tmp_path / "x.jsonl").write_text(line)
+            assert "means other bytes" in fail("load", url, "back", "x.jsonl")
+        assert sorted(connection.execute("TABLE back")) == sorted(zip(values))

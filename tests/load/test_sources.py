@@ -215,6 +215,12 @@ class TestParquet:
         connection.load("t", tmp_path / "*", "create")
         assert query("FROM t") == [(1, None), (2**40, "x")]
 
+    def test_the_pattern_advised_for_a_folder_finds_hive_style_files(self, connection, tmp_path):
+        pq.write_to_dataset(pa.table({"a": [1, 2], "p": ["x", "y"]}), tmp_path, ["p"])
+        with pytest.raises(ProgrammingError) as refusal:
+            connection.load("t", tmp_path, "create")
+        assert connection.load("t", str(refusal.value).split("'")[-2], "create") == 2
+
     def test_the_unnamed_index_that_pandas_stores_is_left_out(self, connection, query, tmp_path):
         pd.DataFrame({"a": [1, 2, 3]}, index=[5, 9, 2]).to_parquet(tmp_path / "a.parquet")
         connection.load("t", tmp_path / "a.parquet", "create")
