@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import pairwise
 
-from ..errors import CANCELLED, Error, InterfaceError, OperationalError
+from ..errors import CANCELLED, OUTCOME_UNKNOWN, Error, InterfaceError, OperationalError
 
 # A signal that lands on another thread, or just before a wait begins, does not end that wait.
 SIGNAL_TICK = 0.5  # seconds after which a waiting caller wakes, and so sees a Ctrl-C
@@ -141,12 +141,17 @@ class CancelToken:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Raise the reason in place of a server's bare report that the statement was cancelled."""
+        """Raise the reason in place of a server's bare report that the statement was cancelled.
+
+        An unknown outcome stays one, and names the timeout if that has passed.
+        """
         try:
             yield
         except OperationalError as error:
             if error.sqlstate == CANCELLED:
                 self.check()
+            elif error.sqlstate == OUTCOME_UNKNOWN and not self.remaining():
+                error.args = (f"{error}; its timeout of {self._timeout:g} s had passed",)
             raise
 
     def _shut_sockets(self) -> bool:

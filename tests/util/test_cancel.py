@@ -72,3 +72,15 @@ def test_a_child_has_the_earlier_deadline(outer, inner):
 def test_only_a_cancel_that_the_token_caused_is_explained(timeout, raised, message):
     with pytest.raises(type(raised), match=message), CancelToken(timeout).explaining():
         raise raised
+
+
+@pytest.mark.parametrize(
+    ("timeout", "sequel"), [(0, "; its timeout of 0 s had passed"), (HOUR, ""), (None, "")]
+)
+def test_an_unknown_outcome_stays_one_and_names_a_timeout_that_has_passed(timeout, sequel):
+    with pytest.raises(OperationalError) as caught, CancelToken(timeout).explaining():
+        raise OperationalError("the outcome is unknown", sqlstate="08007")
+    assert (caught.value.sqlstate, str(caught.value)) == (
+        "08007",
+        f"the outcome is unknown{sequel}",
+    )
