@@ -78,6 +78,16 @@ def log_left_alone(monkeypatch):
     logger.setLevel(level)
 
 
+@pytest.fixture
+def three_tries(monkeypatch):
+    """Makes the driver give up soon. A short `retry_timeout` would also cut off slow replies."""
+
+    def delay(policy, failures, elapsed, retry_after=0):
+        return 0 if failures < 3 else None
+
+    monkeypatch.setattr("cloudfetch_dbapi.net.retry.RetryPolicy.delay", delay)
+
+
 @pytest.fixture(params=["inline", "files", "links"])
 def connection(request):
     """A new database: embedded, embedded with chunks forced, and served with links forced."""

@@ -18,6 +18,13 @@ from tests.support.proxy import RESET, Reply
 
 @pytest.fixture(scope="module")
 def url():
+    with servers.serve_in_process() as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def hasty_url():
+    """An endpoint with a short lease, for the tests that wait for beats or pauses."""
     with servers.serve_in_process(lease=1.2) as url:
         yield url
 
@@ -94,10 +101,10 @@ def test_a_connect_that_is_sent_again_opens_one_session(url, proxy):
         assert set(sessions(url)) - before == {connection.session_id}
 
 
-def test_a_request_is_replaced_before_the_endpoint_would_end_it(url, proxy, monkeypatch):
+def test_a_request_is_replaced_before_the_endpoint_would_end_it(hasty_url, proxy, monkeypatch):
     monkeypatch.setattr(heartbeat, "_REQUEST_LIFE", 0.05)
     before = threads()
-    with cf.connect(url, proxy=proxy.url):
+    with cf.connect(hasty_url, proxy=proxy.url):
         eventually(lambda: len(proxy.heartbeats) >= 3)
         monkeypatch.undo()
         eventually(lambda: len(proxy.held) == len(threads() - before) == 1)
@@ -141,10 +148,10 @@ def test_a_sibling_with_no_new_token_does_not_hold_up_one_that_has(url, proxy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", [RESET, Reply(200), Reply(404), Reply(503)])
-def test_a_lasting_fault_brings_no_storm(url, proxy, fault):
+def test_a_lasting_fault_brings_no_storm(hasty_url, proxy, fault):
     proxy.heartbeat_rule = lambda request: fault
     began = time.monotonic()
-    with cf.connect(url, proxy=proxy.url, autocommit=True) as connection:
+    with cf.connect(hasty_url, proxy=proxy.url, autocommit=True) as connection:
         eventually(lambda: connection.execute("SELECT 1") and len(proxy.heartbeats) >= 8)
         # In each twelfth of the lease, one try after a pause and one for a statement, at most.
         assert len(proxy.heartbeats) <= 3 + 2 * (time.monotonic() - began) / 0.1

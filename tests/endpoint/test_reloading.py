@@ -108,10 +108,10 @@ def test_a_token_is_never_refused_while_its_process_is_replaced(operator):
             earlier.execute("SELECT 1")
 
 
-def test_a_new_limit_applies_at_once(operator):
+def test_a_new_limit_applies_at_once(operator, three_tries):
     operator.reload(operator.writer + "max_sessions = 1\n")
     with pytest.raises(cf.OperationalError, match="limit of 1 session"):
-        operator.login("etl", retry_timeout=0.1)
+        operator.login("etl")
 
 
 def test_a_slip_in_the_file_changes_nothing(operator):

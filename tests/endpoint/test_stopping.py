@@ -34,7 +34,7 @@ def begin_to_drain(endpoint):
     eventually(lambda: not servers.answers(f"http://127.0.0.1:{endpoint.port}/ready"))
 
 
-def test_a_draining_stop_lets_a_read_and_a_transaction_finish(serve, tmp_path):
+def test_a_draining_stop_lets_a_read_and_a_transaction_finish(serve, tmp_path, three_tries):
     with serve("--drain-time=10min", *SLOW_TO_READ) as endpoint:
         reader = cf.connect(endpoint.url, autocommit=True, memory_limit="1MB")
         writer, idle = cf.connect(endpoint.url), cf.connect(endpoint.url)
@@ -44,7 +44,7 @@ def test_a_draining_stop_lets_a_read_and_a_transaction_finish(serve, tmp_path):
         begin_to_drain(endpoint)
         assert servers.answers(f"http://127.0.0.1:{endpoint.port}/health")
         with pytest.raises(cf.OperationalError, match="503"):
-            cf.connect(endpoint.url, retry_timeout=0.2)
+            cf.connect(endpoint.url)
         assert first + cursor.fetchall() == [(i,) for i in range(ROWS)]
         cursor.close()
         writer.execute("INSERT INTO t VALUES (2)")
@@ -57,10 +57,10 @@ def test_a_draining_stop_lets_a_read_and_a_transaction_finish(serve, tmp_path):
 
 
 @pytest.mark.parametrize(("time", "signals"), [("0.5s", 1), ("10min", 2)])
-def test_draining_ends_with_its_time_or_a_second_signal(time, signals):
+def test_draining_ends_with_its_time_or_a_second_signal(time, signals, three_tries):
     with (
         servers.serve("--drain-time", time) as endpoint,
-        closing(cf.connect(endpoint.url, retry_timeout=0.2)) as connection,
+        closing(cf.connect(endpoint.url)) as connection,
     ):
         connection.execute("CREATE TABLE t (i INT)")
         begin_to_drain(endpoint)
@@ -71,10 +71,10 @@ def test_draining_ends_with_its_time_or_a_second_signal(time, signals):
             connection.commit()
 
 
-def test_a_statement_that_ignores_interrupts_does_not_hold_up_a_stop(serve, tmp_path):
+def test_a_statement_that_ignores_interrupts_does_not_hold_up_a_stop(serve, tmp_path, three_tries):
     with (
         serve() as endpoint,
-        closing(cf.connect(endpoint.url, autocommit=True, retry_timeout=0.2)) as connection,
+        closing(cf.connect(endpoint.url, autocommit=True)) as connection,
         ThreadPoolExecutor() as threads,
     ):
         connection.execute("CREATE TABLE t AS SELECT 1 AS i")

@@ -21,7 +21,7 @@ from tests.support.proxy import RESET, Reply
 
 pytestmark = pytest.mark.slow
 
-LEASE = 1.5
+LEASE = 3  # so a client has nearly 2 s to replace a heartbeat that was cut
 LONGER = LEASE + 0.5  # than the lease, and than --session-idle
 FLAGS = ["--lease", LEASE, "--session-idle", 1, "--inline-threshold", 0, "--chunk-size", "80kB"]
 
@@ -227,11 +227,11 @@ class TestBesideALiveConnection:
             cursor.close()
             eventually(lambda: not sessions(url)[connection.session_id]["statements"])
 
-    def test_a_connect_that_gave_up_leaves_no_session(self, url, proxy, connect):
+    def test_a_connect_that_gave_up_leaves_no_session(self, url, proxy, connect, three_tries):
         before = set(sessions(url))
         proxy.rule = lambda request: request.forward() and RESET
         with pytest.raises(cf.OperationalError, match="lost the connection"):
-            connect(retry_timeout=0.6)
+            connect()
         proxy.rule = lambda request: None
         eventually(lambda: set(sessions(url)) <= before)
 

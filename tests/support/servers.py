@@ -1,5 +1,6 @@
 """Real servers on loopback, most of them child processes."""
 
+import itertools
 import os
 import signal
 import socket
@@ -16,10 +17,16 @@ from .tools import conda_program
 
 TOKEN = "test-token-5f2c"
 
+# Below the ports that the kernel gives out, and apart from those of the other test process.
+_PORTS = itertools.count(20_000 + os.getpid() % 120 * 100)
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Return a port that is free, and that no socket gets by chance while its server starts."""
+    while True:
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
 
 
 def answers(url):

@@ -52,17 +52,14 @@ def test_another_users_folder_is_spared(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_killed_endpoints_folders_go_at_the_next_start(tmp_path):
+def test_a_killed_endpoints_folders_go_at_the_next_start(tmp_path, three_tries):
     env = {"TMPDIR": str(tmp_path)}
     embedded = [
         sys.executable,
         "-c",
         "import cloudfetch_dbapi as c; c.connect('cloudfetch://').close()",
     ]
-    with (
-        servers.serve(env=env) as endpoint,
-        closing(cf.connect(endpoint.url, retry_timeout=1)) as c,
-    ):
+    with servers.serve(env=env) as endpoint, closing(cf.connect(endpoint.url)) as c:
         c.cursor().execute("FROM range(9)", keep=True)
         subprocess.run(embedded, env=os.environ | env, check=True)
         assert list(tmp_path.rglob("*.chunk"))

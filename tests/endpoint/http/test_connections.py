@@ -90,13 +90,13 @@ def test_silent_slow_and_idle_clients_are_timed_out(start):
 
 @pytest.mark.slow
 def test_a_steady_body_and_a_slow_reply_are_not_timed_out(start):
-    door = start(HEAD_TIME=1, BODY_TIME=1, IDLE_TIME=1, ANONYMOUS_REPLY_TIME=1)
+    door = start(HEAD_TIME=2.5, BODY_TIME=2.5, IDLE_TIME=2.5, ANONYMOUS_REPLY_TIME=2.5)
     door.north.stalled.add("list_sessions")
     waiting, link = door.connect(SESSIONS), door.store.sign_upload(["north/s/0"], 60, 400_000)[0]
     sending = door.connect(request("PUT", link.url, content_length=400_000))
     for _ in range(20):
         sending.sendall(bytes(20_000))
-        time.sleep(0.1)
+        time.sleep(0.17)  # in all, for longer than each limit
     door.north.stalled.clear()
     assert (read_reply(sending).status, read_reply(waiting).status) == (200, 200)
 

@@ -6,6 +6,7 @@ import pytest
 
 import cloudfetch_dbapi
 from cloudfetch_dbapi.endpoint.http import operator_calls
+from tests.support import eventually
 from tests.support.front_door import API, NORTH, OPERATOR, SOUTH
 
 
@@ -52,12 +53,19 @@ def test_it_cancels_a_statement_of_any_tenant(door):
 def test_a_stuck_tenant_is_named_and_hides_no_other(door, sessions, monkeypatch):
     monkeypatch.setattr(operator_calls, "_ANSWER_TIME", 0.3)
     door.south.stalled |= {"list_sessions", "end_session"}
-    answer = door.json("GET", f"{API}/sessions", OPERATOR)
-    assert answer["unavailable"] == ["south"]
-    assert sessions["north"] in [item["session_id"] for item in answer["sessions"]]
-    reply = door.ask("POST", f"{API}/sessions/{sessions['south']}/end", OPERATOR)
-    assert reply.status == 503
-    assert json.loads(reply.data)["message"].endswith("did not answer: south")
+
+    def listing():
+        answer = door.json("GET", f"{API}/sessions", OPERATOR)
+        return answer["unavailable"] == ["south"] and answer["sessions"]
+
+    def refusal():
+        reply = door.ask("POST", f"{API}/sessions/{sessions['south']}/end", OPERATOR)
+        assert reply.status == 503
+        return json.loads(reply.data)["message"]
+
+    # On a busy machine, north too may miss so short a time.
+    assert sessions["north"] in [item["session_id"] for item in eventually(listing)]
+    eventually(lambda: refusal().endswith("did not answer: south"))
 
 
 def test_it_can_run_no_sql_and_read_no_result(door):

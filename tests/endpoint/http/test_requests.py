@@ -172,6 +172,7 @@ def test_a_body_that_finds_no_room_may_be_sent_again(start):
 def test_only_a_few_grants_are_checked_at_once(door):
     door.north.stalled.add("shared_chunk")
     socks = [door.connect(request("GET", SHARE, "a-guess")) for _ in range(10)]
+    eventually(lambda: door.north.count("shared_chunk") >= 4)
     assert door.ask("POST", SUBMIT, NORTH, statement()).status == 200
     assert door.north.count("shared_chunk") == 4
     door.north.stalled.clear()

@@ -131,7 +131,10 @@ def test_the_log_follows_a_session_and_holds_no_secret(endpoint):
         stranger.sendall(b"\x1b[2J is not HTTP\r\n\r\n")
         stranger.recv(100)
     logged(endpoint, event="session_ended", session=session, reason="closed")
-    opened, first, second, _ = logged(endpoint, tenant="south", session=session)
+    logged(endpoint, session=session, state="FAILED")  # which may come after the session's end
+    lines = logged(endpoint, tenant="south", session=session)
+    opened, first, second = (line for line in lines if line.get("event") != "session_ended")
+    assert len(lines) == 4
     assert (opened["event"], opened["address"]) == ("session_opened", "127.0.0.1")
     assert (first["sql"], first["rows"], first["state"]) == (sql, 1, "SUCCEEDED")
     assert second["state"] == "FAILED" and second["sqlstate"].startswith("22")

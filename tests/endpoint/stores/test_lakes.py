@@ -403,12 +403,12 @@ def flags(options, prefix=""):
     return [f"--store-option={prefix}{key}={value}" for key, value in options.items()]
 
 
-def test_the_endpoint_stops_while_it_waits_for_a_lake(google, stall):
+def test_the_endpoint_stops_while_it_waits_for_a_lake(google, stall, three_tries):
     place = Place(google)
     place.put("lake/a.parquet", parquet(range(300_000)))
     reached = stall("bytes=4-")
     with serve("--allow-folder", place.url, *flags(google.options | {"timeout": "1h"})) as endpoint:
-        connection = cloudfetch_dbapi.connect(endpoint.url, retry_timeout=1)
+        connection = cloudfetch_dbapi.connect(endpoint.url)
         with ThreadPoolExecutor(1) as pool, closing(connection):
             query = pool.submit(connection.cursor().execute, f"FROM '{place.url}a.parquet'")
             assert reached.wait(60)

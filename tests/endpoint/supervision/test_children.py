@@ -212,10 +212,11 @@ def test_a_tenant_is_stopped_at_its_memory_limit(endpoint):
 
 
 def test_a_statement_that_ignores_its_timeout_is_stopped_with_its_process(endpoint):
-    with connected(endpoint, "stuck", timeout=0.3) as stuck, connected(endpoint, "stuck") as other:
+    # The timeout leaves it time to begin, as until then it would stop.
+    with connected(endpoint, "stuck", timeout=3) as stuck, connected(endpoint, "stuck") as other:
         with fails("57014", "timeout"):
             stuck.execute(VARIANT, HANGS)
-        eventually(lambda: "tenant_down tenant=stuck" in endpoint.served.log)
+        eventually(lambda: "tenant_down tenant=stuck" in endpoint.served.log, 60)
         with endpoint.connect("stuck") as fresh:
             assert fresh.execute("SELECT 1").fetchall() == [(1,)]
         with fails("08006", "a statement would not stop"):
@@ -244,7 +245,7 @@ def affinities(process):
 def test_a_flood_gives_up_cores_only_while_another_tenant_is_active(endpoint):
     if (cores := len(os.sched_getaffinity(0))) < 2:
         pytest.skip("it needs two cores")
-    assert affinities(endpoint.child("greedy")) == {1}
+    eventually(lambda: affinities(endpoint.child("greedy")) == {1})
     flooding = endpoint.child("writing")
     with endpoint.connect("writing") as owner, endpoint.connect("calm") as calm:
         ids = [owner.submit(ENDLESS) for _ in range(cores + 1)]
