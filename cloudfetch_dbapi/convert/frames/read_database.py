@@ -65,7 +65,7 @@ def readable_list_name(field: pa.Field) -> str | None:
         item, depth = item.type.field(0), depth + 1
     # PostgreSQL's name for an array does not give its dimensions.
     is_nested = depth > 1 and name.endswith("[]")
-    if not (depth and (is_nested or _is_misread(field))):
+    if pa.types.is_nested(item.type) or not (depth and (is_nested or _is_misread(field))):
         return None
     item_name = sql_type(item) or re.sub(r"(\[\d*\])+$", "", name)
     return "ARRAY<" * depth + item_name + ">" * depth
