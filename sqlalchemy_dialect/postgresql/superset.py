@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import re
 from datetime import datetime
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import flask  # type: ignore[import-not-found]  # only Superset's environment has it
 from sqlalchemy import types
 from superset import config
+from superset.db_engine_specs.exceptions import SupersetDBAPIDataError
 from superset.db_engine_specs.postgres import PostgresBaseEngineSpec, PostgresEngineSpec
 from superset.errors import SupersetErrorType
 from superset.sql.parse import SQLGLOT_DIALECTS
 from superset.utils.core import GenericDataType
 
+from cloudfetch_dbapi import Cursor
 from cloudfetch_dbapi.convert.rows.forms import Finishers, finishing
 
 from ..superset.endpoint import EndpointSpec
 from ..superset.grains import date_trunc, every_grain
 from ..superset.grammars import CloudFetchPostgreSQL
+from ..superset.infinities import run_again_as_text
 from ..superset.messages import error_types
 
 _ENGINE = "cloudfetch_postgresql"
@@ -38,6 +43,9 @@ _NOT_TEXT = (
     "(SMALL|BIG)?INT|INTEGER|NUMERIC|DECIMAL|REAL|FLOAT|DOUBLE|BOOLEAN|DATE|DATETIME|TIMESTAMP"
 )
 _TEXT = re.compile(rf"(?!({_NOT_TEXT})\b[^\[]*$)", re.IGNORECASE)
+
+# The latest SQL of each cursor, which `fetch_data` is not given.
+_QUERIES: WeakKeyDictionary[Cursor[Any], str] = WeakKeyDictionary()
 
 
 def _range_text(value: dict[str, Any]) -> str:
@@ -95,14 +103,24 @@ class CloudFetchPostgreSQLEngineSpec(EndpointSpec, PostgresBaseEngineSpec):
     )
 
     @classmethod
-    def execute(cls, *args: Any, **options: Any) -> None:
+    def execute(cls, cursor: Cursor[Any], query: str, *args: Any, **options: Any) -> None:
+        _QUERIES[cursor] = query
         with finishing(_FOR_DISPLAY):
-            super().execute(*args, **options)
+            try:
+                super().execute(cursor, query, *args, **options)
+            except SupersetDBAPIDataError as error:
+                run_again_as_text(cursor, query, error, lambda: None)
 
     @classmethod
-    def fetch_data(cls, *args: Any, **options: Any) -> Any:
+    def fetch_data(cls, cursor: Cursor[Any], limit: int | None = None) -> Any:
+        fetch = partial(super().fetch_data, cursor, limit)
         with finishing(_FOR_DISPLAY):  # it may build the rows anew
-            return super().fetch_data(*args, **options)
+            try:
+                return fetch()
+            except SupersetDBAPIDataError as error:
+                if cursor not in _QUERIES:
+                    raise
+                return run_again_as_text(cursor, _QUERIES[cursor], error, fetch)
 
     @classmethod
     def timestamp_literal(cls, column_type: str, in_utc: datetime) -> str:

@@ -245,6 +245,34 @@ def test_times_that_python_cannot_hold_are_shown_as_text(endpoint):
     assert endpoint.database.rows(sql) == [("12345-01-02", "24:00:00", "[1.10]")]
 
 
+def test_infinite_values_are_shown_as_text(endpoint):
+    sql = """
+        SELECT n, d::date AS "Valid to", DATE '2024-02-29' AS usual, '-infinity'::timestamptz AS t,
+            tsrange('2024-02-29', 'infinity') AS span
+        FROM (VALUES (1, '2024-02-29'), (2, 'infinity'), (3, NULL)) v(n, d)
+        ORDER BY n DESC; -- why"""
+    rest = "2024-02-29", "-infinity", '["2024-02-29 00:00:00",infinity)'
+    expected = [(3, None, *rest), (2, "infinity", *rest), (1, "2024-02-29", *rest)]
+    assert endpoint.database.rows(sql) == expected
+
+
+def test_an_infinite_value_after_the_first_chunk_is_shown_as_text(endpoint):
+    sql = """
+        SELECT n, CASE n WHEN 40 THEN DATE 'infinity' END AS d, repeat('x', 700000) AS wide
+        FROM generate_series(1, 40) n"""
+    rows = [row[:2] for row in endpoint.database.rows(sql)]
+    assert rows == [(n, "infinity" if n == 40 else None) for n in range(1, 41)]
+
+
+def test_a_write_that_returns_an_infinite_value_is_not_run_again(endpoint):
+    endpoint.run("CREATE TABLE endless (n serial, d date)")
+    with pytest.raises(Refused, match="holds an infinite date"):
+        endpoint.database.execute("INSERT INTO endless (d) VALUES ('infinity') RETURNING d")
+    assert endpoint.run("SELECT last_value, (SELECT count(*) FROM endless) FROM endless_n_seq") == [
+        (1, 0)
+    ]
+
+
 def test_every_type_is_shown_exactly(endpoint):
     columns = ", ".join(f"{sql} AS c{n}" for n, sql in enumerate(VALUES))
     endpoint.run("CREATE TYPE interest AS ENUM ('high')")
