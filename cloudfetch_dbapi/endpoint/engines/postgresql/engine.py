@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
+import psycopg
 from psycopg.sql import SQL, Identifier, Literal
 
 from ....errors import CONNECTION_LOST, Error, NotSupportedError, OperationalError, ProgrammingError
@@ -26,6 +27,9 @@ logger = logging.getLogger("cloudfetch.endpoint")
 
 _FACTS = """SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_database(),
     EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = $1)"""
+# Without this, a statement runs on after our process has been killed, and may still commit.
+_WATCH_CLIENT = """SELECT pg_catalog.set_config('client_connection_check_interval', '1s', false)
+    WHERE pg_catalog.current_setting('client_connection_check_interval', true) = '0' """
 _LOCK_WAITS = """SELECT pg_catalog.count(*) FROM pg_catalog.pg_stat_activity
     WHERE wait_event_type = 'Lock' AND datname = pg_catalog.current_database()"""
 _LOCK_WAITS_TIME = 1.0  # seconds
@@ -144,6 +148,10 @@ class PostgreSQLEngine:
         settings |= {"timezone": zone} if zone else {}
         settings |= {"search_path": POSTGRESQL.quote(schema)} if schema else {}
         is_pooled = process != connection.info.backend_pid  # a pool makes up the one that it tells
+        if not is_pooled:
+            # A server on Windows cannot do it, and a role may be denied `set_config`.
+            with suppress(psycopg.DataError, psycopg.ProgrammingError):
+                connection.execute(_WATCH_CLIENT)
         for name, value in settings.items():
             connection.execute("SELECT pg_catalog.set_config($1, $2, $3)", [name, value, is_pooled])
         return list(map(_set_local, settings, settings.values())) if is_pooled else None

@@ -56,6 +56,23 @@ def test_the_operators_settings_apply(served):
         assert one(connection, "SHOW work_mem") == "7MB"
 
 
+def test_a_write_does_not_outlive_the_process_that_sent_it(source, peer, table):
+    waiting = "SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass AND NOT granted"
+    with servers.serve(source) as endpoint, peer.transaction():
+        peer.execute("LOCK t")
+        with driver.connect(endpoint.url) as connection:
+            connection.submit("INSERT INTO t VALUES (1)")
+        eventually(lambda: one(peer, waiting) == 1)
+        endpoint.popen.kill()
+        eventually(lambda: one(peer, waiting) == 0)
+    assert table() == []
+
+
+def test_the_sources_own_check_for_a_lost_client_is_kept(connect, source):
+    connection = connect(source=f"{source}?options=-cclient_connection_check_interval%3D7s")
+    assert one(connection, "SHOW client_connection_check_interval") == "7s"
+
+
 def test_the_wrong_scheme_names_the_right_one(served):
     with pytest.raises(driver.InterfaceError, match="cloudfetch_postgresql://"):
         driver.connect(served.url.replace("_postgresql", ""))
