@@ -36,7 +36,7 @@ from .types import (
     TimestampFromTicks,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 apilevel = "2.0"
 threadsafety = 2
