@@ -86,7 +86,10 @@ class HttpServer:
 
     async def _serve(self) -> None:
         loop, accepting = asyncio.get_running_loop(), asyncio.create_task(self._accept())
-        self._stopper.set_result(partial(loop.call_soon_threadsafe, accepting.cancel))
+        # A timer runs after the sockets' events of its turn. If the cancel came first, asyncio
+        # would still accept a waiting client, and log an InvalidStateError.
+        cancel = partial(loop.call_later, 0, accepting.cancel)
+        self._stopper.set_result(partial(loop.call_soon_threadsafe, cancel))
         with self._listener, suppress(asyncio.CancelledError):
             await accepting
         for connection in list(self._state.connections):

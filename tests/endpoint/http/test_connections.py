@@ -302,3 +302,18 @@ def test_close_returns_though_the_event_loop_is_stuck(door):
     assert not is_readable(sock)
     released.set()
     read_to_end(sock)
+
+
+def test_a_client_that_arrives_at_the_moment_of_a_stop_is_no_fault(door, caplog):
+    call = door.north.call
+
+    async def meet(request):
+        # Nothing here yields, so the event loop finds the client and the stop in one turn.
+        door.connect()
+        door.server._stopper.result()()
+        return await call(request)
+
+    door.north.call = meet
+    read_to_end(door.connect(SESSIONS))
+    door.server.close()
+    assert not caplog.records
