@@ -18,14 +18,15 @@ from cloudfetch_dbapi.sql import POSTGRESQL
 T = TypeVar("T")
 
 _REFUSAL = "holds an infinite date"
+_HAS_WRITTEN = "SELECT pg_catalog.txid_current_if_assigned() IS NOT NULL"
 
 
 def run_again_as_text(cursor: Cursor[Any], sql: str, error: Exception, fetch: Callable[[], T]) -> T:
     """Return what `fetch` gives once a query's infinite values are text, or else raise `error`."""
-    if _REFUSAL not in str(error) or POSTGRESQL.effects_of(sql).writes:
+    if _REFUSAL not in str(error) or _may_have_written(cursor, sql):
         raise error
     query, names = f"({POSTGRESQL.without_terminator(sql)}\n) AS result", []
-    with suppress(Error):  # it cannot be a subquery, or its failure has aborted the transaction
+    with suppress(Error):  # it cannot be a subquery
         description = cursor.execute(f"SELECT * FROM {query} LIMIT 0").description
         names = [column.name for column in description or ()]
     as_text: set[str] = set()
@@ -37,6 +38,16 @@ def run_again_as_text(cursor: Cursor[Any], sql: str, error: Exception, fetch: Ca
         except (DataError, SupersetDBAPIDataError) as next_error:
             error = next_error
     raise error
+
+
+def _may_have_written(cursor: Cursor[Any], sql: str) -> bool:
+    """Tell whether a second run could repeat a write. A query can call a function that writes."""
+    if cursor.connection.autocommit or POSTGRESQL.effects_of(sql).writes:
+        return True
+    try:
+        return cursor.execute(_HAS_WRITTEN).fetchall() == [(True,)]
+    except Error:  # its failure has aborted the transaction
+        return True
 
 
 def _with_casts(query: str, names: list[str], as_text: set[str]) -> str:

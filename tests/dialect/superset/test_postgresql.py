@@ -273,6 +273,15 @@ def test_a_write_that_returns_an_infinite_value_is_not_run_again(endpoint):
     ]
 
 
+def test_a_query_whose_function_writes_is_not_run_again(endpoint):
+    endpoint.run("CREATE TABLE calls (n serial)")
+    body = "INSERT INTO calls DEFAULT VALUES RETURNING DATE 'infinity'"
+    endpoint.run(f"CREATE FUNCTION counted() RETURNS date LANGUAGE sql AS $${body}$$")
+    with pytest.raises(Refused, match="holds an infinite date"):
+        endpoint.database.execute("SELECT counted()")
+    assert endpoint.run("SELECT last_value FROM calls_n_seq") == [(1,)]
+
+
 def test_every_type_is_shown_exactly(endpoint):
     columns = ", ".join(f"{sql} AS c{n}" for n, sql in enumerate(VALUES))
     endpoint.run("CREATE TYPE interest AS ENUM ('high')")
