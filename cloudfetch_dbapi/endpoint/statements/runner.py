@@ -34,6 +34,7 @@ class RunnerContext:
     settings: Settings
     queue: RunQueue
     account: Account
+    has_transactions: bool
 
 
 class StatementRunner:
@@ -70,7 +71,7 @@ class StatementRunner:
         self._threshold = settings.inline_threshold if inline else 0
         self._may_touch_store = False
         self._is_in_engine = False
-        self._is_undoable = not self._query.autocommit  # as it runs in a transaction
+        self._is_undoable = context.has_transactions and not self._query.autocommit
         self._began: float | None = None
         self._stopwatch: tuple[float, float | None] = (0, None)  # seconds so far, and since when
 

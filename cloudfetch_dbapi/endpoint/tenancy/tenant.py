@@ -72,7 +72,9 @@ class Tenant:
         self._results = results = ResultTable(spec.name, store, settings)
         self._sessions = SessionTable(self._lock, results, self._leases, self.account, settings)
         self.storage, self.shares = results.storage, Shares(results)
-        self._context = RunnerContext(self.storage, settings, self._queue, self.account)
+        self._context = RunnerContext(
+            self.storage, settings, self._queue, self.account, spec.engine.has_transactions
+        )
         self.set_limits(spec.limits)
 
     # Sessions

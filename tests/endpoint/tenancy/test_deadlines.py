@@ -8,6 +8,7 @@ import time
 import pytest
 
 import cloudfetch_dbapi as cf
+from cloudfetch_dbapi.endpoint.engines.duckdb.engine import DuckDBEngine
 from cloudfetch_dbapi.endpoint.engines.duckdb.session import DuckDBSession
 from cloudfetch_dbapi.endpoint.settings import Limits
 from tests.support import eventually
@@ -85,6 +86,16 @@ def test_a_write_that_does_not_stop_ends_its_session(start, deaf, sql, autocommi
     deaf.set()
     eventually(lambda: endpoint.tenant.stuck_for() == 0)
     assert sum(endpoint.tenant.account.totals()["outcomes"].values()) == 2
+
+
+def test_with_no_transactions_a_write_that_does_not_stop_may_take_effect(start, deaf, monkeypatch):
+    monkeypatch.setattr(DuckDBEngine, "has_transactions", False)  # as on Spark
+    endpoint = start()
+    stuck = endpoint.start(endpoint.open(), "  CREATE TABLE t (i INT)", "running", autocommit=False)
+    endpoint.cancel(stuck)
+    endpoint.pass_time(3)
+    with pytest.raises(endpoint.Refused, match="08007.*may yet take effect"):
+        endpoint.outcome(stuck)
 
 
 @pytest.mark.parametrize("stop", ["POST /statements/{}/cancel", "DELETE /statements/{}"])
