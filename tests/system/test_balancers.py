@@ -23,7 +23,7 @@ from tests.support.tools import released_python
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(300)]
 
-LEASE = 2
+LEASE = 3
 FLAGS = ["--chunk-size", "200kB", "--inline-threshold", "10kB", "--lease", f"{LEASE}s"]
 CREATE = "CREATE TABLE t AS SELECT i, md5(i::text) AS hash FROM generate_series(1, 60000) s(i)"
 READ = "SELECT i, hash FROM t ORDER BY i"
@@ -150,7 +150,7 @@ def test_a_killed_nodes_writes_do_not_run_again_and_its_kept_result_opens(on_pos
     admin.execute(f"SET ROLE {postgresql_servers.USER}")
     admin.execute("DROP TABLE IF EXISTS written; CREATE TABLE written (run serial, slept text)")
     write = (
-        "INSERT INTO written SELECT run, pg_sleep(3)::text FROM nextval('written_run_seq') AS run"
+        "INSERT INTO written SELECT run, pg_sleep(20)::text FROM nextval('written_run_seq') AS run"
     )
 
     def runs():
