@@ -6,6 +6,7 @@ held to its sizes while it is read and decoded.
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from ..._util.cancel import CancelToken
 from ..._util.workers import Workers
 from ...arrow import layout
 from ...chunks import codec, untrusted
@@ -40,7 +42,8 @@ def staged_chunks(
             raise _too_large(chunk, size, most, storage.quota)
     storage.check_upload(result.id)
     place = storage.target(result, 0)
-    read = partial(read_staged, storage.store, place.folder, load, readers, min(most, _IN_FLIGHT))
+    cancel, in_flight = result.cancel_token, min(most, _IN_FLIGHT)
+    read = partial(read_staged, storage.store, place.folder, load, readers, in_flight, cancel)
     return StagedChunks(load.schema, load.chunks, place, read)
 
 
@@ -55,7 +58,7 @@ def _too_large(chunk: StoredChunk, size: int, most: int, quota: int | None) -> O
 
 
 def read_staged(
-    store: Store, folder: str, load: LoadRequest, readers: int, in_flight: int = _IN_FLIGHT
+    store: Store, folder: str, load: LoadRequest, readers: int, in_flight: int, cancel: CancelToken
 ) -> Generator[pa.RecordBatch, None, None]:
     """Yield the batches in order. Up to `readers` chunks, of `in_flight` bytes, are read ahead."""
     workers = Workers("stage", readers)
@@ -66,15 +69,25 @@ def read_staged(
             size = max(chunk.stored_size, chunk.decoded_size)
             while reads and (len(reads) > readers or sum(sizes) + size > in_flight):
                 sizes.popleft()
-                yield from reads.popleft().result()
+                yield from _wait_for(reads.popleft(), cancel)
             reads.append(workers.submit(_read, store, folder, chunk, load.schema))
             sizes.append(size)
         while reads:
-            yield from reads.popleft().result()
+            yield from _wait_for(reads.popleft(), cancel)
     finally:
         for read in reads:
             read.cancel()
         workers.close()
+
+
+def _wait_for(read: Future[list[pa.RecordBatch]], cancel: CancelToken) -> list[pa.RecordBatch]:
+    """Return a chunk's batches. A cancel ends the wait, or a slow store would look like a hang."""
+    woken = threading.Event()
+    read.add_done_callback(lambda _: woken.set())
+    with cancel.calling(woken.set):
+        woken.wait()
+    cancel.check()
+    return read.result()
 
 
 def _read(store: Store, folder: str, chunk: StoredChunk, schema: pa.Schema) -> list[pa.RecordBatch]:

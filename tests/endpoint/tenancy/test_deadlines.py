@@ -4,13 +4,17 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import cloudfetch_dbapi as cf
 from cloudfetch_dbapi.endpoint.engines.duckdb.engine import DuckDBEngine
 from cloudfetch_dbapi.endpoint.engines.duckdb.session import DuckDBSession
+from cloudfetch_dbapi.endpoint.engines.protocol import EngineConfig
+from cloudfetch_dbapi.endpoint.engines.registry import open_engine
 from cloudfetch_dbapi.endpoint.settings import Limits
+from cloudfetch_dbapi.endpoint.stores.folder import FolderStore
 from tests.support import eventually
 from tests.support.big import ENDLESS
 
@@ -188,3 +192,34 @@ def test_an_embedded_query_that_ignores_interrupts_holds_up_neither_its_timeout_
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("57014 the statement was cancelled after its timeout")
+
+
+@pytest.mark.parametrize("kind", ["duckdb", pytest.param("postgresql", marks=pytest.mark.servers)])
+def test_a_load_that_waits_for_the_store_stops_when_cancelled(start, monkeypatch, request, kind):
+    get, reached, over = FolderStore.get, threading.Event(), threading.Event()
+
+    def stall(store, key, *arguments):
+        if key.endswith(".chunk"):
+            reached.set()
+            over.wait()
+        return get(store, key, *arguments)
+
+    engine, scheme = None, "cloudfetch"
+    if kind == "postgresql":
+        server = request.getfixturevalue("postgresql")
+        engine = open_engine(kind, EngineConfig(source=server.url(server.new_database())))
+        scheme = "cloudfetch_postgresql"
+    endpoint = start(engine)
+    monkeypatch.setattr(FolderStore, "get", stall)
+    url = endpoint.url.replace("cloudfetch", scheme, 1)
+    with cf.connect(url, autocommit=True) as connection, ThreadPoolExecutor() as threads:
+        connection.execute("CREATE TABLE t (i BIGINT)")
+        load = threads.submit(connection.load, "t", [{"i": 1}], "append")
+        try:
+            assert reached.wait(60)
+            connection.cancel()
+            assert load.exception(60).sqlstate == "57014"
+            eventually(lambda: not endpoint.tenant._deadlines.unfinished)
+        finally:
+            over.set()
+        assert connection.execute("SELECT count(*) FROM t").fetchall() == [(0,)]
