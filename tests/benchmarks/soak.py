@@ -13,26 +13,22 @@ import signal
 import sys
 import tempfile
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 from tests.support import servers
-from tests.support.chaos import Chaos
 from tests.support.prometheus import get, scrape
-from tests.support.proxy import RESET, FaultProxy, Reply
 
 from . import soak_checks as checks
 from .soak_clients import TENANTS, Plan, ordinary_clients, timers, vandals
+from .soak_store import FailingStore
 
 OPERATOR = "operator-secret"
 CLIENTS_A_PROCESS = 4
 KILLS_A_CYCLE = 6
-FAULT_SHARE = 0.03
-OUTAGE_SECONDS = 2
 # What each client would otherwise import for itself.
 SHARED_IMPORTS = [
     checks.__name__,
@@ -42,33 +38,6 @@ SHARED_IMPORTS = [
     "pandas",
     "psutil",
 ]
-
-
-class FailingStore:
-    """A rule for a `FaultProxy` that stands in for a store, to the endpoint and to its clients."""
-
-    def __init__(self, url):
-        self._url, self._random = url, random.Random(1)
-        self._downloads = Chaos(1, FAULT_SHARE)
-        self.faults = self._downloads.faults
-        self.is_failing, self.down_until = False, 0
-
-    def __call__(self, request):
-        request = replace(request, url=self._url + request.url)
-        return (self.is_failing and self._fault(request)) or request.forward()
-
-    def _fault(self, request):
-        if time.time() < self.down_until:
-            self.faults["outage"] += 1
-            return RESET
-        if request.method == "GET" and request.chunk is not None:
-            return self._downloads(request)
-        if self._random.random() >= FAULT_SHARE:
-            return None
-        self.faults[kind := self._random.choice(["reset", "lost reply", "403", "500", "503"])] += 1
-        if kind == "lost reply":
-            request.forward()
-        return Reply(int(kind)) if kind.isdecimal() else RESET
 
 
 class Clients:
@@ -152,16 +121,16 @@ def measure(endpoint, folders):
 def run(plan, clients, store, endpoint, folders):
     """Kill clients and cut off the store until the time is up, and return the measurements."""
     pick, samples = random.Random(1), defaultdict(list)
-    store.is_failing = True
+    store.set_failing(True)
     while not plan.is_over:
         time.sleep(0.5)
         if clients.kills + 1 < (time.time() - plan.start) / plan.cycle * KILLS_A_CYCLE:
             clients.kill_one(pick)
             if pick.random() < 1 / KILLS_A_CYCLE:
-                store.down_until = time.time() + OUTAGE_SECONDS
+                store.begin_outage()
         for key, value in measure(endpoint, folders).items():
             samples[key].append(value)
-    store.is_failing = False
+    store.set_failing(False)
     return samples
 
 
@@ -204,11 +173,10 @@ def soak(arguments, resources):
     folder, journals = (
         Path(resources.enter_context(tempfile.TemporaryDirectory())) for _ in range(2)
     )
-    bucket, proxy = resources.enter_context(servers.minio()), resources.enter_context(FaultProxy())
+    bucket = resources.enter_context(servers.minio())
     bucket_folder = Path(psutil.Process(bucket.process.popen.pid).cwd(), "data", "results")
-    proxy.rule = store = FailingStore(bucket.options["endpoint"])
-    proxy.requests = deque(maxlen=0)
-    bucket.options["endpoint"] = proxy.url
+    store = FailingStore(bucket.options["endpoint"])
+    bucket.options["endpoint"] = store.url
     lease = min(60, max(10, arguments.seconds // 10))
     endpoint = resources.enter_context(serve(folder, bucket.flags, lease))
     descriptors = psutil.Process(endpoint.popen.pid).num_fds()
@@ -233,7 +201,7 @@ def soak(arguments, resources):
         arguments.log.write_text(log)
     return [
         *faults,
-        *checks.harm(notes, metrics, log, clients.kills, store.faults),
+        *checks.harm(notes, metrics, log, clients.kills, store.finish()),
         *checks.reads(notes),
         *checks.errors(notes),
         *checks.commits(notes, folder),
