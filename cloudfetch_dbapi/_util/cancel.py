@@ -143,7 +143,7 @@ class CancelToken:
     def explaining(self) -> Iterator[None]:
         """Raise the reason in place of a server's bare report that the statement was cancelled.
 
-        An unknown outcome stays one, and names the timeout if that has passed.
+        An error for an unknown outcome is not replaced. If the timeout has passed, it says so too.
         """
         try:
             yield

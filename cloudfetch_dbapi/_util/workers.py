@@ -14,7 +14,18 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
+from .cancel import CancelToken
+
 T = TypeVar("T")
+
+
+def wait_until_done(job: Future[Any], cancel: CancelToken) -> None:
+    """Wait for a job to end. Raise the token's reason as soon as it is set."""
+    over = threading.Event()
+    job.add_done_callback(lambda _: over.set())
+    with cancel.calling(over.set):
+        over.wait()
+    cancel.check()
 
 
 class Workers:

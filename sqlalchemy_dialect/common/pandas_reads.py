@@ -13,7 +13,6 @@ every test for NULL.
 
 from __future__ import annotations
 
-import inspect
 import sys
 from datetime import date, datetime, time
 from types import FrameType
@@ -21,6 +20,8 @@ from typing import Any
 
 from sqlalchemy import types
 from sqlalchemy.engine.cursor import CursorFetchStrategy
+
+from .callers import calling_frame
 
 _BEYOND_INT64 = {"UBIGINT", "HUGEINT", "UHUGEINT", "BIGNUM"}
 _BEYOND_FLOAT = _BEYOND_INT64 | {"BIGINT"}
@@ -103,9 +104,4 @@ def is_pandas_failing() -> bool:
 
 def _pandas_frame(*functions: str) -> FrameType | None:
     """Return the frame of one of these functions of `pandas.io.sql`, if it is calling us."""
-    frame = inspect.currentframe() if "pandas" in sys.modules else None
-    while frame:
-        if frame.f_code.co_name in functions and frame.f_globals["__name__"] == "pandas.io.sql":
-            return frame
-        frame = frame.f_back
-    return None
+    return calling_frame("pandas.io.sql", *functions)

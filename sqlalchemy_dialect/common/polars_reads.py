@@ -7,12 +7,14 @@ with pandas, only the call stack tells that polars is the caller.
 
 from __future__ import annotations
 
-import inspect
-import sys
 from typing import Any
 
 from cloudfetch_dbapi import Cursor
 from cloudfetch_dbapi.convert.frames.read_database import readable_list_name
+
+from .callers import calling_frame
+
+_EXECUTOR = "polars.io.database._executor"
 
 
 class _WithListNames:
@@ -31,14 +33,7 @@ class _WithListNames:
 
 def for_polars(cursor: Any) -> Any:
     """Return the cursor, or a stand-in for it if `read_database` is about to misread its result."""
-    if not (isinstance(cursor, Cursor) and _is_polars_calling() and cursor.description):
+    if not (isinstance(cursor, Cursor) and calling_frame(_EXECUTOR) and cursor.description):
         return cursor
     names = list(map(readable_list_name, cursor._open_result().schema))
     return _WithListNames(cursor, names) if any(names) else cursor
-
-
-def _is_polars_calling() -> bool:
-    frame = inspect.currentframe() if "polars" in sys.modules else None
-    while frame and frame.f_globals.get("__name__") != "polars.io.database._executor":
-        frame = frame.f_back
-    return frame is not None

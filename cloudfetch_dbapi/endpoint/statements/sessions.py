@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import threading
 import time
 import uuid
 from collections import deque
@@ -16,7 +15,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ..._util.cancel import CancelToken
-from ..._util.workers import Workers
+from ..._util.workers import Workers, wait_until_done
 from ...errors import Error, NotSupportedError
 from ..engines.protocol import EngineSession, MustDrain, Registers
 from .results import StatementResult
@@ -227,8 +226,4 @@ class _Streaming:
 
     def wait(self, cancel: CancelToken) -> None:
         """Wait until the thread has done all its work. Raise if `cancel` is set first."""
-        over = threading.Event()
-        self.last_job.add_done_callback(lambda _: over.set())
-        with cancel.calling(over.set):
-            over.wait()
-        cancel.check()
+        wait_until_done(self.last_job, cancel)

@@ -6,7 +6,6 @@ held to its sizes while it is read and decoded.
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future
@@ -15,7 +14,7 @@ from functools import partial
 import pyarrow as pa
 
 from ..._util.cancel import CancelToken
-from ..._util.workers import Workers
+from ..._util.workers import Workers, wait_until_done
 from ...arrow import layout
 from ...chunks import codec, untrusted
 from ...chunks.manifest import StoredChunk
@@ -81,12 +80,8 @@ def read_staged(
 
 
 def _wait_for(read: Future[list[pa.RecordBatch]], cancel: CancelToken) -> list[pa.RecordBatch]:
-    """Return a chunk's batches. A cancel ends the wait, or a slow store would look like a hang."""
-    woken = threading.Event()
-    read.add_done_callback(lambda _: woken.set())
-    with cancel.calling(woken.set):
-        woken.wait()
-    cancel.check()
+    """Return a chunk's batches, or raise on a cancel, so a slow store is not taken for a hang."""
+    wait_until_done(read, cancel)
     return read.result()
 
 
